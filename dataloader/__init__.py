@@ -1,0 +1,39 @@
+"""A batch loader that delivers every row it reads, or counts it with its reason."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dataloader.destinations.base import Destination as Destination
+    from dataloader.errors import ConfigError as ConfigError
+    from dataloader.errors import JobLockedError as JobLockedError
+    from dataloader.errors import LoadError as LoadError
+    from dataloader.handler import Handler as Handler
+    from dataloader.pipeline import Pipeline as Pipeline
+    from dataloader.plugins.source import DataSource as DataSource
+    from dataloader.run.api import load as load
+    from dataloader.run.api import read as read
+    from dataloader.run.report import Report as Report
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that `--help` and `status` start without polars.
+_HOMES = {
+    "ConfigError": "errors",
+    "DataSource": "plugins.source",
+    "Destination": "destinations.base",
+    "Handler": "handler",
+    "JobLockedError": "errors",
+    "LoadError": "errors",
+    "Pipeline": "pipeline",
+    "Report": "run.report",
+    "load": "run.api",
+    "read": "run.api",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'dataloader' has no attribute {name!r}")
+    return getattr(import_module(f"dataloader.{_HOMES[name]}"), name)

@@ -1,0 +1,1 @@
+"""Where items and rows are delivered."""

@@ -1,0 +1,133 @@
+"""The contract between the runner and a destination."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from dataloader.destinations.options import DestinationOptions
+from dataloader.errors import LoadError
+from dataloader.retry import Retry
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from dataloader.mapping.records import Facet, Shape
+
+Extent = Literal["complete", "changes", "incremental", "limited", "replay"]
+"""Which rows a run brings. Only a complete one may replace what the destination holds.
+
+"changes" is `--changed-only` or `--delete-missing`: the source is read whole, so a destination
+that can only replace may set `replaces` and get every row.
+"""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Load:
+    """What a destination is told about the run."""
+
+    job: str
+    """The same for every run of this job into this destination."""
+    run: str
+    """Unique to this run."""
+    source_name: str
+    extent: Extent = "complete"
+    key: Sequence[str] = ()
+    """The key columns as the user or the source named them; `open` gets their final names."""
+    deletes: bool = False
+    """Whether `delete` may be called."""
+    unfinished_run: str | None = None
+    """The previous run, if it ended without recording its success."""
+    retry: Retry = field(default_factory=Retry)
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """A record that the destination will not take."""
+
+    index: int
+    """Its position among the records or ids given."""
+    reason: str
+    column: str | None = None
+
+
+@dataclass(frozen=True)
+class Deleted:
+    """The ids that a delete did not remove, by position."""
+
+    absent: Sequence[int] = ()
+    """Certainly not there, so there was nothing to do."""
+    refused: Sequence[Refusal] = ()
+
+
+class Destination(ABC):
+    """The runner calls `check`, `open`, any number of `write` and `delete`, `commit`, `close`.
+
+    A dry run calls only `check` and `close`. Calls come from several threads, but only `write`
+    and `delete` overlap, at most `lanes` of them, and never for the same id. A `LoadError` from
+    any method ends the run with its message.
+    """
+
+    takes: Shape = "items"
+    lanes = 1
+    keeps_facets_for_good = False
+    """Facets cannot be undone here, so a load without any mapping is refused."""
+    replaces = False
+    """Set by `check`: this run's records become the whole content, so none may be skipped."""
+    upserts = True
+    """Set by `check`: a record takes the place of an earlier one with its id."""
+    acknowledges_on_commit = False
+    """Set by `check`: nothing counts as delivered until `commit` returns."""
+
+    def __init__(self, options: DestinationOptions, data_folder: Path) -> None:
+        """Validate the options, without any input or output. `data_folder` is --meta-db-dir."""
+        self.options = options
+        self.data_folder = data_folder
+
+    @property
+    @abstractmethod
+    def identity(self) -> str:
+        """Names the place in messages and in the job's state. It holds no secret."""
+
+    @abstractmethod
+    def check(self, load: Load) -> str | None:
+        """Change nothing, and raise `ConfigError` if this load cannot go here.
+
+        Return text that differs once the table, file or source is gone and made again, or None
+        if it does not exist. When that changes, the job starts from nothing.
+        """
+
+    @abstractmethod
+    def open(self, facets: Sequence[Facet], key: Sequence[str]) -> None:
+        """Prepare for records. Called again, with no write in flight, when facets are added.
+
+        For rows, `facets` lists every column known so far, in order.
+        """
+
+    def cut(self, records: pl.DataFrame) -> Iterable[pl.DataFrame]:
+        """Slice a chunk's records, in order, into those of one `write` each."""
+        return [records]
+
+    @abstractmethod
+    def write(self, records: pl.DataFrame) -> Sequence[Refusal]:
+        """Deliver all the records but the refused ones. See `mapping.records` for the columns."""
+
+    def delete(self, ids: Sequence[str]) -> Deleted:
+        raise LoadError(f"{self.identity} cannot delete.")
+
+    def commit(self) -> None:  # noqa: B027
+        """Finish a successful run."""
+
+    @abstractmethod
+    def incarnation(self) -> str | None:
+        """What `check` would return now. Asked after `open` and after `commit`."""
+
+    def has_committed(self, run: str) -> bool:
+        """Whether `commit` took effect for an unfinished run. Asked after `check`."""
+        return False
+
+    def close(self) -> None:  # noqa: B027
+        """Release everything, and discard what was not committed. Always called."""

@@ -1,0 +1,17 @@
+"""The options of destinations that take rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from dataloader.arguments import option
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableOptions:
+    table: str | None = option("SQL table or CKAN resource", group="tables", metavar="NAME")
+    mode: str | None = option(
+        "how rows enter the table (default: upsert where there is a key)",
+        choices=("upsert", "append", "replace"),
+        group="tables",
+    )

@@ -1,0 +1,25 @@
+"""How rows travel: chunks of polars frames that hold any Python value without changing it."""
+
+from dataloader.frames.chunk import Chunk, Unreadable
+from dataloader.frames.columns import KIND, MIXED, TEXT, to_column, to_text, to_values
+from dataloader.frames.names import distinct_names, find_column, match_column
+from dataloader.frames.rows import chunk_from_rows, row_texts, to_rows
+from dataloader.frames.spool import Spool
+
+__all__ = [
+    "KIND",
+    "MIXED",
+    "TEXT",
+    "Chunk",
+    "Spool",
+    "Unreadable",
+    "chunk_from_rows",
+    "distinct_names",
+    "find_column",
+    "match_column",
+    "row_texts",
+    "to_column",
+    "to_rows",
+    "to_text",
+    "to_values",
+]

@@ -1,0 +1,79 @@
+"""The unit that a source hands to the engine."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any
+
+import polars as pl
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """A row that the source could not read. It is counted as read, and saved as a reject."""
+
+    number: int | None
+    """Its line or row number."""
+    reason: str
+    text: str = ""
+    """The row as it stood in the input."""
+    column: str | None = None
+    row: dict[str, Any] | None = None
+    """The cells, where the source knows which column each belongs to."""
+
+
+@dataclass
+class Chunk:
+    """A few MB of rows from one input, in the order read."""
+
+    rows: pl.DataFrame
+    origin: str = ""
+    """The name of the `Input` that holds the rows, if any."""
+    part: str = ""
+    """The archive member or sheet within that input."""
+    unit: str = "row"
+    """What the numbers count: "line", "row" or "record"."""
+    numbering: int | Callable[[], Sequence[int]] = 1
+    """The first row's number or, where they are not consecutive, a function that lists them."""
+    unreadable: list[Unreadable] = field(default_factory=list)
+    decimal_comma_likely: bool = False
+    """The input is of a kind in which `1.234` may well mean 1234."""
+    originals: list[dict[str, Any]] | None = None
+    """The dicts that the frame was made from, which also tell an absent key from None."""
+
+    def __len__(self) -> int:
+        return self.rows.height + len(self.unreadable)
+
+    @cached_property
+    def numbers(self) -> Sequence[int]:
+        if isinstance(self.numbering, int):
+            return range(self.numbering, self.numbering + self.rows.height)
+        return self.numbering()
+
+    def place(self, number: int | None) -> str:
+        """Say where a row is, such as "orders.csv, line 12"."""
+        position = "" if number is None else f"{self.unit} {number}"
+        return ", ".join(filter(None, (self.origin, self.part, position)))
+
+    def take(self, indexes: Sequence[int]) -> Chunk:
+        """Only these rows, with their numbers, and none of the unreadable ones."""
+        return replace(
+            self,
+            rows=self.rows[list(indexes)] if indexes else self.rows.clear(),
+            numbering=partial(list, [self.numbers[index] for index in indexes]),
+            unreadable=[],
+            originals=self.originals and [self.originals[index] for index in indexes],
+        )
+
+    def head(self, count: int) -> Chunk:
+        """The first `count` rows, readable or not."""
+        bad = sorted(self.unreadable, key=lambda row: row.number or 0)
+        order = [(row.number or 0, False) for row in bad] + [(n, True) for n in self.numbers]
+        readable = sum(is_readable for _, is_readable in sorted(order)[:count])
+        return replace(self.take(range(readable)), unreadable=bad[: count - readable])
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A source's numbering function and a plugin's own objects may not pickle.
+        return {**vars(self), "numbering": partial(list, self.numbers), "originals": None}

@@ -1,0 +1,86 @@
+"""Python values as a polars column, and any column as exact text or Python values."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import date, datetime
+from itertools import chain
+from operator import attrgetter
+from types import NoneType
+from typing import Any
+
+import polars as pl
+
+from dataloader.values import decode, encode
+
+KIND = "$kind"
+TEXT = "$text"
+MIXED = pl.Struct({KIND: pl.String, TEXT: pl.String})
+"""The type of a column that no polars type holds exactly: each value as `values.encode` has it."""
+
+_NATIVE: dict[type, type[pl.DataType]] = {
+    str: pl.String,
+    int: pl.Int64,
+    float: pl.Float64,
+    bool: pl.Boolean,
+    date: pl.Date,
+    bytes: pl.Binary,
+}
+
+
+def to_column(name: str, values: Sequence[Any]) -> pl.Series:
+    """Use the polars type that holds every value exactly, or else MIXED.
+
+    Raises UnicodeEncodeError for text with a lone surrogate.
+    """
+    types = set(map(type, values)) - {NoneType}
+    if not types:
+        return pl.Series(name, values, pl.Null)
+    if len(types) == 1 and (native := _native_type(types.pop(), values)):
+        with suppress(OverflowError, TypeError):  # an integer beyond 64 bits
+            return pl.Series(name, values, native)
+    kinds, texts = zip(*map(encode, values), strict=True)
+    pairs = pl.DataFrame({KIND: kinds, TEXT: texts}, schema=MIXED.to_schema())
+    mixed = pl.when(pl.col(KIND).is_not_null()).then(pl.struct(KIND, TEXT))
+    return pairs.select(mixed).to_series().alias(name)
+
+
+def _native_type(kind: type, values: Sequence[Any]) -> pl.DataType | type[pl.DataType] | None:
+    if kind is datetime and not any(map(attrgetter("tzinfo"), filter(None, values))):
+        return pl.Datetime("us")
+    if kind is list and set(map(type, chain.from_iterable(filter(None, values)))) <= {str}:
+        return pl.List(pl.String)
+    return _NATIVE.get(kind)
+
+
+def to_values(column: pl.Series) -> list[Any]:
+    if column.dtype == MIXED:
+        return list(map(decode, column.struct.field(KIND), column.struct.field(TEXT)))
+    return column.to_list()
+
+
+def to_text(column: pl.Series) -> pl.Series:
+    """Each value's text, the same as `values.encode` gives. Nulls stay null."""
+    dtype = column.dtype
+    if dtype == pl.String:
+        return column
+    if dtype == MIXED:
+        return column.struct.field(TEXT).alias(column.name)
+    if dtype == pl.Binary:
+        return column.bin.encode("base64")
+    if isinstance(dtype, pl.Datetime | pl.Time):
+        return _clock_text(column)
+    if dtype.is_nested() or dtype in (pl.Duration, pl.Object):
+        return pl.Series(column.name, [encode(value)[1] for value in column.to_list()], pl.String)
+    return column.cast(pl.String)
+
+
+def _clock_text(column: pl.Series) -> pl.Series:
+    day = "" if column.dtype == pl.Time else "%Y-%m-%dT"
+    zone = "%:z" if getattr(column.dtype, "time_zone", None) else ""
+    if not column.dt.nanosecond().max():
+        return column.dt.to_string(f"{day}%H:%M:%S{zone}")
+    # A fraction has six digits, or nine where it needs them.
+    text = column.dt.to_string(f"{day}%H:%M:%S%.9f{zone}")
+    return text.str.replace(r"\.0{9}|(\.\d{6})000", "${1}")

@@ -1,0 +1,56 @@
+"""Column names: keeping them distinct, and finding the one that a user means."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Collection, Iterable
+
+from dataloader.errors import ConfigError, suggestion
+
+
+def distinct_names(names: Iterable[str]) -> list[str]:
+    """Number repeated names (`a`, `a_2`) and empty ones (`column_3`)."""
+    given = list(names)
+    reserved = set(given)
+    taken: dict[str, None] = {}
+    for position, name in enumerate(given, 1):
+        stem = name if name.strip() else f"column_{position}"
+        candidate, number = stem, 1
+        while candidate in taken or (candidate != name and candidate in reserved):
+            number += 1
+            candidate = f"{stem}_{number}"
+        taken[candidate] = None
+    return list(taken)
+
+
+def match_column(name: str, columns: Collection[str]) -> str | None:
+    """The column of exactly this name, else the one that differs in case or outer spaces."""
+    if name in columns:
+        return name
+    wanted = _loose(name)
+    matches = [column for column in columns if _loose(column) == wanted]
+    if len(matches) > 1:
+        raise ConfigError(
+            f"The name '{name}' fits the columns {_listed(matches)}. Spell it as the one you mean."
+        )
+    return matches[0] if matches else None
+
+
+def find_column(name: str, columns: Collection[str], asker: str) -> str:
+    """As `match_column`, but no match is an error. `asker` is the option or file that names it."""
+    match = match_column(name, columns)
+    if match is None:
+        raise ConfigError(
+            f"{asker} names the column '{name}', which the source does not have."
+            f"{suggestion(name, columns)} The columns are: {_listed(columns)}."
+        )
+    return match
+
+
+def _loose(name: str) -> str:
+    return unicodedata.normalize("NFC", name).strip().casefold()
+
+
+def _listed(columns: Collection[str], most: int = 30) -> str:
+    names = ", ".join(repr(column[:60]) for column in list(columns)[:most])
+    return names + (f" and {len(columns) - most} more" if len(columns) > most else "")

@@ -1,0 +1,77 @@
+"""Between lists of dicts and frames."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import chain, repeat
+from typing import Any
+
+import polars as pl
+
+from dataloader.frames.chunk import Chunk, Unreadable
+from dataloader.frames.columns import to_column, to_text, to_values
+from dataloader.frames.names import distinct_names
+from dataloader.values import to_json
+
+_UNENCODABLE = (UnicodeEncodeError, TypeError, ValueError, RecursionError)
+
+
+def chunk_from_rows(rows: list[dict[Any, Any]], first_number: int = 1) -> Chunk:
+    """Put loose rows into a frame. A row that no frame can hold is listed as unreadable."""
+    try:
+        return Chunk(_to_frame(rows), numbering=first_number, originals=rows)
+    except _UNENCODABLE:
+        numbered = dict(enumerate(rows, first_number))
+    unreadable = [bad for number, row in numbered.items() if (bad := _unreadable(number, row))]
+    for bad in unreadable:
+        del numbered[bad.number or 0]
+    rows = list(numbered.values())
+    return Chunk(
+        _to_frame(rows), numbering=partial(list, numbered), unreadable=unreadable, originals=rows
+    )
+
+
+def _to_frame(rows: Sequence[dict[Any, Any]]) -> pl.DataFrame:
+    keys = dict.fromkeys(chain.from_iterable(rows))
+    columns = [
+        to_column(name, list(map(dict.get, rows, repeat(key))))
+        for key, name in zip(keys, distinct_names(map(str, keys)), strict=True)
+    ]
+    return pl.DataFrame(columns or None, height=len(rows))
+
+
+def _unreadable(number: int, row: dict[Any, Any]) -> Unreadable | None:
+    for key, value in row.items():
+        try:
+            to_json({key: value})
+        except _UNENCODABLE as error:
+            too_deep = isinstance(error, RecursionError)
+            reason = "the value is nested too deeply" if too_deep else f"not valid text ({error})"
+            column = ascii(key).strip("'")
+            return Unreadable(number, reason, "" if too_deep else ascii(row), column)
+    return None
+
+
+def to_rows(frame: pl.DataFrame) -> list[dict[str, Any]]:
+    if not frame.width:
+        return [{} for _ in range(frame.height)]
+    names = frame.columns
+    cells = zip(*map(to_values, frame), strict=True)
+    return [dict(zip(names, row, strict=True)) for row in cells]
+
+
+def row_texts(frame: pl.DataFrame) -> pl.Series:
+    """One text per row for digests, whatever the column order and types. Nulls leave no trace.
+
+    Default ids are made from it, so a change here duplicates what users have loaded.
+    """
+    if not frame.width:
+        return pl.repeat("", frame.height, eager=True)
+    texts = pl.DataFrame([to_text(frame[name]) for name in sorted(frame.columns)])
+    # Each length is spelled out, so that no cell can imitate a boundary.
+    cells = [
+        pl.concat_str(pl.lit(f"{len(name)}:{name}"), cell.str.len_bytes(), cell, separator=":")
+        for name, cell in zip(texts.columns, map(pl.nth, range(texts.width)), strict=True)
+    ]
+    return texts.select(pl.concat_str(cells, ignore_nulls=True)).to_series()

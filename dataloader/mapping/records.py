@@ -1,0 +1,54 @@
+"""What mapping hands on to the runner and the destinations."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import polars as pl
+
+Shape = Literal["items", "rows"]
+
+ROW = "row"
+"""UInt32: the index in its chunk of the row that a record came from."""
+ID = "id"
+"""String: an item's id, or a row's key (several key columns as a JSON array of their texts)."""
+ROW_ID = "row_id"
+"""String: the id before pipelets. The column is absent where they cannot have changed it."""
+DELETE = "delete"
+"""Boolean: the record asks for its id to be deleted. The column is absent without --map-flag."""
+JSON = "json"
+"""String, for items: the whole item as it is sent, on one line."""
+CELLS = "cells"
+"""Struct, for rows: the typed row, a field per destination column."""
+
+
+@dataclass(frozen=True)
+class Facet:
+    """A keyword of items, or a column of rows, as it is declared to the destination."""
+
+    name: str
+    data_type: str | None = None
+    """As in the facets file; None where the file gives none."""
+    settings: dict[str, Any] = field(default_factory=dict)
+    """The other server-side keys that the file sets, such as `display_name` and `visible`."""
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Why a row of a chunk is rejected."""
+
+    row: int
+    reason: str
+    column: str | None = None
+    id: str | None = None
+
+
+@dataclass(frozen=True)
+class Mapped:
+    """A mapped chunk. A row with neither a record nor a fault was dropped on purpose."""
+
+    records: pl.DataFrame
+    """The columns above, in row order. A row with a fault has no record."""
+    faults: list[Fault]
+    """At most one per row."""

@@ -1,0 +1,1 @@
+"""The source contract, and how sources are found."""

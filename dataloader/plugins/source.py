@@ -1,0 +1,160 @@
+"""The contract between the engine and a source module."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from argparse import Namespace
+from collections.abc import Callable, Collection, Iterable, Iterator, MutableMapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+from dataloader.errors import LoadError
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from dataloader.frames import Chunk
+
+
+class Input(Protocol):
+    """A file that a source reads, as far as the engine needs to know it to skip it."""
+
+    @property
+    def name(self) -> str:
+        """Its absolute path or URL, without secrets. Its chunks have this as their `origin`."""
+
+    def stamp(self) -> str | None:
+        """Text that changes with the content and is had without reading it, or None."""
+
+    def checksum(self) -> str:
+        """The SHA-256 of the bytes that the source will read, in hex."""
+
+
+class DataSource:
+    """Subclass this, and write `getSchema` and either `getDataBatch` or `getFrames`.
+
+    Plugins never call the base constructor, so there is none. The engine calls every method
+    on the thread that started the load.
+    """
+
+    args: Namespace
+    """The source's own options and the loader's. Set after `getArguments`."""
+    key_value_store: MutableMapping[Any, Any]
+    """Kept with the job. Writes are saved once every row of the run is accounted for."""
+    key_value_cache: MutableMapping[Any, Any]
+    preview_mode = False
+
+    filters_by_mark = True
+    """False for a source that yields every row, whatever mark `connect` is given."""
+    job_id_covers_options = False
+    """True where `getJobId` names all that is read, so that other options share its state."""
+    reads_standard_input = False
+    """True where one run's rows say nothing about the next run's."""
+
+    _on_unreadable: Callable[[Chunk], None] | None = None
+
+    def getArguments(self) -> list[dict[str, Any]]:
+        """The source's options. The keys of each dict are the fields of `Argument`."""
+        return []
+
+    def getJobId(self) -> str:
+        """Name the job for its lock and state. The same on every run, and free of secrets."""
+        return type(self).__name__
+
+    def connect(self, inc_column: str | None = None, max_inc_value: Any = None) -> None:
+        """Open the source. Given a column and a mark, yield the rows from the mark on."""
+
+    def disconnect(self) -> None:
+        """Release what the source holds. Called after a failure too, even one in `connect`."""
+
+    def getSchema(self) -> Iterable[str]:
+        """The column names. Called after `connect`."""
+        raise NotImplementedError(f"{type(self).__name__} must define getSchema()")
+
+    def getDataBatch(self, batch_size: int) -> Iterator[list[dict[str, Any]]]:
+        """Yield lists of up to `batch_size` rows, each a dict by column name."""
+        from dataloader.frames import Chunk, to_rows
+
+        if type(self).getFrames is DataSource.getFrames:
+            raise NotImplementedError(f"{type(self).__name__} must define getDataBatch()")
+        batch: list[dict[str, Any]] = []
+        for frame in self.getFrames(batch_size):
+            chunk = frame if isinstance(frame, Chunk) else Chunk(frame)
+            if chunk.unreadable:
+                self._report_unreadable(chunk)
+            for row in chunk.originals or to_rows(chunk.rows):
+                batch.append(row)
+                if len(batch) >= batch_size:
+                    yield batch
+                    batch = []
+        if batch:
+            yield batch
+
+    def getFrames(self, batch_size: int) -> Iterator[Chunk | pl.DataFrame]:
+        """Yield polars frames of a few MB, or chunks, which also say where the rows lie."""
+        from dataloader.frames import chunk_from_rows
+
+        number = 1
+        for batch in self.getDataBatch(batch_size) or ():
+            if batch is None:
+                return
+            yield chunk_from_rows(list(batch), number)
+            number += len(batch)
+
+    def rejectRow(self, row: dict[str, Any], reason: str, column: str | None = None) -> None:
+        """Count a row that cannot be yielded, and save it as a reject."""
+        import polars as pl
+
+        from dataloader.frames import Chunk, Unreadable
+
+        unreadable = Unreadable(None, reason, column=column, row=dict(row))
+        self._report_unreadable(Chunk(pl.DataFrame(), unreadable=[unreadable]))
+
+    def getIncrementalColumns(self) -> Iterable[str] | None:
+        """The columns that can be a cursor, or None for any."""
+        return None
+
+    def getSourceName(self) -> str | None:
+        """The default of `--source-name`. Called before `connect`."""
+        return None
+
+    def getPrimaryKey(self) -> Sequence[str]:
+        """The default of `--map-id` and `--key`. Called before `connect`."""
+        return ()
+
+    def getIds(self, columns: Sequence[str]) -> Iterator[pl.DataFrame] | None:
+        """These columns of every row, whatever the mark, or None. Asked after the last batch."""
+        return None
+
+    def getInputs(self) -> Sequence[Input]:
+        """The files to read, in order. Called after `connect` and before `getSchema`."""
+        return ()
+
+    def skipInputs(self, names: Collection[str]) -> None:
+        """Leave these inputs unread, as they are loaded already. Never all of them."""
+
+    def _report_unreadable(self, chunk: Chunk) -> None:
+        from dataclasses import replace
+
+        if self._on_unreadable is None:
+            first = chunk.unreadable[0]
+            raise LoadError(f"{chunk.place(first.number) or 'A row'}: {first.reason}")
+        self._on_unreadable(replace(chunk.take([]), unreadable=chunk.unreadable))
+
+
+def offers_frames(source: DataSource) -> bool:
+    """Whether `getFrames` is the method to call: no subclass overrides `getDataBatch` below it."""
+    for holder in (source, *type(source).__mro__):
+        if holder is DataSource:
+            break
+        if "getFrames" in vars(holder) or "getDataBatch" in vars(holder):
+            return "getFrames" in vars(holder)
+    return False
+
+
+def job_id(label: str, *identity: Any) -> str:
+    """A job id that is easy to type: `label`, then a digest of what is read."""
+    digest = hashlib.sha256(json.dumps(identity, default=str).encode()).hexdigest()
+    readable = re.sub(r"[^\w.-]+", "_", label).strip("_-")[:40]
+    return f"{readable or 'job'}-{digest[:10]}"

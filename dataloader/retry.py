@@ -1,0 +1,127 @@
+"""The one retry policy for HTTP."""
+
+from __future__ import annotations
+
+import logging
+import random
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from dataloader.errors import LoadError
+
+if TYPE_CHECKING:
+    from requests import Response
+    from tenacity import RetryCallState
+
+log = logging.getLogger(__name__)
+
+DEFAULT_SECONDS = 120.0
+_FIRST_PAUSE = 0.2
+_LONGEST_PAUSE = 15.0
+
+
+class UnavailableError(LoadError):
+    """A server stayed unreachable or busy for as long as the policy waits."""
+
+
+def is_transient(status: int) -> bool:
+    return status in (408, 429) or status >= 500
+
+
+@dataclass(frozen=True)
+class Retry:
+    """Repeats a request after network faults, 408, 429 and 5xx, for up to `seconds`."""
+
+    seconds: float = DEFAULT_SECONDS
+    stop: threading.Event = field(default_factory=threading.Event)
+    """Set when the run ends, to cut a pause short."""
+
+    def send(self, server: str, request: Callable[[], Response]) -> Response:
+        """Return the first answer that is not transient. `server` names it in messages.
+
+        `request` runs once per attempt, so it can work out fresh credentials. Any
+        `requests` connection fault, time-out or broken body that it raises is retried.
+        """
+        import requests
+        import tenacity
+
+        network_faults = (
+            requests.ConnectionError,
+            requests.Timeout,
+            requests.exceptions.ChunkedEncodingError,
+        )
+        failing_since: list[float] = []
+
+        def out_of_time(attempt: RetryCallState) -> bool:
+            failing_since.append(time.monotonic())
+            return failing_since[-1] - failing_since[0] + attempt.upcoming_sleep > self.seconds
+
+        def announce(attempt: RetryCallState) -> None:
+            level = logging.WARNING if attempt.attempt_number == 4 else logging.INFO
+            log.log(level, "%s %s; retrying for up to %g s.", server, _fault(attempt), self.seconds)
+
+        def pause(seconds: float) -> None:
+            if self.stop.wait(seconds):
+                raise LoadError(f"Stopped while waiting for {server}.")
+
+        def give_up(attempt: RetryCallState) -> Response:
+            asked = _retry_after(attempt)
+            wish = f" and asked for a pause of {asked:.0f} s" if asked else ""
+            raise UnavailableError(
+                f"{server} {_fault(attempt)}{wish}. Gave up after attempt "
+                f"{attempt.attempt_number}: check the address and the server, then run again "
+                "(--retry-seconds sets how long to wait)."
+            )
+
+        return tenacity.Retrying(
+            retry=tenacity.retry_if_exception(
+                lambda error: isinstance(error, network_faults) and not _is_bad_certificate(error)
+            )
+            | tenacity.retry_if_result(lambda reply: is_transient(reply.status_code)),
+            wait=_next_pause,
+            stop=out_of_time,
+            sleep=pause,
+            before_sleep=announce,
+            retry_error_callback=give_up,
+        )(request)
+
+
+def _next_pause(attempt: RetryCallState) -> float:
+    backoff = min(_FIRST_PAUSE * 2.0 ** min(attempt.attempt_number - 1, 20), _LONGEST_PAUSE)
+    return max(_retry_after(attempt), backoff * random.uniform(0.5, 1))
+
+
+def _retry_after(attempt: RetryCallState) -> float:
+    from email.utils import mktime_tz, parsedate_tz
+
+    assert attempt.outcome
+    if attempt.outcome.failed:
+        return 0
+    header = attempt.outcome.result().headers.get("Retry-After", "").strip()
+    if header.isdecimal():
+        return float(header)
+    moment = parsedate_tz(header)
+    return max(mktime_tz(moment) - time.time(), 0) if moment else 0
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    while cause := error.__cause__ or error.__context__:
+        error = cause
+    return error
+
+
+def _is_bad_certificate(error: BaseException) -> bool:
+    import ssl
+
+    return isinstance(_root_cause(error), ssl.SSLCertVerificationError)
+
+
+def _fault(attempt: RetryCallState) -> str:
+    assert attempt.outcome
+    if error := attempt.outcome.exception():
+        cause = _root_cause(error)
+        return f"could not be reached ({getattr(cause, 'strerror', None) or cause})"
+    return f"answered {attempt.outcome.result().status_code}"

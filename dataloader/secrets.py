@@ -1,0 +1,57 @@
+"""Keeps passwords and tokens out of logs, errors, state and reports."""
+
+from __future__ import annotations
+
+import re
+from urllib.parse import quote, quote_plus, unquote
+
+MASK = "***"
+
+_SECRET_NAME = re.compile(
+    r"pass(word|wd|phrase)|secret|credential|authorization|cookie|signature"
+    r"|(api|access|private|account|subscription|license|app|auth)[-_ ]?key"
+    r"|(?<!page)(?<!page[-_])token$|(^|[-_ ])(pwd|pass|auth|sig|bearer)$",
+    re.IGNORECASE,
+)
+# Greedy up to the last "@" before the path, since people leave an "@" in a password unescaped.
+_URL_PASSWORD = re.compile(r"(://[^/\s:]*:)(?!\d+(?:[/?\s]|$))((?:[^\s@]*@)(?:[^\s/?@]*@)*)")
+_URL_PARAMETER = re.compile(r"([?&;]([\w.-]+)=)([^&;#\s'\"]+)")
+# Masking a shorter value everywhere would garble messages, and give it away by doing so.
+_SHORTEST_MASKED = 4
+
+_known: set[str] = set()
+
+
+def is_secret_name(name: str) -> bool:
+    """Whether an option, header or parameter of this name usually holds a secret."""
+    return _SECRET_NAME.search(name) is not None
+
+
+def remember(secret: str | None) -> None:
+    """Have `redact` mask this value from now on, plain or percent-encoded."""
+    if secret and len(secret) >= _SHORTEST_MASKED and secret != MASK:
+        plain = unquote(secret)
+        _known.update((secret, plain, quote(plain, safe=""), quote_plus(plain), repr(secret)[1:-1]))
+
+
+def without_credentials(text: str) -> str:
+    """Mask the password and secret parameters of each URL in `text`, and remember them."""
+
+    def password(match: re.Match[str]) -> str:
+        remember(match[2][:-1])
+        return f"{match[1]}{MASK}@"
+
+    def parameter(match: re.Match[str]) -> str:
+        if not (is_secret_name(match[2]) or match[2].lower() == "key"):
+            return match[0]
+        remember(match[3])
+        return match[1] + MASK
+
+    return _URL_PARAMETER.sub(parameter, _URL_PASSWORD.sub(password, text))
+
+
+def redact(text: str) -> str:
+    """Make a message safe to show or store."""
+    for secret in sorted(_known, key=len, reverse=True):
+        text = text.replace(secret, MASK)
+    return without_credentials(text)

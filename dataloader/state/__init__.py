@@ -1,0 +1,1 @@
+"""What is remembered between runs: lock, mark, ledger, rejects and history."""

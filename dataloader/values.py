@@ -1,0 +1,122 @@
+"""Any Python value as a kind and an exact text, and back."""
+
+from __future__ import annotations
+
+import base64
+import json
+import math
+from collections.abc import Callable, Mapping
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+import orjson
+
+
+def encode(value: Any) -> tuple[str, str] | tuple[None, None]:
+    """Return the value's kind and text. The kinds are the keys of `_DECODERS`."""
+    if value is None:
+        return None, None
+    if known := _ENCODERS.get(type(value)):
+        return known[0], known[1](value)
+    if type(value).__name__ in ("NAType", "NaTType"):  # pandas' missing values
+        return None, None
+    for base, (kind, write) in _ENCODERS.items():
+        if isinstance(value, base):
+            return kind, write(value)
+    if hasattr(value, "tolist"):  # numpy's scalars and arrays
+        return encode(value.tolist())
+    return "text", str(value)
+
+
+def decode(kind: str | None, text: str | None) -> Any:
+    return None if kind is None or text is None else _DECODERS[kind](text)
+
+
+def to_json(value: Any) -> str:
+    """Valid JSON that keeps every digit: bytes become base64, times ISO text, NaN null."""
+    return orjson.dumps(_jsonable(value)).decode()
+
+
+def from_json(text: str) -> Any:
+    """Parse JSON without rounding: a number that a float would change becomes a Decimal."""
+    return json.loads(text, parse_float=exact_number)
+
+
+def exact_number(text: str) -> float | Decimal:
+    number = float(text)
+    return number if repr(number) == text else Decimal(text)
+
+
+def _jsonable(value: Any) -> Any:
+    if value is None or type(value) in (str, bool, float):
+        return value
+    if isinstance(value, Mapping):
+        return {encode(key)[1] or "": _jsonable(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_jsonable(inner) for inner in value]
+    if isinstance(value, set | frozenset):
+        return sorted(map(_jsonable, value), key=orjson.dumps)
+    kind, text = encode(value)
+    if text is not None and kind in ("int", "float", "decimal", "bool", "json"):
+        return None if text.lstrip("-").startswith(("N", "I", "i", "s")) else orjson.Fragment(text)
+    return text
+
+
+def _float_text(value: float) -> str:
+    # Spelled as polars spells it, so that a value reads the same in any column.
+    if math.isfinite(value):
+        return orjson.dumps(float(value)).decode()
+    return "NaN" if math.isnan(value) else repr(float(value))
+
+
+def _decimal_text(value: Decimal) -> str:
+    return format(value, "f") if abs(value.adjusted()) < 1000 else str(value)
+
+
+def _duration_text(value: timedelta) -> str:
+    hours, rest = divmod(abs(value), timedelta(hours=1))
+    clock = (datetime.min + rest).time().isoformat()
+    return f"{'-' if value < timedelta() else ''}{hours:02}{clock[2:]}"
+
+
+def _duration(text: str) -> timedelta:
+    hours, minutes, seconds = text.lstrip("-").split(":")
+    length = timedelta(hours=int(hours), minutes=int(minutes), seconds=float(seconds))
+    return -length if text.startswith("-") else length
+
+
+def _base64(value: bytes) -> str:
+    return base64.b64encode(value).decode()
+
+
+# A subclass takes the first entry that it fits, so bool precedes int and datetime precedes date.
+_ENCODERS: dict[Any, tuple[str, Callable[[Any], str]]] = {
+    str: ("text", str.__str__),
+    bool: ("bool", lambda value: "true" if value else "false"),
+    int: ("int", int.__repr__),
+    float: ("float", _float_text),
+    Decimal: ("decimal", _decimal_text),
+    datetime: ("datetime", lambda value: value.isoformat()),
+    date: ("date", date.isoformat),
+    time: ("time", time.isoformat),
+    timedelta: ("duration", _duration_text),
+    UUID: ("uuid", str),
+    **dict.fromkeys((bytes, bytearray, memoryview), ("bytes", _base64)),
+    **dict.fromkeys((list, dict, tuple, set, frozenset, Mapping), ("json", to_json)),
+}
+_DECODERS: dict[str, Callable[[str], Any]] = {
+    "text": str,
+    "bool": lambda text: text == "true",
+    "int": int,
+    "float": float,
+    "decimal": Decimal,
+    "datetime": datetime.fromisoformat,
+    "date": date.fromisoformat,
+    "time": time.fromisoformat,
+    "duration": _duration,
+    "uuid": UUID,
+    "bytes": base64.b64decode,
+    "json": from_json,
+}

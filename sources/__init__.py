@@ -1,0 +1,1 @@
+"""The built-in source modules. Each uses only the public names of `dataloader`."""
