@@ -1,0 +1,48 @@
+"""One file's content, as a format's reader gets it."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+from typing import BinaryIO
+
+BLOCK_BYTES = 1 << 20
+
+
+@dataclass
+class DataFile:
+    """A file or an archive's member, decompressed. It is valid until the next one is opened."""
+
+    stream: BinaryIO
+    """Buffered, so `read(n)` is short only at the end. It may not be seekable."""
+    origin: str
+    """The path or URL that it came from, without secrets."""
+    name: str
+    """Its own name, less any suffix of compression: `orders.csv` for `in/orders.csv.gz`."""
+    member: str = ""
+    """Its path within an archive."""
+    path: str | None = None
+    """A local file that holds just these bytes, if there is one."""
+    _copies: ExitStack = field(default_factory=ExitStack, repr=False)
+
+    @property
+    def label(self) -> str:
+        """Names it in messages."""
+        return f"{self.origin}, {self.member}" if self.member else self.origin
+
+    def local_path(self) -> str:
+        """The path of a seekable file with this content. Ask before reading from `stream`."""
+        if self.path is None:
+            suffix = PurePosixPath(self.name).suffix[:16]
+            copy = self._copies.enter_context(tempfile.NamedTemporaryFile(suffix=suffix))  # noqa: SIM115
+            shutil.copyfileobj(self.stream, copy, BLOCK_BYTES)
+            copy.flush()
+            self.path = copy.name
+            self.stream = self._copies.enter_context(open(copy.name, "rb"))  # noqa: SIM115
+        return self.path
+
+    def close(self) -> None:
+        self._copies.close()
