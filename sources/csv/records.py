@@ -1,0 +1,106 @@
+"""Reads one record with the `csv` module, which is slow but says what is wrong."""
+
+from __future__ import annotations
+
+import csv
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from dataloader.errors import LoadError
+from dataloader_sources.csv.text import LINE_END, Text
+
+MAX_ROW_BYTES = 32 << 20
+
+csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
+
+UNCLOSED = "a quote is opened and never closed"
+MISQUOTED = (
+    "text follows a closing quote: a quote is left open, or is not doubled inside a quoted cell "
+    "(see --csv-quotechar and --csv-escapechar)"
+)
+
+
+class IncompleteError(Exception):
+    """The record goes on in the next block."""
+
+
+@dataclass(frozen=True)
+class Dialect:
+    delimiter: str = ","
+    quote: str | None = '"'
+    escape: str | None = None
+    spaced: bool = False
+    """A space follows each delimiter."""
+    line_end: bytes = b"\n"
+    """LF (with or without a CR before it) or CR. The other one also ends a record."""
+
+    @cached_property
+    def keywords(self) -> dict[str, Any]:
+        return {
+            "delimiter": self.delimiter,
+            "quotechar": self.quote,
+            "quoting": csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE,
+            "escapechar": self.escape,
+            "skipinitialspace": self.spaced,
+            "strict": True,
+        }
+
+
+class Record(NamedTuple):
+    cells: list[str]
+    end: int
+    lines: int = 1
+    fault: str | None = None
+    """Why it has no cells. Such a record is its first line only."""
+
+
+def read_record(text: Text, start: int, dialect: Dialect) -> Record:
+    """The record that begins at `text.data[start]`."""
+    first_end = end = line_end(text, start)
+    exhausted = False
+
+    def pieces() -> Iterator[str]:
+        nonlocal end, exhausted
+        yield text.data[start:end].decode()
+        # Asked for more, the reader is inside quotes, and stays there up to the next one.
+        while (stop := _next_stop(text, start, end, dialect)) is not None:
+            piece, end = text.data[end:stop], stop
+            yield piece.decode()
+        exhausted = True
+
+    try:
+        cells = next(csv.reader(pieces(), **dialect.keywords))
+    except csv.Error:
+        return Record([], first_end, fault=UNCLOSED if exhausted else MISQUOTED)
+    if end == first_end:
+        return Record(cells, end)
+    return Record(cells, end, text.data[start:end].rstrip(b"\r\n").count(dialect.line_end) + 1)
+
+
+def line_end(text: Text, start: int) -> int:
+    """Where the next line begins."""
+    found = LINE_END.search(text.data, start)
+    end = found.end() if found else len(text.data)
+    if end - start > MAX_ROW_BYTES:
+        line = text.line + len(LINE_END.findall(text.data, text.position, start))
+        raise LoadError(
+            f"{text.label}, line {line} is longer than {MAX_ROW_BYTES >> 20} MB, the limit for "
+            "a row. Check that the file is CSV."
+        )
+    if end == len(text.data) and not text.ended and not text.data.endswith(b"\n", start):
+        raise IncompleteError
+    return end
+
+
+def _next_stop(text: Text, start: int, position: int, dialect: Dialect) -> int | None:
+    limit = start + MAX_ROW_BYTES
+    # An escaped line end continues a record outside quotes too.
+    wanted = b"" if dialect.escape or not dialect.quote else dialect.quote.encode()
+    found = text.data.find(wanted, position, limit)
+    if 0 <= found < len(text.data):
+        return line_end(text, found)
+    if not text.ended and len(text.data) < limit:
+        raise IncompleteError
+    return None

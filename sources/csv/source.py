@@ -1,0 +1,63 @@
+"""The CSV source and its options."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from dataloader.files import DataFile, FileSource
+from dataloader_sources.table import columns_argument
+
+if TYPE_CHECKING:
+    from dataloader.frames import Chunk
+
+
+class CsvSource(FileSource):
+    extensions = (".csv", ".tsv", ".tab", ".psv", ".txt")
+
+    def getArguments(self) -> list[dict[str, Any]]:
+        return [
+            *super().getArguments(),
+            {
+                "name": "csv_delimiter",
+                "help": "the character between cells, or 'tab' (default: found from the header)",
+                "metavar": "CHAR",
+            },
+            {
+                "name": "csv_quotechar",
+                "help": "the character around cells, or 'none'",
+                "default": '"',
+                "metavar": "CHAR",
+            },
+            {
+                "name": "csv_escapechar",
+                "help": "the character that makes the next one plain text, such as a backslash",
+                "metavar": "CHAR",
+            },
+            {
+                "name": "csv_encoding",
+                "help": "the text encoding, such as cp1252 (default: detected)",
+                "metavar": "NAME",
+            },
+            {
+                "name": "csv_header_line",
+                "help": "the line that holds the header (default: the first below any title)",
+                "type": "int",
+                "minimum": 1,
+                "metavar": "N",
+            },
+            columns_argument("csv_columns"),
+            {
+                "name": "csv_pad_short_rows",
+                "help": "fill a row that has too few cells with empty ones, and do not reject it",
+                "action": "store_true",
+            },
+        ]
+
+    def readFile(self, file: DataFile) -> Iterator[Chunk]:
+        from dataloader_sources.csv.body import read_body
+        from dataloader_sources.csv.head import read_head
+        from dataloader_sources.csv.text import Text
+
+        text = Text(file, self.args.csv_encoding)
+        yield from read_body(text, read_head(text, self.args))
