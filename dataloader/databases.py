@@ -17,9 +17,9 @@ from dataloader.errors import ConfigError, LoadError
 POSTGRESQL = ("postgresql",)
 MYSQL = ("mysql", "mariadb")
 
+# One driver for each of these servers, whichever a URL names: bulk reads and writes rely on it.
 _DRIVERS = {
     "postgres": "postgresql+psycopg2",
-    "postgres+psycopg2": "postgresql+psycopg2",
     "postgresql": "postgresql+psycopg2",
     "mysql": "mysql+pymysql",
     "mariadb": "mysql+pymysql",
@@ -67,7 +67,7 @@ def parse_url(text: str) -> sa.URL:
             for value in values:
                 secrets.remember(value)
     scheme = url.drivername.lower()
-    return url.set(drivername=_DRIVERS.get(scheme, scheme))
+    return url.set(drivername=_DRIVERS.get(scheme.partition("+")[0], scheme))
 
 
 def sqlite_file(url: sa.URL) -> str | None:
@@ -98,10 +98,7 @@ def identity(text: str) -> str:
 
 
 def create_engine(text: str, **options: Any) -> sa.Engine:
-    """An engine without a pool, whose sessions are in UTC and UTF-8. Nothing connects yet.
-
-    On PostgreSQL, `connection.info["server_zone"]` is the zone that the session began in.
-    """
+    """An engine without a pool, whose sessions are in UTC and UTF-8. Nothing connects yet."""
     url = parse_url(text)
     backend = url.get_backend_name()
     try:
@@ -122,8 +119,6 @@ def create_engine(text: str, **options: Any) -> sa.Engine:
 
     @sa.event.listens_for(engine, "connect")
     def use_utc(connection: Any, record: Any) -> None:
-        if engine.driver == "psycopg2":
-            record.info["server_zone"] = connection.get_parameter_status("TimeZone")
         if backend in _UTC_SESSION:
             with closing(connection.cursor()) as cursor:
                 cursor.execute(_UTC_SESSION[backend])
