@@ -1,0 +1,133 @@
+"""Search the items in the local store."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shutil
+import sys
+import textwrap
+from collections.abc import Callable
+
+from dataloader.cli.output import print_json, print_table, printable
+from dataloader.destinations.store import search as store
+from dataloader.destinations.store.highlight import Passage
+from dataloader.destinations.store.query import Query, Range
+
+# `printable` leaves neither in a text, so they can stand for the ends of a match while wrapping.
+_OPEN, _CLOSE = "\x01", "\x02"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("words", nargs="*", metavar="WORDS", help='all must occur; also "a phrase" and prefix*')
+    add(
+        "--facet",
+        type=_facet,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="only items with this value; may be repeated",
+    )
+    add(
+        "--range",
+        type=_range,
+        action="append",
+        default=[],
+        metavar="NAME=LOW..HIGH",
+        help="only items with a number or time in this range; either end may be left out",
+    )
+    add("--source-name", "--source", metavar="NAME", help="only items of this source")
+    add("--since", default="", metavar="TIME", help="only items created at or after this time")
+    add("--until", default="", metavar="TIME", help="only items created up to this time")
+    add("--limit", type=_at_least(0), default=10, metavar="N", help="items a page (default: 10)")
+    add("--page", type=_at_least(1), default=1, metavar="N", help="page to show (default: 1)")
+    add(
+        "--facet-limit",
+        type=_at_least(0),
+        default=10,
+        metavar="N",
+        help="values to count for each facet (default: 10)",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    query = Query(
+        words=" ".join(args.words),
+        facets=args.facet,
+        ranges=args.range,
+        source=args.source_name,
+        created=Range(args.since, args.until),
+        page=args.page,
+        limit=args.limit,
+        facet_limit=args.facet_limit,
+    )
+    if not store.exists(args.meta_db_dir):
+        print(
+            f"Nothing has been loaded into the local store in {args.meta_db_dir}.", file=sys.stderr
+        )
+    results = store.search(args.meta_db_dir, query)
+    if args.json:
+        print_json(results.as_json())
+    else:
+        _print_results(results, first=(query.page - 1) * query.limit + 1)
+    return 0
+
+
+def _print_results(results: store.Results, first: int) -> None:
+    for place, hit in enumerate(results.hits, first):
+        _print_passage(hit.title or [(hit.id, False)], f"{place:>3}. ")
+        _print_passage(hit.excerpt)
+        _print_passage([(f"[{hit.source}, id {hit.id}]", False)])
+        print()
+    rows = [("source", _counted(results.sources))] if len(results.sources) > 1 else []
+    for name, facet in results.facets.items():
+        if name in results.counts:
+            rows.append((facet.name, _counted(results.counts[name])))
+        elif name in results.ranges:
+            rows.append((facet.name, "{}..{}".format(*results.ranges[name])))
+    if rows:
+        print_table(["Facet", "Values"], rows)
+        print()
+    total = f"{results.total:,} item{'s' * (results.total != 1)}"
+    shown = len(results.hits)
+    print(f"{first:,} to {first + shown - 1:,} of {total}" if 0 < shown < results.total else total)
+
+
+def _print_passage(passage: Passage, label: str = "     ") -> None:
+    marked = "".join(
+        f"{_OPEN}{printable(text)}{_CLOSE}" if match else printable(text) for text, match in passage
+    )
+    width = max(shutil.get_terminal_size().columns, 20)
+    text = textwrap.fill(marked, width, initial_indent=label, subsequent_indent=" " * len(label))
+    coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    if text:
+        print(text.replace(_OPEN, "\x1b[1;33m" * coloured).replace(_CLOSE, "\x1b[0m" * coloured))
+
+
+def _counted(counts: dict[str, int]) -> str:
+    return ", ".join(f"{value} ({count:,})" for value, count in counts.items())
+
+
+def _facet(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"takes NAME=VALUE, not '{text}'")
+    return name, value
+
+
+def _range(text: str) -> tuple[str, Range]:
+    name, equals, span = text.rpartition("=")
+    low, dots, high = span.partition("..")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"takes NAME=LOW..HIGH, not '{text}'")
+    return name, Range(low, high if dots else low)
+
+
+def _at_least(least: int) -> Callable[[str], int]:
+    def read(text: str) -> int:
+        if not (text.isdecimal() and int(text) >= least):
+            raise argparse.ArgumentTypeError(f"takes a whole number from {least}, not '{text}'")
+        return int(text)
+
+    return read

@@ -1,0 +1,71 @@
+"""The store's file format.
+
+`sources`, `facets` and `items` are the data. `words`, `columns` and `retired` are an index that
+can always be made again from them. The index only grows: a changed item gets a new number, and
+the old one is listed as retired until the next rebuild. So nothing depends on splitting a text
+into words the same way twice, which another version of Python or SQLite might not do.
+"""
+
+from __future__ import annotations
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from dataloader.errors import LoadError
+from dataloader.sqlite import open_database
+
+FILE_NAME = "store.db"
+VERSION = 1
+
+_REMEDY = "Remove it and its -wal and -shm files; the next run of each job loads everything again."
+_SCHEMA = """
+PRAGMA page_size = 16384;
+CREATE TABLE store (incarnation TEXT NOT NULL, index_is_stale INTEGER NOT NULL);
+INSERT INTO store VALUES (lower(hex(randomblob(16))), 0);
+CREATE TABLE sources (number INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE);
+CREATE TABLE facets (
+    source INTEGER NOT NULL REFERENCES sources,
+    name TEXT NOT NULL,
+    data_type TEXT NOT NULL,
+    settings TEXT NOT NULL,
+    UNIQUE (source, name)
+);
+CREATE TABLE items (
+    number INTEGER PRIMARY KEY,
+    source INTEGER NOT NULL REFERENCES sources,
+    id TEXT NOT NULL,
+    json TEXT NOT NULL,
+    UNIQUE (source, id)
+);
+CREATE TABLE retired (number INTEGER PRIMARY KEY);
+CREATE TABLE columns (
+    field TEXT NOT NULL,
+    block INTEGER NOT NULL,
+    lines BLOB NOT NULL,
+    UNIQUE (field, block)
+);
+CREATE VIRTUAL TABLE words USING fts5(
+    title, text, content = '', tokenize = "ascii tokenchars '+#*&%$=<>'"
+);
+INSERT INTO words (words, rank) VALUES
+    ('hashsize', 33554432), ('automerge', 16), ('crisismerge', 64), ('pgsz', 16000)
+"""
+
+
+def connect(data_folder: Path) -> sqlite3.Connection:
+    """Open the store, creating it if it is absent."""
+    return open_database(data_folder / FILE_NAME, _SCHEMA, VERSION, _REMEDY)
+
+
+@contextmanager
+def explained(data_folder: Path) -> Iterator[None]:
+    """Turn a full disk, a damaged file and the like into a message."""
+    path = data_folder / FILE_NAME
+    try:
+        yield
+    except (sqlite3.OperationalError, OSError) as error:
+        raise LoadError(f"Cannot use {path}: {error}.") from error
+    except sqlite3.DatabaseError as error:
+        raise LoadError(f"{path} is damaged: {error}. {_REMEDY}") from error

@@ -1,0 +1,196 @@
+"""Writes items to the local store."""
+
+from __future__ import annotations
+
+import sqlite3
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import orjson
+import polars as pl
+
+from dataloader.destinations.base import Deleted, Destination, Load, Refusal
+from dataloader.destinations.options import DestinationOptions
+from dataloader.destinations.store import columns, database, index
+from dataloader.destinations.store.index import execute_on
+from dataloader.errors import LoadError
+from dataloader.mapping.records import ID, JSON, Facet
+from dataloader.values import to_json
+
+LARGEST_ITEM = 100_000_000
+
+# CROSS JOIN fixes the order: each id given is looked up, and the source is never scanned.
+_GIVEN_ITEMS = "({}) AS given CROSS JOIN items ON source = given.column1 AND id = given.column2"
+
+
+class StoreDestination(Destination):
+    """Each write is one transaction, which leaves its items both stored and findable."""
+
+    lanes = 2  # one prepares its batch in Python while the other is inside SQLite
+
+    def __init__(self, options: DestinationOptions, data_folder: Path) -> None:
+        super().__init__(options, data_folder)
+        self._connections: list[sqlite3.Connection] = []
+        self._writing = threading.Lock()
+        self._reading = threading.Lock()
+        self._closed = False
+
+    @property
+    def identity(self) -> str:
+        return "the local store"
+
+    def check(self, load: Load) -> str | None:
+        self._source_name = load.source_name
+        return self.incarnation()
+
+    def incarnation(self) -> str | None:
+        with database.explained(self.data_folder):
+            if not (self.data_folder / database.FILE_NAME).exists():
+                return None
+            with closing(database.connect(self.data_folder)) as db:
+                return str(db.execute("SELECT incarnation FROM store").fetchone()[0])
+
+    def open(self, facets: Sequence[Facet], key: Sequence[str]) -> None:
+        if not self._connections:
+            self._connect()
+        with self._transaction() as db:
+            name = (self._source_name,)
+            db.execute("INSERT OR IGNORE INTO sources (name) VALUES (?)", name)
+            (self._source,) = db.execute(
+                "SELECT number FROM sources WHERE name = ?", name
+            ).fetchone()
+            rows = db.execute("SELECT name FROM facets WHERE source = ?", (self._source,))
+            known = {name for (name,) in rows}
+            before = index.wordless_facets(db, self._source)
+            db.executemany(
+                "INSERT INTO facets VALUES (?, ?, ?, ?) ON CONFLICT (source, name) "
+                "DO UPDATE SET data_type = excluded.data_type, settings = excluded.settings",
+                [
+                    (self._source, facet.name, facet.data_type or "string", to_json(facet.settings))
+                    for facet in facets
+                ],
+            )
+            self._wordless = index.wordless_facets(db, self._source)
+            if known & (before ^ self._wordless):
+                db.execute("UPDATE store SET index_is_stale = 1")
+
+    def cut(self, records: pl.DataFrame) -> Iterable[pl.DataFrame]:
+        by_size = int(records[JSON].str.len_bytes().sum()) // index.BATCH_BYTES
+        parts = 1 + max(by_size, len(records) // index.BATCH_ITEMS)
+        return records.iter_slices(len(records) // parts + 1)
+
+    def write(self, records: pl.DataFrame) -> Sequence[Refusal]:
+        ids, texts = records[ID].to_list(), records[JSON].to_list()
+        if max(map(len, texts), default=0) <= LARGEST_ITEM:
+            try:
+                self._upsert(dict(zip(ids, texts, strict=True)))
+                return []
+            except (orjson.JSONDecodeError, orjson.JSONEncodeError):
+                pass
+        refused = {place: reason for place, text in enumerate(texts) if (reason := _fault(text))}
+        self._upsert(
+            {ids[place]: texts[place] for place in range(len(ids)) if place not in refused}
+        )
+        return [Refusal(place, reason) for place, reason in refused.items()]
+
+    def delete(self, ids: Sequence[str]) -> Deleted:
+        with self._transaction() as db:
+            removed = self._retire(db, ids)
+        return Deleted(absent=[place for place, id in enumerate(ids) if id not in removed])
+
+    def commit(self) -> None:
+        with self._transaction() as db:
+            if index.needs_rebuild(db):
+                index.rebuild(db, self._require_open)
+
+    def close(self) -> None:
+        self._closed = True
+        with self._writing, self._reading:
+            while self._connections:
+                self._connections.pop().close()
+
+    def _connect(self) -> None:
+        with database.explained(self.data_folder):
+            self._writer = database.connect(self.data_folder)
+            self._reader = database.connect(self.data_folder)
+            self._connections = [self._writer, self._reader]
+            # The ledger trusts an acknowledgement, so it has to outlast a power cut.
+            self._writer.executescript(
+                "PRAGMA synchronous = FULL; PRAGMA secure_delete = FAST; PRAGMA busy_timeout = 200;"
+                "PRAGMA cache_size = -16000; PRAGMA journal_size_limit = 64000000"
+            )
+
+    def _upsert(self, items: dict[str, str]) -> None:
+        with self._reading, database.explained(self.data_folder):
+            self._require_open()
+            query = f"SELECT json_group_array(column3) FROM {_GIVEN_ITEMS} AND json = column4"
+            ids = list(items)
+            given = [(self._source, id, place, items[id]) for place, id in enumerate(ids)]
+            for (unchanged,) in execute_on(self._reader, query, given):
+                for place in orjson.loads(unchanged):
+                    del items[ids[place]]
+        if not items:
+            return
+        entries = index.entries_for(self._source, list(items.values()), self._wordless)
+        keywords = [
+            (self._source, field.removeprefix(columns.KEYWORD), "string", "{}")
+            for field in entries.lines
+            if field.startswith(columns.KEYWORD)
+        ]
+        with self._transaction() as db:
+            (first,) = db.execute(
+                "SELECT 1 + max((SELECT ifnull(max(number), 0) FROM items), "
+                "(SELECT ifnull(max(number), 0) FROM retired))"
+            ).fetchone()
+            numbers = range(first, first + len(items))
+            self._retire(db, items)
+            rows = [
+                (n, self._source, *item) for n, item in zip(numbers, items.items(), strict=True)
+            ]
+            execute_on(db, "INSERT INTO items {}", rows)
+            execute_on(db, "INSERT OR IGNORE INTO facets {}", keywords)
+            index.add(db, numbers, entries)
+
+    def _retire(self, db: sqlite3.Connection, ids: Iterable[str]) -> set[str]:
+        """Remove the items with these ids, and return the ids that were there."""
+        given = [(self._source, id, place) for place, id in enumerate(ids)]
+        query = f"SELECT json_group_array(json_array(number, column3)) FROM {_GIVEN_ITEMS}"
+        found = [pair for (text,) in execute_on(db, query, given) for pair in orjson.loads(text)]
+        numbers = (to_json([number for number, _ in found]),)
+        db.execute("INSERT INTO retired SELECT value FROM json_each(?)", numbers)
+        db.execute("DELETE FROM items WHERE number IN (SELECT value FROM json_each(?))", numbers)
+        return {given[place][1] for _, place in found}
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        with self._writing, database.explained(self.data_folder):
+            self._begin()
+            with self._writer:
+                yield self._writer
+
+    def _begin(self) -> None:
+        """Wait for another job's write however long it takes, but not past `close`."""
+        while True:
+            self._require_open()
+            try:
+                self._writer.execute("BEGIN IMMEDIATE")
+                return
+            except sqlite3.OperationalError as error:
+                if not error.sqlite_errorname.startswith("SQLITE_BUSY"):
+                    raise
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise LoadError("The load into the local store was stopped.")
+
+
+def _fault(text: str) -> str | None:
+    if len(text) > LARGEST_ITEM:
+        return f"The item is larger than the local store's limit of {LARGEST_ITEM // 10**6} MB"
+    try:
+        index.entries_for(0, [text], ())
+    except (orjson.JSONDecodeError, orjson.JSONEncodeError) as error:
+        return f"The local store cannot read the item's JSON: {error}"
+    return None

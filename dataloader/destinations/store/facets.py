@@ -1,0 +1,112 @@
+"""Counts and filters a search's items by their facets."""
+
+from __future__ import annotations
+
+import heapq
+import sqlite3
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+
+from dataloader.destinations.store import columns, query
+from dataloader.destinations.store.columns import Selection, Value
+from dataloader.errors import ConfigError
+
+
+@dataclass(frozen=True)
+class StoredFacet:
+    name: str
+    data_type: str
+    settings: dict[str, Any]
+
+    @property
+    def display_name(self) -> str:
+        return str(self.settings.get("display_name") or self.name)
+
+    @property
+    def group_name(self) -> str:
+        return str(self.settings.get("group_name") or "")
+
+    @property
+    def visible(self) -> bool:
+        return bool(self.settings.get("visible", True))
+
+    @property
+    def is_ordered(self) -> bool:
+        return self.data_type in columns.ORDERED_TYPES
+
+    @property
+    def field(self) -> str:
+        return columns.KEYWORD + self.name
+
+
+def stored_facets(db: sqlite3.Connection, source: int | None) -> dict[str, StoredFacet]:
+    """The facets of one source or all. Where sources disagree on a type, the facet is text."""
+    facets: dict[str, StoredFacet] = {}
+    for name, data_type, text in db.execute(
+        "SELECT name, data_type, settings FROM facets WHERE source = ifnull(?, source) "
+        "ORDER BY rowid",
+        (source,),
+    ):
+        settings = orjson.loads(text)
+        if earlier := facets.get(name):
+            settings = earlier.settings | settings
+            if earlier.data_type != data_type:
+                numeric = {earlier.data_type, data_type} == {"int", "float"}
+                data_type = "float" if numeric else "string"
+        facets[name] = StoredFacet(name, data_type, settings)
+    return facets
+
+
+def with_value(items: Selection, facet: StoredFacet, text: str) -> Selection:
+    wanted = {columns.stored(text), query.number(text)}
+    return items.having(facet.field, wanted.__contains__)
+
+
+def within(items: Selection, facet: StoredFacet, span: query.Range) -> Selection:
+    if not facet.is_ordered:
+        raise ConfigError(
+            f"The facet '{facet.name}' is text, so it has no range. Give it a data_type in the "
+            "facets file, or name the one source in which it has one."
+        )
+    return between(
+        items, facet.field, query.bounds(facet.name, span, facet.data_type == "datetime")
+    )
+
+
+def between(items: Selection, field: str, bounds: tuple[Any, Any]) -> Selection:
+    low, high = bounds
+    texts = isinstance(low, str)
+    return items.having(field, lambda value: (type(value) is str) is texts and low <= value <= high)
+
+
+def tally(items: Selection, field: str) -> Counter[Value]:
+    counts: Counter[Value] = Counter()
+    for values in items.values(field):
+        counts.update(values)
+    return counts
+
+
+def commonest(items: Selection, facet: StoredFacet, limit: int) -> dict[str, int]:
+    """The values that most items have, with their counts."""
+    counts = tally(items, facet.field)
+    if set(map(type, counts)) - {str}:
+        for number in [value for value in counts if not isinstance(value, str)]:
+            counts[str(number)] += counts.pop(number)
+    ranked = ((-n, str(value)) for value, n in counts.items())
+    shown = (pair for pair in ranked if pair[1] and not pair[1].startswith(columns.DIGEST_MARK))
+    return {value: -n for n, value in heapq.nsmallest(limit, shown)}
+
+
+def extent(items: Selection, field: str, of_times: bool) -> tuple[Value, Value] | None:
+    """The lowest and the highest value. One of another type, from a pipelet, is passed over."""
+    kinds = {str} if of_times else {int, float}
+    ends: list[Any] = []
+    for values in items.values(field):
+        if not set(map(type, values)) <= kinds:
+            values = [value for value in values if type(value) in kinds]
+        if values:
+            ends += [min(values), max(values)]
+    return (min(ends), max(ends)) if ends else None

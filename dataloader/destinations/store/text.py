@@ -1,0 +1,87 @@
+"""Text as the word index sees it. Items and queries both pass through `fold`."""
+
+from __future__ import annotations
+
+import html
+import re
+import unicodedata
+from functools import cache
+from typing import Any
+
+SIGNS = "+#*&%$=<>"
+"""Each is a word of its own, so that `c++` is not just `c`. The format's tokenizer lists them."""
+WORD_CHARACTERS = rf"a-z0-9{SIGNS}\x80-\U0010ffff"
+
+_NOT_ASCII = re.compile(r"[^\x00-\x7f][^\x00-\x7f]*")
+# Accents, Hebrew and Arabic vowel points, and marks that only steer the display.
+_IGNORED = re.compile(
+    "[\u00ad\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u0640\u064b-\u065f\u0670"
+    "\u200c-\u200f\u2060\ufe00-\ufe0f]"
+)
+# Thai, Lao, Myanmar, Khmer, Chinese, Japanese and Korean do not put spaces around every word.
+_UNSPACED = re.compile(
+    "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u2e80-\u9fff\uac00-\ud7af\uf900-\ufaff"
+    "\uff66-\uff9f\U00020000-\U0003ffff]"
+)
+_PLAIN_LETTERS = str.maketrans(
+    {"ø": "o", "ł": "l", "đ": "d", "ð": "d", "ħ": "h", "ı": "i", "æ": "ae", "œ": "oe", "þ": "th"}
+)
+_ATTRIBUTES = r"""(?:[\s/](?:[^<>"']++|"[^"<]*+"|'[^'<]*+'|["'])*+)?>"""
+_INLINE_TAG = re.compile(
+    rf"</?(?:abbr|b|em|font|i|mark|s|small|span|strong|sub|sup|u|wbr){_ATTRIBUTES}", re.IGNORECASE
+)
+_MARKUP = re.compile(
+    r"<(?:(script|style)[\s>].*?(?:</\1\s*>|\Z)|!--.*?(?:-->|\Z)"
+    rf"|[/!?]?[a-z][\w:-]*+{_ATTRIBUTES})",
+    re.IGNORECASE | re.DOTALL,
+)
+
+
+def fold(text: str) -> str:
+    """Drop accents, and set words apart. The case of ASCII letters is left to the index."""
+    if not text.isascii():
+        text = _NOT_ASCII.sub(lambda run: _fold_run(run[0]), text)
+    for sign in SIGNS:
+        if sign in text:
+            text = text.replace(sign, f" {sign} ")
+    return text
+
+
+def words_of(text: str) -> list[str]:
+    return re.findall(f"[{WORD_CHARACTERS}]+", fold(text).lower())
+
+
+def field_text(item: dict[str, Any], field: str) -> str:
+    """A field as text, whatever a pipelet has put there."""
+    value = item.get(field)
+    return value if isinstance(value, str) else "" if value is None else str(value)
+
+
+def has_html_body(item: dict[str, Any]) -> bool:
+    kind = field_text(item, "mime_type").lower()
+    return not kind or "html" in kind or "xml" in kind
+
+
+def body_text(item: dict[str, Any]) -> str:
+    """The body as a reader sees it."""
+    body = field_text(item, "body")
+    if ("<" in body or "&" in body) and has_html_body(item):
+        return html.unescape(_MARKUP.sub(" ", _INLINE_TAG.sub("", body)))
+    return body
+
+
+def _fold_run(run: str) -> str:
+    return "".join(map(_fold_character, unicodedata.normalize("NFKC", run)))
+
+
+@cache
+def _fold_character(character: str) -> str:
+    if _IGNORED.match(character):
+        return ""
+    category = unicodedata.category(character)
+    if category[0] in "PZ" or category in ("Cc", "Cf", "Cs", "Sk"):
+        return " "
+    plain = _IGNORED.sub("", unicodedata.normalize("NFD", character.casefold()))
+    if not character.isascii() and (category[0] == "S" or _UNSPACED.match(character)):
+        return f" {plain} "
+    return plain.translate(_PLAIN_LETTERS)
