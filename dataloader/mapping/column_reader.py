@@ -1,0 +1,227 @@
+"""Reads one column by its rule: splits its cells, types, fills and checks the values."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from decimal import Decimal
+from typing import Any
+
+import polars as pl
+
+from dataloader.errors import ConfigError
+from dataloader.frames import MIXED, Chunk, to_column, to_text, to_values
+from dataloader.mapping.conversion import convert
+from dataloader.mapping.facets_file import TIME_TYPES, Rule
+from dataloader.mapping.faults import Cells, quoted
+from dataloader.mapping.options import MappingOptions
+from dataloader.mapping.readings import Readings
+from dataloader.mapping.records import Fault, Shape
+from dataloader.mapping.series import of_kind, placed, texts_of, tidied, without
+
+
+class ColumnReader:
+    def __init__(self, rule: Rule, options: MappingOptions, shape: Shape) -> None:
+        self.rule = rule
+        self._options = options
+        self._shape = shape
+        self._is_text = rule.data_type in (None, "string", "weighted")
+        self._default = self._setting("default_value", rule.default_value, rule.delimiter)
+        self._min = self._setting("min", rule.min)
+        self._max = self._setting("max", rule.max)
+        self._allowed = self._setting("allowed", rule.allowed)
+
+    def read(self, column: pl.Series, readings: Readings, cells: Cells) -> pl.Series:
+        """One value for each row or, where cells hold several, a list. Null for none."""
+        rule = self.rule
+        lists = self._lists(column)
+        if lists is None:
+            values = self._checked(self._typed(column, readings, cells), column, cells)
+            result = self._with_default(values)
+        else:
+            flat, owners = lists
+            inner = replace(cells, owners=owners)
+            values = self._checked(self._typed(flat, readings, inner, True), flat, inner)
+            result = self._with_default(self._regrouped(values, owners, len(column)))
+        if rule.required:
+            empty = tidied(texts_of(result)) if result.dtype in (pl.String, MIXED) else result
+            cells.reject(empty.is_null(), None, "the value is required, but the cell is empty")
+        return result
+
+    def _lists(self, column: pl.Series) -> tuple[pl.Series, pl.Series] | None:
+        """Every value and its row, where cells may hold several."""
+        delimiter = self.rule.delimiter
+        if self._shape == "rows" and not delimiter and self.rule.data_type is None:
+            return None
+        if isinstance(column.dtype, pl.Array):
+            column = column.arr.to_list()
+        if isinstance(column.dtype, pl.List):
+            if self._shape == "rows" and not delimiter and self._is_text:
+                return None
+            values, owners = _flattened(column)
+        elif column.dtype == MIXED and self._shape == "items" and of_kind(column, "json").any():
+            cells = [cell if isinstance(cell, list) else [cell] for cell in to_values(column)]
+            values = to_column("", [value for cell in cells for value in cell])
+            rows = [row for row, cell in enumerate(cells) for _ in cell]
+            owners = pl.Series(rows, dtype=pl.UInt32)
+        elif delimiter:
+            values, owners = column, pl.int_range(len(column), dtype=pl.UInt32, eager=True)
+        else:
+            return None
+        if delimiter and values.dtype in (pl.String, MIXED):
+            values, positions = _split(values, delimiter)
+            owners = owners.gather(positions)
+        return values, owners
+
+    def _typed(
+        self, column: pl.Series, readings: Readings, cells: Cells, is_part: bool = False
+    ) -> pl.Series:
+        if not self._is_text:
+            return convert(column, self.rule, self._options, readings, cells)
+        if self._shape == "items" or is_part:
+            return tidied(texts_of(column))
+        if self.rule.data_type is not None:
+            column = to_text(column)
+        if column.dtype in (pl.String, MIXED):
+            return without(column, to_text(column) == "")
+        return column
+
+    def _regrouped(self, values: pl.Series, owners: pl.Series, height: int) -> pl.Series:
+        if self.rule.pivotal_group and self._default is not None and len(self._default) == 1:
+            values = _filled(values, self._default)
+        pairs = pl.DataFrame({"row": owners.set_sorted(), "value": values})
+        if not self.rule.pivotal_group and values.has_nulls():
+            pairs = pairs.filter(values.is_not_null())
+        rows, lists = pairs.group_by("row", maintain_order=True).agg("value")
+        lists = lists.alias("")
+        if self.rule.pivotal_group:
+            lists = without(lists, lists.list.drop_nulls().list.len() == 0)
+        return placed(lists.clear(height), rows, lists)
+
+    def _with_default(self, values: pl.Series) -> pl.Series:
+        default = self._default
+        if default is None or not values.has_nulls():
+            return values
+        if self._shape == "rows" and self.rule.data_type is None and not self.rule.delimiter:
+            return _filled_untyped(values, default[0])
+        if len(default) > 1 and not isinstance(values.dtype, pl.List):
+            values = as_lists(values)
+        return _filled(values, default.implode() if values.dtype == pl.List else default)
+
+    def _checked(self, values: pl.Series, given: pl.Series, cells: Cells) -> pl.Series:
+        rule = self.rule
+        if not rule.has_checks:
+            return values
+        texts = without(tidied(texts_of(given)), values.is_null())
+        if rule.pattern:
+            unfit = ~texts.str.contains(f"^(?:{rule.pattern})$")
+            cells.reject(unfit, texts, f"does not match the pattern {rule.pattern}")
+        comparable = texts if self._is_text else values
+        if self._allowed is not None:
+            names = ", ".join(quoted(str(value)) for value in list(rule.allowed or ())[:10])
+            more = " and more" if len(self._allowed) > 10 else ""
+            unfit = _outside(comparable, self._allowed)
+            cells.reject(unfit, texts, f"is not one of the allowed values: {names}{more}")
+        if self._min is not None:
+            unfit = _below(comparable, self._min)
+            cells.reject(unfit, texts, f"is below the minimum, {rule.min}")
+        if self._max is not None:
+            unfit = _below(self._max, comparable)
+            cells.reject(unfit, texts, f"is above the maximum, {rule.max}")
+        return values
+
+    def _setting(self, key: str, given: Any, delimiter: str | None = None) -> pl.Series | None:
+        """Read the values that the rule itself holds, as cells would be read."""
+        if given is None:
+            return None
+        column = to_column("", given if isinstance(given, list) else [given])
+        if delimiter and column.dtype in (pl.String, MIXED):
+            column, _ = _split(column, delimiter)
+        if self._is_text:
+            values = tidied(texts_of(column))
+        else:
+            try:
+                values = self._read_setting(column, self.rule)
+            except ConfigError as error:
+                raise ConfigError(
+                    f"{self.rule.where}: {key} of '{self.rule.column}': {error}"
+                ) from None
+        values = values.drop_nulls()
+        return values if len(values) or key == "allowed" else None
+
+    def _read_setting(self, column: pl.Series, rule: Rule) -> pl.Series:
+        faults: dict[int, Fault] = {}
+        cells = Cells(Chunk(column.to_frame()), rule.column, faults)
+        readings = Readings()
+        convert(column, rule, self._options, readings, replace(cells, faults={}))
+        try:
+            readings.end_inputs(None)
+        except ConfigError:
+            example = "2024-03-04" if rule.data_type in TIME_TYPES else "1234.5, without quotes"
+            raise ConfigError(f"it can be read in two ways. Write it like {example}.") from None
+        values = convert(column, rule, self._options, readings, cells)
+        if faults and rule.input_format_string:
+            return self._read_setting(column, replace(rule, input_format_string=None))
+        if faults:
+            raise ConfigError(f"{next(iter(faults.values())).reason}.")
+        return values
+
+
+def as_lists(values: pl.Series) -> pl.Series:
+    """Each single value as a list of one. Nulls stay null."""
+    if isinstance(values.dtype, pl.List):
+        return values
+    return without(values.reshape((len(values), 1)).arr.to_list(), values.is_null())
+
+
+def _flattened(lists: pl.Series) -> tuple[pl.Series, pl.Series]:
+    frame = lists.to_frame("value").with_row_index("row")
+    owners, values = frame.explode("value", empty_as_null=False, keep_nulls=False)
+    return values.alias(""), owners.alias("")
+
+
+def _split(column: pl.Series, delimiter: str) -> tuple[pl.Series, pl.Series]:
+    """The parts of each text, and the position of the text that each came from."""
+    if column.dtype == pl.String:
+        return _flattened(column.str.split(delimiter))
+    cells = [
+        cell.split(delimiter) if isinstance(cell, str) else cell if type(cell) is list else [cell]
+        for cell in to_values(column)
+    ]
+    positions = [position for position, cell in enumerate(cells) for _ in cell]
+    parts = to_column("", [part for cell in cells for part in cell])
+    return parts, pl.Series(positions, dtype=pl.UInt32)
+
+
+def _filled(values: pl.Series, default: pl.Series) -> pl.Series:
+    return values.zip_with(values.is_not_null(), default.new_from_index(0, len(values)))
+
+
+def _filled_untyped(values: pl.Series, default: str) -> pl.Series:
+    """Keep the source's type where the default fits it."""
+    dtype = pl.String if values.dtype == pl.Null else values.dtype
+    if not dtype.is_nested():
+        fitted = pl.Series([default]).cast(dtype, strict=False) if dtype != pl.Boolean else None
+        if fitted is not None and not fitted.has_nulls():
+            return _filled(values.cast(dtype), fitted)
+    return to_column("", [default if value is None else value for value in to_values(values)])
+
+
+def _outside(values: pl.Series, allowed: pl.Series) -> pl.Series:
+    if values.dtype != MIXED:
+        return ~values.is_in(allowed.implode())
+    known = {None, *to_values(allowed)}
+    return pl.Series([value not in known for value in to_values(values)], dtype=pl.Boolean)
+
+
+def _below(left: pl.Series, right: pl.Series) -> pl.Series:
+    """Compare row by row; one side may be a single value."""
+    if left.dtype != MIXED:
+        return left < right
+    length = len(right) if len(left) == 1 else len(left)
+    sides: list[list[Decimal | None]] = [
+        to_values(side) * (length if len(side) == 1 else 1) for side in (left, right)
+    ]
+    pairs = zip(*sides, strict=True)
+    return pl.Series(
+        [a is not None and b is not None and a < b for a, b in pairs], dtype=pl.Boolean
+    )

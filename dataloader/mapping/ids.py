@@ -1,0 +1,92 @@
+"""Ids: from key columns, or a digest of the row where there are none."""
+
+from __future__ import annotations
+
+import hashlib
+import sqlite3
+from collections.abc import Sequence
+
+import orjson
+import polars as pl
+
+from dataloader.errors import LoadError
+from dataloader.frames import MIXED, row_texts
+from dataloader.mapping.series import of_kind, texts_of, without
+
+_ID_LENGTH = 32
+# The trigger reports just the repeats, so that rows seen once never come back to Python.
+_SCHEMA = """
+PRAGMA journal_mode = OFF;
+PRAGMA cache_size = -8000;
+CREATE TABLE seen (digest INTEGER PRIMARY KEY, earlier INTEGER, position INTEGER);
+CREATE TABLE repeats (position INTEGER, earlier INTEGER);
+CREATE TRIGGER repeated AFTER UPDATE ON seen
+BEGIN INSERT INTO repeats VALUES (new.position, new.earlier); END;
+"""
+_COUNT = """
+INSERT INTO seen SELECT value, 0, key FROM json_each(?) WHERE true
+ON CONFLICT DO UPDATE SET earlier = earlier + 1, position = excluded.position
+"""
+
+
+def id_texts(column: pl.Series) -> pl.Series:
+    """Each value as it stands, but a whole number without a fraction. Null for a blank."""
+    texts = texts_of(column)
+    if column.dtype.is_float() or column.dtype.is_decimal() or column.dtype == MIXED:
+        whole = texts.str.replace(r"^(-?[0-9]+)\.0+$", "${1}")
+        if column.dtype != MIXED:
+            return whole
+        texts = whole.zip_with(of_kind(column, "float", "decimal"), texts)
+    return without(texts, texts.str.strip_chars_start() == "")
+
+
+def joined_ids(parts: Sequence[pl.Series]) -> pl.Series:
+    """One key column's texts, or those of several as a JSON array. Null if any is missing."""
+    if len(parts) == 1:
+        return parts[0]
+    frame = pl.DataFrame({str(position): part for position, part in enumerate(parts)})
+    encoded = pl.struct(k=pl.concat_list(pl.all())).struct.json_encode()
+    array = encoded.str.strip_prefix('{"k":').str.strip_suffix("}")
+    complete = pl.all_horizontal(pl.all().is_not_null())
+    return frame.select(pl.when(complete).then(array)).to_series().alias("")
+
+
+class Digests:
+    """Ids for rows without a key. Identical rows are counted on disk, so memory stays flat."""
+
+    def __init__(self, source_name: str) -> None:
+        self._prefix = f"{len(source_name)}:{source_name}:".encode(errors="backslashreplace")
+        self._seen = sqlite3.connect("", isolation_level=None, check_same_thread=False)
+        self._seen.executescript(_SCHEMA)
+
+    def ids(self, frame: pl.DataFrame) -> pl.Series:
+        prefix, sha256 = self._prefix, hashlib.sha256
+        rows = row_texts(frame).cast(pl.Binary).to_list()
+        digests = pl.Series([sha256(prefix + row).digest() for row in rows], dtype=pl.Binary)
+        ids = digests.bin.encode("hex").str.head(_ID_LENGTH)
+        repeats = self._repeats(ids)
+        if not repeats:
+            return ids
+        texts = ids.to_list()
+        for row, earlier in repeats.items():
+            texts[row] = sha256(f"{texts[row]}:{earlier}".encode()).hexdigest()[:_ID_LENGTH]
+        return pl.Series(texts, dtype=pl.String)
+
+    def close(self) -> None:
+        self._seen.close()
+
+    def _repeats(self, ids: pl.Series) -> dict[int, int]:
+        """By row, how many identical rows came before it, where any did."""
+        # Rows that merely share these 60 bits get different ids all the same.
+        keys = ids.str.head(15).str.to_integer(base=16)
+        rows, keys = keys.to_frame("key").with_row_index().sort("key", maintain_order=True)
+        try:
+            self._seen.execute(_COUNT, [orjson.dumps(keys.to_list()).decode()])
+            repeats = self._seen.execute("DELETE FROM repeats RETURNING *").fetchall()
+        except sqlite3.OperationalError as error:
+            raise LoadError(
+                f"Cannot count identical rows in a temporary file: {error}. "
+                "Free some space, point TMPDIR elsewhere, or give --map-id."
+            ) from error
+        order = rows.to_list() if repeats else []
+        return {order[position]: earlier for position, earlier in repeats}

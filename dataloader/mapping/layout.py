@@ -1,0 +1,204 @@
+"""Which source columns are delivered, by which rule, and under which names."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from dataloader.errors import ConfigError
+from dataloader.frames import find_column, match_column
+from dataloader.mapping.column_reader import ColumnReader
+from dataloader.mapping.facets_file import Rule
+from dataloader.mapping.options import MappingOptions
+from dataloader.mapping.records import Facet, Shape
+
+# Items know fewer types than tables do. A float would round a decimal, so that goes as text.
+_ITEM_TYPES = {"date": "datetime", "bool": "string", "decimal": "string"}
+
+
+@dataclass(frozen=True)
+class Column:
+    source: str
+    reader: ColumnReader
+    name: str | None
+    """None for a column that is not delivered as a facet or a column."""
+    is_dropped: bool
+
+
+def lower_snake(name: str) -> str:
+    name = unicodedata.normalize("NFC", name)
+    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", "_", name).lower()
+    kept = (c if c.isalnum() or unicodedata.category(c)[0] == "M" else " " for c in words)
+    return "_".join("".join(kept).split()) or "column"
+
+
+class Layout:
+    """Grows as chunks bring new columns."""
+
+    def __init__(self, options: MappingOptions, rules: Sequence[Rule], shape: Shape) -> None:
+        self.columns: dict[str, Column] = {}
+        self.facets: list[Facet] = []
+        self._options = options
+        self._shape = shape
+        self._readers = {rule.column: ColumnReader(rule, options, shape) for rule in rules}
+        self._plain = ColumnReader(Rule(), options, shape)
+        self._renames = _renames(options.rename_columns)
+        self._keep = list(options.keep_columns)
+        self._drop = list(options.drop_columns)
+        self._hash = list(options.hash_columns)
+        self._schema: list[str] = []
+        self._named: dict[str, None] = {}
+        self._key: Collection[str] = ()
+        self._unlisted: Collection[str] | None = None
+        self._taken: dict[str, Column] = {}
+
+    def find(self, name: str, asker: str) -> str:
+        """The source column that a setting names. A source may not know its columns ahead."""
+        column = find_column(name, self._schema, asker) if self._schema else name
+        self._named[column] = None
+        return column
+
+    def check(self, schema: Sequence[str]) -> None:
+        """Hold the columns that the settings name against the source's."""
+        self._schema = list(schema)
+        readers: dict[str, ColumnReader] = {}
+        for name, reader in self._readers.items():
+            column = self._find_or_pattern(name, reader.rule.where)
+            if column in readers:
+                raise ConfigError(f"{reader.rule.where}: '{column}' has two entries. Keep one.")
+            readers[column] = reader
+        self._readers = readers
+        self._renames = {
+            self.find(old, "--rename-columns"): new for old, new in self._renames.items()
+        }
+        self._keep = self._find_all(self._keep, "--keep-columns")
+        self._drop = self._find_all(self._drop, "--drop-columns")
+        self._hash = self._find_all(self._hash, "--hash-columns")
+
+    def lay_out(self, key: Collection[str], unlisted: Collection[str] | None) -> None:
+        """`unlisted` is None to deliver only listed columns, else the others to leave out."""
+        self._key = key
+        self._unlisted = unlisted
+        known = self._schema or list(self._named)
+        chosen = [name for wanted in self._keep for name in known if self._fits(name, [wanted])]
+        listed = [name for name in self._readers if name in known and self._shape == "items"]
+        self.add(dict.fromkeys([*chosen, *listed, *known]))
+
+    def respellings(self, names: Collection[str]) -> dict[str, str]:
+        """The named columns that this chunk has in another letter case, as later files may."""
+        unknown = [name for name in names if name not in self.columns]
+        missing = [name for name in self._named if name not in names] if unknown else []
+        return {found: name for name in missing if (found := match_column(name, unknown))}
+
+    def is_hashed(self, source: str) -> bool:
+        return self._fits(source, self._hash)
+
+    def add(self, sources: Iterable[str]) -> None:
+        new = [source for source in sources if source not in self.columns]
+        wanted = {source: self._wanted_name(source) for source in new}
+        # A name that was chosen, or is the source's own, comes before one that is derived.
+        fixed = {name for source, name in wanted.items() if self._is_fixed(source, name)}
+        for source, name in wanted.items():
+            if name is not None and not self._is_fixed(source, name):
+                name = self._numbered(name, fixed)
+            column = self.columns[source] = Column(
+                source,
+                self._reader(source),
+                name,
+                self._fits(source, self._drop),
+            )
+            if self.is_hashed(source) and column.reader.rule.data_type not in (None, "string"):
+                raise ConfigError(
+                    f"{column.reader.rule.where}: '{source}' is in --hash-columns, so it is "
+                    "text. Remove its data_type."
+                )
+            if name is not None:
+                self._declare(column, name)
+
+    def _find_or_pattern(self, name: str, asker: str) -> str:
+        if re.search(r"[*?]|\[.+]", name) and match_column(name, self._schema) is None:
+            fits_some = any(_matches(column, name) for column in self._schema)
+            if fits_some or re.search("[*?]", name):
+                return name
+        return self.find(name, asker)
+
+    def _find_all(self, names: Sequence[str], asker: str) -> list[str]:
+        found = [self._find_or_pattern(name, asker) for name in names]
+        for name in found:
+            if self._schema and not any(self._fits(column, [name]) for column in self._schema):
+                find_column(name, self._schema, asker)
+        return found
+
+    def _fits(self, source: str, names: Iterable[str]) -> bool:
+        return any(
+            name == source or (name not in self._named and _matches(source, name)) for name in names
+        )
+
+    def _reader(self, source: str) -> ColumnReader:
+        if source in self._readers:
+            return self._readers[source]
+        fitting = (reader for name, reader in self._readers.items() if self._fits(source, [name]))
+        return next(fitting, self._plain)
+
+    def _wanted_name(self, source: str) -> str | None:
+        reader = self._reader(source)
+        is_kept = self._fits(source, self._keep)
+        is_key = self._shape == "rows" and source in self._key
+        if self._fits(source, self._drop) or not reader.rule.imported:
+            if is_key:
+                raise ConfigError(f"The column '{source}' is the key, so it cannot be left out.")
+            return None
+        if self._keep and not is_kept and not is_key:
+            return None
+        is_listed = is_kept or reader is not self._plain or source in self._renames
+        if not is_listed and (self._unlisted is None or source in self._unlisted):
+            return None
+        derived = lower_snake(source) if self._options.lower_snake else source
+        return self._renames.get(source) or reader.rule.name or derived
+
+    def _is_fixed(self, source: str, name: str | None) -> bool:
+        if source in self._renames or self._reader(source).rule.name:
+            return True
+        return name == source and not (self._options.lower_snake and name in self._taken)
+
+    def _numbered(self, name: str, reserved: Collection[str | None]) -> str:
+        candidate, number = name, 1
+        while candidate in self._taken or candidate in reserved:
+            number += 1
+            candidate = f"{name}_{number}"
+        return candidate
+
+    def _declare(self, column: Column, name: str) -> None:
+        rule = column.reader.rule
+        first = self._taken.setdefault(name, column)
+        if first is column:
+            data_type = rule.data_type
+            if self._shape == "items":
+                data_type = _ITEM_TYPES.get(data_type or "", data_type)
+            self.facets.append(Facet(name, data_type, rule.settings))
+            return
+        # Several columns may fill one facet, but not one column of a table.
+        same_type = (first.reader.rule.data_type or "string") == (rule.data_type or "string")
+        if self._shape == "rows" or not same_type:
+            raise ConfigError(
+                f"The columns '{first.source}' and '{column.source}' would both be named '{name}'"
+                f"{'' if self._shape == 'rows' else ', with different types'}. Rename one."
+            )
+
+
+def _matches(column: str, pattern: str) -> bool:
+    return fnmatchcase(column.strip().casefold(), pattern.casefold())
+
+
+def _renames(given: Sequence[str] | Mapping[str, str]) -> dict[str, str]:
+    if isinstance(given, Mapping):
+        pairs = [(str(old), "=", str(new)) for old, new in given.items()]
+    else:
+        pairs = [str(pair).rpartition("=") for pair in given]
+    for pair in pairs:
+        if not all(part.strip() for part in pair):
+            raise ConfigError(f"--rename-columns takes OLD=NEW, not {''.join(pair)!r}.")
+    return {old: new.strip() for old, _, new in pairs}

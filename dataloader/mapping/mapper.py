@@ -1,0 +1,215 @@
+"""Turns a source's chunks into the records that a destination takes."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import threading
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from dataloader.errors import ConfigError
+from dataloader.frames import Chunk, Spool, match_column, to_rows
+from dataloader.mapping import option_checks
+from dataloader.mapping.facets_file import read_facets, rules_of
+from dataloader.mapping.ids import Digests
+from dataloader.mapping.items import ItemBuilder
+from dataloader.mapping.layout import Layout
+from dataloader.mapping.options import MappingOptions
+from dataloader.mapping.readings import Readings
+from dataloader.mapping.records import CELLS, DELETE, ID, JSON, ROW, Facet, Mapped, Shape
+from dataloader.mapping.row_filter import RowFilter
+from dataloader.mapping.row_reader import ReadRows, RowReader
+from dataloader.mapping.series import without
+from dataloader.values import to_json
+
+if TYPE_CHECKING:
+    from dataloader.mapping.user_code import UserCode
+
+
+class Mapper:
+    """Call `bind`, then on one thread `start`, `feed` for each chunk and `finish`; then `close`."""
+
+    keeps_facets_for_good = False
+    """Set before `bind`: columns that nobody asked for then go into the body, not into facets."""
+
+    def __init__(self, options: MappingOptions, shape: Shape) -> None:
+        option_checks.check(options, shape)
+        self.stop = threading.Event()
+        self.key_names: list[str] = []
+        self.id_columns: list[str] = []
+        self.is_mapped = option_checks.is_mapped(options)
+        self._options = options
+        self._shape = shape
+        facets = read_facets(options)
+        self._layout = Layout(options, rules_of(facets) if facets else [], shape)
+        self._filter = RowFilter(options.filter) if options.filter else None
+        self._user_code: UserCode | None = None
+        if option_checks.runs_user_code(options):
+            from dataloader.mapping.user_code import UserCode
+
+            self._user_code = UserCode(options)
+        self.fingerprint = self._fingerprint(facets and facets.entries)
+        self._readings = Readings()
+        self._held: Spool[Chunk] | None = None
+        self._digests: Digests | None = None
+        self._items: ItemBuilder | None = None
+
+    @property
+    def facets(self) -> list[Facet]:
+        return list(self._layout.facets)
+
+    @property
+    def readings(self) -> dict[str, str]:
+        """By column, the date order or decimal mark that the job's inputs have shown."""
+        return self._readings.remembered
+
+    @readings.setter
+    def readings(self, readings: dict[str, str]) -> None:
+        self._readings.remembered = readings
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether chunks are held back until a later value tells how a column is read."""
+        return self._readings.are_open
+
+    def key(self, primary_key: Sequence[str]) -> list[str]:
+        by_id = [self._options.map_id] if self._options.map_id else []
+        by_key = list(self._options.key)
+        return (by_id or by_key if self._shape == "items" else by_key or by_id) or list(primary_key)
+
+    def bind(
+        self, columns: list[str], source_name: str, primary_key: Sequence[str], *, needs_ids: bool
+    ) -> None:
+        options, layout = self._options, self._layout
+        layout.check(columns)
+        key = self.key(primary_key)
+        asker = "--map-id" if key == [options.map_id] else "--key"
+        self.id_columns = list(dict.fromkeys(layout.find(name, asker) for name in key))
+        flag = layout.find(options.map_flag, "--map-flag") if options.map_flag else None
+        if flag and not key:
+            raise ConfigError("--map-flag deletes by id, so it needs --map-id or --key.")
+        unlisted: list[str] | None = [flag] if flag else []
+        if self._shape == "items":
+            self._items = ItemBuilder(options, layout)
+            if option_checks.maps_content(options):
+                unlisted = None
+            else:
+                in_body = self.keeps_facets_for_good and not options.keep_columns
+                self._items.improvise([*self.id_columns, *(unlisted or ())], in_body)
+                unlisted = None if in_body else unlisted
+        self._reader = RowReader(options, layout, self._shape, self.id_columns, flag, self._items)
+        layout.lay_out(self.id_columns, unlisted)
+        if self._filter:
+            self._reader.filter_by(self._filter)
+        if self._shape == "rows":
+            self.key_names = [layout.columns[name].name or name for name in self.id_columns]
+            if columns and not layout.facets:
+                raise ConfigError("Every column is left out, so there is nothing to deliver.")
+        if not key and (needs_ids or self._shape == "items"):
+            self._digests = Digests(source_name)
+
+    def start(self) -> None:
+        if self._user_code:
+            self._user_code.start()
+
+    def feed(self, chunk: Chunk) -> Iterator[tuple[Chunk, Mapped]]:
+        read = self._read(chunk)
+        if self._readings.are_open:
+            self._held = Spool() if self._held is None else self._held
+            self._held.append(chunk)
+            return
+        if self._held is not None:
+            yield from self._release()
+        self._readings.forget_inputs(chunk)
+        yield chunk, self._mapped(chunk, read)
+
+    def look_ahead(self, chunk: Chunk) -> None:
+        """Learn how columns are read from a chunk that is not to be delivered, as past --limit."""
+        self._read(chunk)
+
+    def finish(self) -> Iterator[tuple[Chunk, Mapped]]:
+        self._readings.end_inputs(None)
+        yield from self._release()
+
+    def ids(self, frame: pl.DataFrame) -> pl.Series:
+        """The ids of rows that hold `id_columns`; null where a row has none."""
+        return self._reader.ids(frame, self.readings).alias(ID)
+
+    def time_format(self, column: str) -> str | None:
+        name = match_column(column, self._layout.columns)
+        return self._layout.columns[name].reader.rule.input_format_string if name else None
+
+    def close(self) -> None:
+        for resource in (self._held, self._digests):
+            if resource is not None:
+                resource.close()
+
+    def _read(self, chunk: Chunk) -> ReadRows:
+        self._readings.end_inputs(chunk)
+        return self._reader.read(chunk, self._readings)
+
+    def _release(self) -> Iterator[tuple[Chunk, Mapped]]:
+        if self._held is None:
+            return
+        for chunk in self._held:
+            yield chunk, self._mapped(chunk, self._reader.read(chunk, self._readings))
+        self._held.close()
+        self._held = None
+
+    def _mapped(self, chunk: Chunk, read: ReadRows) -> Mapped:
+        ids = self._digests.ids(chunk.rows) if self._digests else read.ids
+        records = {ROW: pl.int_range(len(ids), dtype=pl.UInt32, eager=True), ID: ids}
+        if self._items:
+            records[JSON] = self._items.json({"id": ids, **read.fields}, read.typed)
+        else:
+            records[CELLS] = self._cells(read)
+        if read.deleted is not None:
+            records[DELETE] = read.deleted
+            if self._items:
+                records[JSON] = without(records[JSON], read.deleted)
+        frame = pl.DataFrame(records)
+        if read.kept is not None:
+            frame = frame.filter(read.kept)
+        if read.faults:
+            frame = frame.filter(~pl.col(ROW).is_in(list(read.faults)))
+        if self._user_code and self._items:
+            rows = self._template_rows(chunk, read) if self._user_code.needs_rows else None
+            html_columns = self._items.body_columns
+            frame = self._user_code.run(chunk, frame, rows, html_columns, read.faults, self.stop)
+        faults = [dataclasses.replace(read.faults[row], id=ids[row]) for row in sorted(read.faults)]
+        return Mapped(frame, faults)
+
+    def _cells(self, read: ReadRows) -> pl.Series:
+        columns = []
+        for source, values in read.typed.items():
+            column = self._layout.columns[source]
+            if column.name is not None:
+                is_time = column.reader.rule.data_type == "datetime"
+                columns.append((_in_utc(values) if is_time else values).alias(column.name))
+        return pl.DataFrame(columns or None, height=len(read.ids)).to_struct()
+
+    def _template_rows(self, chunk: Chunk, read: ReadRows) -> list[dict[str, object]]:
+        hidden = [name for name, column in self._layout.columns.items() if column.is_dropped]
+        if chunk.originals and not hidden and read.frame is chunk.rows:
+            return chunk.originals
+        return to_rows(pl.DataFrame([one for one in read.frame if one.name not in hidden]))
+
+    def _fingerprint(self, facets: object) -> str:
+        settings = {
+            field.name: value
+            for field in dataclasses.fields(MappingOptions)
+            if (value := getattr(self._options, field.name))
+            and value != field.default
+            and not field.name.endswith("_file")
+            and field.name not in ("facets", "pipelets_error_behavior")
+        }
+        code = self._user_code.sources if self._user_code else None
+        return hashlib.sha256(to_json([self._shape, settings, facets, code]).encode()).hexdigest()
+
+
+def _in_utc(times: pl.Series) -> pl.Series:
+    zoned = pl.Datetime("us", "UTC")
+    return times.cast(pl.List(zoned) if isinstance(times.dtype, pl.List) else zoned)

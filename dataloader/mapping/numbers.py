@@ -1,0 +1,92 @@
+"""Numbers as people write them. A text that cannot be read becomes null."""
+
+from __future__ import annotations
+
+from decimal import Decimal
+from functools import partial
+
+import polars as pl
+
+from dataloader.mapping.series import fill_from, without
+
+MARKS = ("point", "comma")
+DECIMAL_DIGITS = 38
+
+
+def _spelling(mark: str, other: str) -> str:
+    groups = "|".join(
+        rf"[1-9][0-9]{{0,2}}(?:{separator}[0-9]{{3}})+" for separator in (other, " ", "'")
+    )
+    lakhs = rf"[1-9][0-9]?(?:{other}[0-9]{{2}})+{other}[0-9]{{3}}"
+    digits = rf"(?:[0-9]+|{groups}|{lakhs})(?:{mark}[0-9]*)?|{mark}[0-9]+"
+    return rf"^[+-]?(?:{digits})(?:[eE][+-]?[0-9]+)?$"
+
+
+_SPELLINGS = {"point": _spelling(r"\.", ","), "comma": _spelling(",", r"\.")}
+
+
+def plain_numbers(texts: pl.Series, mark: str) -> pl.Series:
+    """Respell numbers that have this decimal mark as programs do, keeping every digit."""
+    unusual = ~texts.cast(pl.Float64, strict=False).is_finite().fill_null(False)
+    if mark == "comma":
+        unusual |= texts.str.contains(".", literal=True)
+    return fill_from(without(texts, unusual), texts, partial(_respelled, mark=mark))
+
+
+def _respelled(texts: pl.Series, mark: str) -> pl.Series:
+    text = (
+        pl.first()
+        .str.replace_many(["\u2212", "\u2013", "\u2019", "\xa0", "\u202f", "\u2009"], [*"--'   "])
+        .str.replace_many(list("０１２３４５６７８９．，－＋"), list("0123456789.,-+"))
+        .str.strip_chars()
+        .str.replace(r"^\( *([0-9.,].*?) *\)$|^([0-9.,].*?) ?-$", "-${1}${2}")
+    )
+    texts = texts.to_frame().select(text).to_series()
+    texts = without(texts, ~texts.str.contains(_SPELLINGS[mark]))
+    grouping = "," if mark == "point" else "."
+    return texts.str.replace_many(
+        [grouping, " ", "'", "." if mark == "point" else ","], ["", "", "", "."]
+    )
+
+
+def to_floats(plain: pl.Series) -> pl.Series:
+    floats = plain.cast(pl.Float64, strict=False)
+    return without(floats, ~floats.is_finite())
+
+
+def to_integers(plain: pl.Series) -> pl.Series:
+    """Whole numbers within 64 bits, `12.0` and `1.2e3` among them."""
+
+    def without_fraction(texts: pl.Series) -> pl.Series:
+        return positional(texts).str.replace(r"\.0*$", "").cast(pl.Int64, strict=False)
+
+    return fill_from(plain.cast(pl.Int64, strict=False), plain, without_fraction)
+
+
+def to_decimals(plain: pl.Series, scale: int) -> pl.Series:
+    """Exact numbers with `scale` places. One that would have to be rounded is null."""
+    texts = positional(plain)
+    texts = without(texts, texts.str.contains(rf"\.[0-9]{{{scale}}}0*[1-9]"))
+    return texts.cast(pl.Decimal(DECIMAL_DIGITS, scale), strict=False)
+
+
+def positional(plain: pl.Series) -> pl.Series:
+    """The same numbers with no exponent, no plus sign and no idle zeros in front."""
+
+    def written_out(texts: pl.Series) -> pl.Series:
+        texts = without(texts, texts.str.contains(r"[eE][+-]?0*[1-9][0-9]{3}|[nN]"))
+        return pl.Series([text and format(Decimal(text), "f") for text in texts], dtype=pl.String)
+
+    usual = plain.str.contains(r"^-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?$")
+    return fill_from(without(plain, ~usual), plain, written_out)
+
+
+def likely_mark(doubtful: pl.Series, whole: bool, comma_likely: bool) -> str | None:
+    """The decimal mark to assume for texts such as `1.234` when nothing else tells."""
+    has_comma, has_point = (doubtful.str.contains(sign, literal=True).any() for sign in ",.")
+    if not has_comma and not comma_likely:
+        return "point"
+    # In a column of whole numbers 1,234 has a single reading, but 1,000 still has two.
+    if whole and has_comma != has_point and not doubtful.str.contains("[.,]000").all():
+        return "comma" if has_point else None if comma_likely else "point"
+    return None

@@ -1,0 +1,71 @@
+"""The --filter option: a SQL condition on one row's values."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+import polars as pl
+
+from dataloader.errors import ConfigError
+from dataloader.frames import KIND, MIXED, TEXT
+
+# polars runs a subquery's table function, and so opens its file, while it is still parsing.
+_FILE_READERS = re.compile(r"read_(csv|parquet|ipc|json|ndjson)", re.IGNORECASE)
+_QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"")
+# These would see one chunk at a time, and so give results that depend on its size.
+_OTHER_ROWS = re.compile(
+    r"\b(select\b|over\s*\(|(min|max|avg|sum|count|median|first|last|lag|lead|corr|covar\w*|stddev\w*"
+    r"|stdev\w*|var\w*(?<!varchar)|quantile\w*|\w+_agg|\w+_value|\w*rank|row_number)\s*\()",
+    re.IGNORECASE,
+)
+
+
+class RowFilter:
+    def __init__(self, condition: str) -> None:
+        if _FILE_READERS.search(condition) or _OTHER_ROWS.search(_QUOTED.sub("''", condition)):
+            raise ConfigError(
+                "--filter sees one row at a time, so it takes no subquery, file or aggregate."
+            )
+        try:
+            self._condition = pl.sql_expr(f"({condition}\n)")
+        except pl.exceptions.PolarsError as error:
+            raise ConfigError(
+                f"--filter is not a SQL condition: {_first_line(error)}. "
+                """Write it like: status = 'open' AND "Unit Price" > 10"""
+            ) from None
+        self.names = list(dict.fromkeys(self._condition.meta.root_names()))
+
+    def keeps(self, columns: Mapping[str, pl.Series], height: int) -> pl.Series:
+        """Which rows pass. As in SQL, a comparison with an empty cell does not."""
+        frame = pl.DataFrame({name: _comparable(values) for name, values in columns.items()})
+        try:
+            result = frame.select(self._condition).to_series()
+        except pl.exceptions.PolarsError as error:
+            raise ConfigError(
+                f"--filter cannot be worked out: {_first_line(error)}. Columns are text unless the "
+                "facets file gives a data_type; TRY_CAST(column AS DOUBLE) also makes a number."
+            ) from None
+        if result.dtype not in (pl.Boolean, pl.Null):
+            raise ConfigError("--filter must be true or false for a row, like: amount > 10")
+        result = result.cast(pl.Boolean).fill_null(False).alias("")
+        return result if columns else result.new_from_index(0, height)
+
+
+def _comparable(values: pl.Series) -> pl.Series:
+    if values.dtype != MIXED:
+        return values
+    kinds, texts = set(values.struct.field(KIND).drop_nulls().unique()), values.struct.field(TEXT)
+    if not kinds:
+        return pl.Series(dtype=pl.Null).clear(len(values))
+    if kinds <= {"int", "float", "decimal"}:
+        return texts.cast(pl.Float64, strict=False)
+    if kinds <= {"date", "datetime"}:
+        from dataloader.mapping.times import read_times
+
+        return read_times(texts.alias(""), None)
+    return texts
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0].rstrip(".")

@@ -1,0 +1,177 @@
+"""Reads a chunk's rows: their ids, typed values, flags, and whether they pass."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from dataloader.errors import ConfigError
+from dataloader.frames import Chunk, match_column
+from dataloader.mapping.faults import Cells
+from dataloader.mapping.hashing import hashed
+from dataloader.mapping.ids import id_texts, joined_ids
+from dataloader.mapping.items import ItemBuilder
+from dataloader.mapping.layout import Layout
+from dataloader.mapping.options import MappingOptions
+from dataloader.mapping.readings import Readings
+from dataloader.mapping.records import Fault, Shape
+from dataloader.mapping.row_filter import RowFilter
+from dataloader.mapping.series import column_of, nulls, texts_of, without
+
+
+@dataclass(frozen=True)
+class ReadRows:
+    frame: pl.DataFrame
+    """The source's rows, with hashed columns hashed."""
+    ids: pl.Series
+    typed: dict[str, pl.Series]
+    """By source column."""
+    fields: dict[str, pl.Series]
+    """Of items."""
+    deleted: pl.Series | None
+    kept: pl.Series | None
+    faults: dict[int, Fault]
+
+
+class RowReader:
+    """Reading a chunk again changes nothing, so one can be held back and read later."""
+
+    def __init__(
+        self,
+        options: MappingOptions,
+        layout: Layout,
+        shape: Shape,
+        key: Sequence[str],
+        flag: str | None,
+        items: ItemBuilder | None,
+    ) -> None:
+        self._options = options
+        self._layout = layout
+        self._shape = shape
+        self._key = key
+        self._flag = flag
+        self._items = items
+        self._filter: RowFilter | None = None
+        self._filter_sources: dict[str, str] = {}
+
+    def filter_by(self, row_filter: RowFilter) -> None:
+        """A filter may name a column as the source does, or as it is delivered."""
+        columns = self._layout.columns
+        delivered = {column.name: source for source, column in columns.items() if column.name}
+        self._filter = row_filter
+        for name in row_filter.names:
+            found = match_column(name, columns) or delivered.get(name, name)
+            self._filter_sources[name] = self._layout.find(found, "--filter")
+        self._layout.add(self._filter_sources.values())
+
+    def read(self, chunk: Chunk, readings: Readings) -> ReadRows:
+        frame = self._shaped(chunk.rows)
+        self._layout.add(frame.columns)
+        faults: dict[int, Fault] = {}
+        ids, key_cells = self._read_key(chunk, frame, readings, faults)
+        id_faults = dict(faults)
+        deleted, live = None, frame
+        if self._flag:
+            flags = texts_of(column_of(frame, self._flag)).str.strip_chars()
+            deleted = flags.is_in(["d", "D"]).fill_null(False)
+            if deleted.any():
+                live = pl.DataFrame([without(column, deleted) for column in frame])
+
+        filtered = set(self._filter_sources.values())
+        filter_faults: dict[int, Fault] = {}
+        typed = {}
+        for source, column in self._layout.columns.items():
+            if source in key_cells:
+                typed[source] = key_cells[source]
+            elif column.name is not None or column.reader.rule.has_checks or source in filtered:
+                cells = Cells(chunk, source, filter_faults if source in filtered else faults)
+                typed[source] = column.reader.read(column_of(live, source), readings, cells)
+        self._line_up(chunk, typed, faults)
+        fields = self._items.fields(chunk, live, readings, faults) if self._items else {}
+
+        kept = None
+        if self._filter:
+            kept = self._filter.keeps(self._filter_columns(live, typed), frame.height)
+            kept = kept if deleted is None else kept | deleted
+            # A row that the filter drops needs no valid cells, but for those that it looked at.
+            undecided = {row: f for row, f in id_faults.items() if f.column in filtered}
+            faults = filter_faults | undecided | {row: f for row, f in faults.items() if kept[row]}
+        if deleted is not None:
+            faults = {row: f for row, f in faults.items() if row in id_faults or not deleted[row]}
+        return ReadRows(frame, ids, typed, fields, deleted, kept, faults)
+
+    def ids(self, frame: pl.DataFrame, remembered: Mapping[str, str]) -> pl.Series:
+        chunk, frame = Chunk(frame), self._shaped(frame)
+        readings = Readings()
+        readings.remembered = dict(remembered)
+        ids, _ = self._read_key(chunk, frame, readings, {})
+        if readings.are_open:
+            try:
+                readings.end_inputs(None)
+            except ConfigError:
+                return ids
+            ids, _ = self._read_key(chunk, frame, readings, {})
+        return ids
+
+    def _shaped(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """The frame with its columns spelled as the settings know them, and hashed where asked."""
+        if respellings := self._layout.respellings(frame.columns):
+            frame = pl.DataFrame([one.alias(respellings.get(one.name, one.name)) for one in frame])
+        secret = [name for name in frame.columns if self._layout.is_hashed(name)]
+        if not secret:
+            return frame
+        key = self._options.hash_key
+        return pl.DataFrame(
+            [
+                hashed(one.alias(""), key).alias(one.name) if one.name in secret else one
+                for one in frame
+            ]
+        )
+
+    def _read_key(
+        self, chunk: Chunk, frame: pl.DataFrame, readings: Readings, faults: dict[int, Fault]
+    ) -> tuple[pl.Series, dict[str, pl.Series]]:
+        """The ids and, for a table, the typed key cells that they are made of."""
+        if not self._key:
+            return nulls(frame.height), {}
+        typed, parts = {}, []
+        for name in self._key:
+            values, cells = column_of(frame, name), Cells(chunk, name, faults)
+            if self._shape == "rows":
+                reader = self._layout.columns[name].reader
+                values = typed[name] = reader.read(values, readings, cells)
+            parts.append(id_texts(values))
+            noun = "id" if self._shape == "items" else "key"
+            cells.reject(parts[-1].is_null(), None, f"the {noun} is empty")
+        return joined_ids(parts), typed
+
+    def _filter_columns(
+        self, frame: pl.DataFrame, typed: Mapping[str, pl.Series]
+    ) -> dict[str, pl.Series]:
+        columns = {}
+        for name, source in self._filter_sources.items():
+            rule, given = self._layout.columns[source].reader.rule, column_of(frame, source)
+            # An item's facets are text unless typed, but a source's own numbers compare as such.
+            keeps_type = rule.data_type is None and not rule.delimiter and given.dtype != pl.String
+            columns[name] = given if keeps_type and rule.default_value is None else typed[source]
+        return columns
+
+    def _line_up(self, chunk: Chunk, typed: dict[str, pl.Series], faults: dict[int, Fault]) -> None:
+        """The columns of a pivotal group must have a value for each position."""
+        groups = defaultdict(list)
+        for source, values in typed.items():
+            group = self._layout.columns[source].reader.rule.pivotal_group
+            if group and isinstance(values.dtype, pl.List):
+                groups[group].append(source)
+        for group, sources in groups.items():
+            counts = {source: typed[source].list.len() for source in sources}
+            most = pl.DataFrame(
+                dict(zip(map(str, range(len(counts))), counts.values(), strict=True))
+            )
+            longest = most.max_horizontal()
+            for source in sources:
+                reason = f"it has fewer values than another column of the pivotal group '{group}'"
+                Cells(chunk, source, faults).reject(counts[source] < longest, None, reason)

@@ -1,0 +1,78 @@
+"""Steps on single columns that every part of mapping shares.
+
+Columns have no name in here, because polars reads a Series named `^a$` as a pattern.
+"""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Callable
+
+import polars as pl
+from polars.datatypes import DataTypeClass
+
+from dataloader.frames import KIND, MIXED, to_text
+
+
+def nulls(length: int, dtype: pl.DataType | DataTypeClass = pl.String) -> pl.Series:
+    return pl.Series(dtype=dtype).clear(length)
+
+
+def column_of(frame: pl.DataFrame, name: str) -> pl.Series:
+    """The column, or nulls where this frame lacks it."""
+    found = frame.get_column(name, default=None)
+    return nulls(frame.height, pl.Null) if found is None else found.alias("")
+
+
+def is_empty(values: pl.Series) -> bool:
+    return values.null_count() == len(values)
+
+
+def without(values: pl.Series, mask: pl.Series) -> pl.Series:
+    """Null where the mask is true."""
+    return values.clear(len(values)).zip_with(mask, values) if mask.any() else values
+
+
+def placed(values: pl.Series, positions: pl.Series, new: pl.Series) -> pl.Series:
+    """`values` with `new` at these positions. Unlike `scatter`, it takes every type."""
+    if len(positions) == len(values):
+        return new
+    order = pl.int_range(len(values) + len(new), dtype=pl.UInt32, eager=True)
+    picks = order[: len(values)].scatter(positions, order[len(values) :])
+    return pl.concat([values, new]).gather(picks)
+
+
+def fill_from(
+    values: pl.Series, texts: pl.Series, read: Callable[[pl.Series], pl.Series]
+) -> pl.Series:
+    """Give `read` only the texts that have no value yet."""
+    if values.null_count() == texts.null_count():
+        return values
+    positions = (values.is_null() & texts.is_not_null()).arg_true()
+    return placed(values, positions, read(texts.gather(positions)))
+
+
+def of_kind(column: pl.Series, *kinds: str) -> pl.Series:
+    """Which values of a MIXED column are of these kinds."""
+    return column.struct.field(KIND).is_in(kinds).fill_null(False).alias("")
+
+
+def texts_of(column: pl.Series) -> pl.Series:
+    """Each value's exact text; null for the empty text and for a float that is not a number."""
+    texts = to_text(column)
+    if column.dtype.is_float():
+        return without(texts, column.is_nan())
+    if column.dtype == MIXED:
+        texts = without(texts, of_kind(column, "float", "decimal") & (texts == "NaN"))
+    return without(texts, texts == "")
+
+
+def tidied(texts: pl.Series) -> pl.Series:
+    """Trimmed and in NFC; null where nothing is left."""
+    if is_empty(texts):
+        return texts
+    texts = texts.str.strip_chars()
+    # Normalising costs twenty times as much as finding out that it would change nothing.
+    if not unicodedata.is_normalized("NFC", texts.str.join("\n").item()):
+        texts = texts.str.normalize("NFC")
+    return without(texts, texts == "")

@@ -1,0 +1,132 @@
+"""Reads times by a `strptime` format. Results are in UTC, without a zone; null where unfit."""
+
+from __future__ import annotations
+
+import re
+from datetime import UTC, datetime
+from functools import partial
+
+import polars as pl
+
+from dataloader.mapping.numbers import plain_numbers, to_floats
+from dataloader.mapping.series import fill_from, without
+
+TIME = pl.Datetime("us")
+_DAY = 86_400_000_000
+# Microseconds in one unit, and the count at the start of 1970.
+COUNTS = {"%s": (1_000_000, 0), "epoch_ms": (1000, 0), "spreadsheet": (_DAY, 25_569)}
+_FIRST, _LAST = -62_135_596_800_000_000, 253_402_300_799_999_999  # the years 1 to 9999
+_SHORTHANDS = {"%F": "%Y-%m-%d", "%T": "%H:%M:%S", "%D": "%m/%d/%y", "%R": "%H:%M", "%e": "%d"}
+_ZONE_HOURS = {
+    **{"Z": 0, "UT": 0, "UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "MEZ": 1, "MESZ": 2},  # noqa: PIE800
+    **{"EET": 2, "EEST": 3, "JST": 9, "EST": -5, "EDT": -4, "CDT": -5, "MST": -7},  # noqa: PIE800
+    **{"MDT": -6, "PST": -8, "PDT": -7},  # noqa: PIE800
+}
+
+
+def checked_format(given: str) -> str:
+    """The format without shorthands. Raises ValueError if it cannot read a date."""
+    if given in COUNTS:
+        return given
+    pattern = re.sub(
+        r"%-?(.)", lambda found: _SHORTHANDS.get(f"%{found[1]}", f"%{found[1]}"), given
+    )
+    # A closing Z or UTC is the zone, even where the format has it as plain text.
+    pattern = re.sub(r"(%Z|(?<!%)Z|UTC|GMT)$", "%z", pattern).replace("%z%z", "%z")
+    if not re.search("%[YyGcx]", pattern):
+        raise ValueError("it has no year; write it like %d.%m.%Y")
+    try:
+        datetime.strptime(datetime(2001, 2, 3, tzinfo=UTC).strftime(pattern), pattern)
+    except re.error:
+        raise ValueError("it has a field twice; %m is the month and %M the minute") from None
+    return pattern
+
+
+def read_format(texts: pl.Series, pattern: str, zone: str) -> pl.Series:
+    if pattern in COUNTS:
+        return _read_counts(texts, pattern, zone)
+    parse = _parse_columnwise if _suits_polars(pattern) else _parse_one_by_one
+    times = parse(texts, pattern)
+    if "%z" in pattern:
+        times = fill_from(times, texts, lambda rest: parse(with_offsets(rest), pattern))
+    return in_range(times if "%z" in pattern else to_utc(times, zone))
+
+
+def with_offsets(texts: pl.Series) -> pl.Series:
+    """Replace a zone's abbreviation, where it has one meaning, by its offset."""
+    texts = texts.str.replace(r"(?:UTC|GMT) ?([+-])", "${1}").str.replace(
+        r"(:[0-9]{2} ?[+-])([0-9](?::[0-9]{2})?)$", "${1}0${2}"
+    )
+    offsets = {name: f"{hours:+03}00" for name, hours in _ZONE_HOURS.items()}
+    offset = texts.str.extract("([A-Z]+)$").replace_strict(offsets, default=None)
+    return (texts.str.replace("[A-Z]+$", "") + offset).fill_null(texts)
+
+
+def to_utc(local: pl.Series, zone: str) -> pl.Series:
+    """A time that a clock change repeats or skips takes the offset from before the change."""
+    if zone == "UTC":
+        return local
+
+    def convert(times: pl.Series, days_back: int = 0) -> pl.Series:
+        earlier = (times.cast(pl.Int64) - days_back * _DAY).cast(TIME)
+        zoned = earlier.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
+        return (zoned.cast(pl.Int64) + days_back * _DAY).cast(TIME)
+
+    local = in_range(local)
+    return fill_from(convert(local), local, partial(convert, days_back=1))
+
+
+def in_range(times: pl.Series) -> pl.Series:
+    count = times.to_physical()
+    return without(times, (count < _FIRST) | (count > _LAST))
+
+
+def _suits_polars(pattern: str) -> bool:
+    fields = set(re.findall("%(.)", pattern.replace("%S.%f", "%S")))
+    clock = fields & set("HIMSp")
+    return (
+        fields <= set("YymbBdHIMSpz")
+        and "d" in fields
+        and not fields.isdisjoint("mbB")
+        and clock - {"S"} in ({"H", "M"}, {"I", "M", "p"}, clock & set())
+        and clock != {"S"}
+        and ("z" not in fields or bool(clock))
+    )
+
+
+def _parse_columnwise(texts: pl.Series, pattern: str) -> pl.Series:
+    chrono = pattern.replace("%S.%f", "%S%.f").replace("%z", "%#z")
+    if re.match("%Y%m%d|%d%m%Y|%m%d%Y", pattern):  # 2024111 could be January or November
+        texts = without(texts, ~texts.str.contains("^[0-9]{8}"))
+    times = texts.str.strptime(TIME, chrono, strict=False, cache=False).cast(pl.Int64).cast(TIME)
+    years = times.dt.year()
+    if "%y" in pattern:  # as in Python, 69 is 1969
+        late = years == 2069
+        return times.dt.offset_by("-100y").zip_with(late, times) if late.any() else times
+    if (short := years < 1000).any():  # polars would take 1.2.24 for the year 24
+        return without(times, short & ~texts.str.contains(r"^[^:]*\b0[0-9]{3}"))
+    return times
+
+
+def _parse_one_by_one(texts: pl.Series, pattern: str) -> pl.Series:
+    def parse(text: str) -> datetime | None:
+        try:
+            time = datetime.strptime(text, pattern)
+            return time.astimezone(UTC).replace(tzinfo=None) if time.tzinfo else time
+        except (ValueError, OverflowError):
+            return None
+
+    times = {text: parse(text) for text in texts.drop_nulls().unique()}
+    return pl.Series(list(map(times.get, texts)), dtype=TIME)
+
+
+def _read_counts(texts: pl.Series, pattern: str, zone: str) -> pl.Series:
+    unit, start = COUNTS[pattern]
+    plain = fill_from(plain_numbers(texts, "point"), texts, partial(plain_numbers, mark="comma"))
+    counts = to_floats(plain) - start
+    if pattern != "spreadsheet":
+        return in_range((counts * unit).round().cast(pl.Int64, strict=False).cast(TIME))
+    # Spreadsheets count a 29 February 1900 that never was, and keep times to the millisecond.
+    counts = without(counts, (counts < 61 - start) | (counts > _LAST / unit))
+    times = ((counts * (unit // 1000)).round().cast(pl.Int64) * 1000).cast(TIME)
+    return in_range(to_utc(times, zone))
