@@ -1,0 +1,102 @@
+"""The cursor column: whether it can be one, and the condition that selects from a start on."""
+
+from __future__ import annotations
+
+import logging
+import math
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from typing import Any
+
+from dataloader.errors import ConfigError
+from dataloader_sources.database.columns import UTC_DATETIME, Column
+from dataloader_sources.database.reader import START, Reader
+
+log = logging.getLogger(__name__)
+
+_NUMBERS = ("int", "decimal", "float")
+_SAMPLE_SIZE = 100
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_UNSORTED_DATE = re.compile(
+    r"\s*(\d\d?[./-] ?\d\d?[./-] ?\d{2,4}\b|\d{4}[./-](\d[./-]\d|\d\d[./-]\d(?!\d))"
+    rf"|([a-z]+,? )?(\d\d?[. -]+{_MONTH}|{_MONTH}[. -]+\d))",
+    re.IGNORECASE,
+)
+
+
+class Cursor:
+    def __init__(self, reader: Reader, column: Column) -> None:
+        self.column, self._reader = column, reader
+        if column.kind not in (*_NUMBERS, "date", "datetime", "text", None):
+            raise ConfigError(
+                f"--incremental-column '{column.name}' holds {column.kind} values, which do not "
+                "grow with time. Choose a time or a number, or use --changed-only."
+            )
+        self._may_hold_text = column.kind in ("text", None) or reader.stores_times_as_text
+        if self._may_hold_text:
+            self._refuse_unsorted_dates(reader.sample(column, _SAMPLE_SIZE))
+
+    def read_mark(self, mark: Any) -> Any:
+        """The mark as a number, date or datetime like the column's, or None to read all rows."""
+        if mark is None or (isinstance(mark, float | Decimal) and not math.isfinite(mark)):
+            return None
+        if self._may_hold_text:
+            return self._read_loose_mark(mark)
+        if self.column.kind in _NUMBERS and isinstance(mark, int | float | Decimal):
+            return mark
+        if not (self.column.is_time and isinstance(mark, date)):
+            raise ConfigError(
+                f"The job's mark '{mark}' does not fit the {self.column.kind} column "
+                f"'{self.column.name}'. Set another with `dataloader reset JOB --mark VALUE`, "
+                "or start again with --reset."
+            )
+        if isinstance(mark, datetime) and not mark.tzinfo and self.column.dtype == UTC_DATETIME:
+            return mark.replace(tzinfo=UTC)
+        return mark
+
+    def condition(self, start: Any) -> tuple[str | None, Any]:
+        """SQL for the rows from `start` on and those with no usable cursor, and its parameter."""
+        if start is None:
+            return None, None
+        cursor = self._reader.reference(self.column)
+        cases = [f"{cursor} >= {START}", f"{cursor} IS NULL"]
+        if isinstance(start, date) and self._may_hold_text:
+            # Spellings of a time agree up to the day, and an offset can shift that by one.
+            start = date.fromordinal(max(1, start.toordinal() - 1)).isoformat()
+            cases.append(f"{cursor} NOT LIKE '____-__-__%'")
+        elif isinstance(start, date) and self._reader.has_times_before_year_one:
+            cases.append(f"{cursor} < '0001-01-02'")
+        elif isinstance(start, Decimal) and self._reader.stores_times_as_text:
+            start = math.floor(start)
+        return " OR ".join(cases), start
+
+    def _read_loose_mark(self, mark: Any) -> Any:
+        if isinstance(mark, date):
+            return mark
+        if isinstance(mark, str) and _ISO_DATE.match(mark):
+            with suppress(ValueError):
+                return date.fromisoformat(mark[:10])
+        if not isinstance(mark, str) and self.column.kind != "text":
+            return mark
+        self._refuse_unsorted_dates([mark])
+        log.warning(
+            "The cursor '%s' holds text such as '%.40s', whose order need not be that of time "
+            "('100' sorts before '99'). All rows are read, and those that changed are sent. "
+            "To read fewer, cast it to a number or a time in the query.",
+            self.column.name,
+            mark,
+        )
+        return None
+
+    def _refuse_unsorted_dates(self, values: Iterable[Any]) -> None:
+        for value in values:
+            if isinstance(value, str) and _UNSORTED_DATE.match(value):
+                raise ConfigError(
+                    f"--incremental-column '{self.column.name}' holds text such as "
+                    f"'{value[:40]}', which does not sort in time order. Convert it in the query "
+                    "(to_timestamp, STR_TO_DATE), or use --changed-only."
+                )

@@ -1,0 +1,67 @@
+"""The user's query, checked to be one statement that reads, and ready to stand in another."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from dataloader.errors import ConfigError
+
+_READING = ("select", "with", "values", "table")
+_STANDARD = {
+    "comment": r"--[^\n]*|/\*.*?\*/",
+    "quoted": r"""'[^']*'|"[^"]*"|`[^`]*`|\[[^\]]*\]""",
+}
+_POSTGRESQL = {
+    "comment": r"--[^\n]*|/\*(?:(?>/\*.*?\*/)|.)*?\*/",
+    "quoted": r"""[eE]'(?:\\.|''|[^'\\])*+'|'[^']*'|"[^"]*"|(?P<tag>\$\w*\$).*?(?P=tag)""",
+}
+_MYSQL = {
+    "comment": r"(?:#|--(?=\s|$))[^\n]*|/\*(?!M?!).*?\*/",
+    "quoted": r"""'(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+"|`[^`]*`|/\*.*?\*/""",
+}
+
+
+@dataclass(frozen=True)
+class Query:
+    sql: str
+    """Without a closing semicolon or comment."""
+    outer_words: tuple[str, ...] = ()
+    """The words outside brackets, quotes and comments, in lower case."""
+    first_table: str | None = None
+
+
+def parse_query(text: str, backend: str, asker: str) -> Query:
+    """Raise ConfigError unless `text` is one SELECT. `asker` is the option or file it came from."""
+    syntax = {"postgresql": _POSTGRESQL, "mysql": _MYSQL}.get(backend, _STANDARD)
+    token = re.compile(rf"(?P<comment>{syntax['comment']})|{syntax['quoted']}|\w[\w$]*|\S", re.S)
+    tokens = [match for match in token.finditer(text) if not match["comment"]]
+    while tokens and tokens[-1][0] == ";":
+        tokens.pop()
+    words = [match[0].lower() for match in tokens]
+    if not words or "\0" in text:
+        raise ConfigError(f"{asker} holds no query. Give one SELECT statement.")
+    if ";" in words:
+        line = text.count("\n", 0, tokens[words.index(";")].start()) + 1
+        raise ConfigError(
+            f"{asker} holds several statements (the first ends in line {line}). Give one SELECT."
+        )
+    verb = next((word for word in words if word != "("), "(")
+    if verb not in _READING:
+        raise ConfigError(
+            f"{asker} begins with '{verb[:30]}'. The source only reads: give a SELECT statement."
+        )
+    depth, outer = 0, []
+    for match, word in zip(tokens, words, strict=True):
+        depth += (word == "(") - (word == ")")
+        if depth == 0:
+            outer.append(match[0])
+    outer_words = tuple(word.lower() for word in outer)
+    if "into" in outer_words:
+        raise ConfigError(f"{asker} has an INTO clause. The source only reads: remove it.")
+    return Query(text[: tokens[-1].end()].strip(), outer_words, _first_table(outer))
+
+
+def _first_table(words: list[str]) -> str | None:
+    names = re.search(r"(?i)(?:^|\0)from\0(?:[^\0]+\0\.\0)*[\"`\[]?([\w ]+)", "\0".join(words))
+    return names[1] if names else None

@@ -1,0 +1,102 @@
+"""Drives a reader from other threads, so that reading overlaps and Ctrl-C is prompt."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, suppress
+from functools import partial
+from typing import Any, TypeVar
+
+import polars as pl
+
+from dataloader import databases
+from dataloader.errors import LoadError
+from dataloader.frames import Chunk, Spool
+from dataloader.threads import prefetch
+from dataloader_sources.database.columns import Column, without_misfits
+from dataloader_sources.database.reader import Reader, Selection
+
+T = TypeVar("T")
+
+_CHUNK_ROWS = 20_000
+_CANCEL_SECONDS = 2
+
+
+class Session:
+    """One connection, which ends with its one read."""
+
+    def __init__(self, url: str, subject: str) -> None:
+        self._engine = databases.create_engine(url)
+        self._errors = partial(databases.translated_errors, self._engine, f"Cannot read {subject}")
+        self._in_use = threading.Lock()
+        self._is_closed = False
+        self.reader = self.call(_reader_type(self._engine.url.get_backend_name()), self._engine)
+
+    def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Call something that uses the connection."""
+        [result] = prefetch(self._guarded(function(*arguments) for _ in range(1)))
+        return result
+
+    def chunks(self, selection: Selection, cursor: Column | None = None) -> Iterator[Chunk]:
+        """At least one chunk, so that an empty result still tells its types."""
+        columns, number = selection.columns, 1
+        names = [column.name for column in columns]
+        strict = [one for one in columns if self.reader.rejects_misfits(one, one == cursor)]
+        with closing(self._blocks(selection)) as blocks:
+            for block in blocks:
+                cells = self.reader.parse(block, columns)
+                rows = pl.DataFrame(list(map(pl.Series.alias, cells, names)))
+                for part in rows.iter_slices(_CHUNK_ROWS):
+                    yield without_misfits(Chunk(part, numbering=number), strict)
+                    number += part.height
+        if number == 1:
+            yield Chunk(pl.DataFrame(schema={column.name: column.dtype for column in columns}))
+
+    def close(self) -> None:
+        if self._is_closed:
+            return
+        self._is_closed = True
+        # Cancelling opens a connection, which may hang on a dead network.
+        canceller = threading.Thread(target=self._cancel, daemon=True)
+        canceller.start()
+        canceller.join(_CANCEL_SECONDS)
+        # A driver may crash if its connection is closed under a running call.
+        if self._in_use.acquire(timeout=_CANCEL_SECONDS):
+            self.reader.close()
+
+    def _cancel(self) -> None:
+        if self._in_use.locked():
+            with suppress(LoadError), self._errors():
+                self.reader.cancel()
+
+    def _guarded(self, values: Iterable[T]) -> Iterator[T]:
+        with self._in_use, self._errors():
+            yield from values
+
+    def _blocks(self, selection: Selection) -> Generator[Any, None, None]:
+        with closing(prefetch(self._guarded(self.reader.blocks(selection)))) as blocks:
+            if self.reader.may_keep_server_waiting:
+                yield from blocks
+                self.close()
+                return
+            with closing(Spool[Any]()) as spool:
+                for block in blocks:
+                    spool.append(block)
+                self.close()
+                yield from spool
+
+
+def _reader_type(backend: str) -> type[Reader]:
+    if backend in databases.POSTGRESQL:
+        from dataloader_sources.database.postgresql import PostgresqlReader
+
+        return PostgresqlReader
+    if backend in databases.MYSQL:
+        from dataloader_sources.database.mysql import MysqlReader
+
+        return MysqlReader
+    from dataloader_sources.database.generic import GenericReader
+    from dataloader_sources.database.sqlite import SqliteReader
+
+    return SqliteReader if backend == "sqlite" else GenericReader

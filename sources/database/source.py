@@ -1,0 +1,186 @@
+"""The database source: its options, and the order of its steps."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from zoneinfo import ZoneInfo
+
+from dataloader.errors import ConfigError
+from dataloader.plugins.source import DataSource, job_id
+from dataloader_sources.database.history import History
+from dataloader_sources.database.query import Query, parse_query
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from dataloader.frames import Chunk
+    from dataloader_sources.database.columns import Column
+    from dataloader_sources.database.cursor import Cursor
+    from dataloader_sources.database.session import Session
+
+log = logging.getLogger(__name__)
+
+
+class DatabaseSource(DataSource):
+    """A table or query of PostgreSQL, MySQL, MariaDB, SQLite or another SQL database."""
+
+    job_id_covers_options = True
+
+    _session: Session | None = None
+    _cursor: Cursor | None = None
+    _primary_key: Sequence[str] = ()
+
+    def getArguments(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "name": "db_connection",
+                "help": "such as postgresql://USER:PASSWORD@HOST/DATABASE or sqlite:///FILE",
+                "required": True,
+                "metavar": "URL",
+            },
+            {"name": "input_table", "help": "table or view to read", "metavar": "[SCHEMA.]NAME"},
+            {"name": "input_query", "help": "SELECT statement to read", "metavar": "SQL"},
+            {"name": "input_file", "help": "file that holds the statement", "type": "path"},
+            {
+                "name": "incremental_lookback",
+                "help": "how late a row may be committed and still be found",
+                "type": "duration",
+                "default": "2h",
+                "affects_rows": False,
+            },
+        ]
+
+    def getJobId(self) -> str:
+        from dataloader.databases import identity
+
+        reads = self._query.sql.splitlines() if self._query else self.args.input_table
+        return job_id(self.getSourceName(), identity(self.args.db_connection), reads)
+
+    def getSourceName(self) -> str:
+        if not self._query:
+            return str(self.args.input_table)
+        if self.args.input_file:
+            return Path(self.args.input_file).stem
+        return self._query.first_table or "query"
+
+    def getPrimaryKey(self) -> Sequence[str]:
+        if not self._query:
+            self._open()
+        return self._primary_key
+
+    def connect(self, inc_column: str | None = None, max_inc_value: Any = None) -> None:
+        from dataloader.arguments import seconds
+        from dataloader_sources.database.cursor import Cursor
+
+        session = self._open()
+        self._cursor = None
+        if inc_column is None:
+            return
+        column = self._column(inc_column, "--incremental-column")
+        if not self._given_id and not self._primary_key:
+            raise ConfigError(
+                "An incremental load must tell a changed row from a new one, and "
+                f"{self._subject} has no primary key. Name the id with --map-id or --key."
+            )
+        self._cursor = session.call(Cursor, session.reader, column)
+        # UTC is also the default, so it does not prove that the column holds no local times.
+        zone = getattr(self.args, "timezone", "UTC")
+        self._history = History(
+            self.key_value_store,
+            self._cursor.read_mark(max_inc_value),
+            seconds(self.args.incremental_lookback),
+            None if zone == "UTC" else ZoneInfo(zone),
+        )
+
+    def disconnect(self) -> None:
+        if self._session:
+            self._session.close()
+            self._session = None
+
+    def getSchema(self) -> list[str]:
+        return [column.name for column in self._open().reader.columns]
+
+    def getFrames(self, batch_size: int) -> Iterator[Chunk]:
+        from dataloader_sources.database.reader import Selection
+
+        session = self._open()
+        columns = session.reader.columns
+        if not self._cursor:
+            return session.chunks(Selection(columns))
+        where, start = self._cursor.condition(self._history.start)
+        log.info("Reading %s from %s", self._subject, "the beginning" if start is None else start)
+        self._history.record_read(session.call(session.reader.open_transactions))
+        # Where an id can repeat, its newest row must come last in a full and a partial read alike.
+        id_is_unique = self._given_id in ([], list(self._primary_key))
+        order_by = None if id_is_unique else self._cursor.column
+        return session.chunks(Selection(columns, where, start, order_by), self._cursor.column)
+
+    def getIds(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+        from dataloader_sources.database.reader import Selection
+
+        self.disconnect()
+        ids = Selection([self._column(name, "The id") for name in columns])
+        return (chunk.rows for chunk in self._open().chunks(ids))
+
+    @cached_property
+    def _query(self) -> Query | None:
+        """None where a table is read."""
+        from dataloader.databases import parse_url
+
+        table, text, file = self.args.input_table, self.args.input_query, self.args.input_file
+        if bool(table) == bool(text or file):
+            raise ConfigError("Give one of --input-table, --input-query and --input-file.")
+        if table:
+            return None
+        if text and file:
+            log.warning("Reading the query from %s; --input-query is ignored.", file)
+        backend = parse_url(self.args.db_connection).get_backend_name()
+        return parse_query(_read_file(file) if file else text, backend, file or "--input-query")
+
+    @property
+    def _subject(self) -> str:
+        if self._query:
+            return f"the query in {self.args.input_file}" if self.args.input_file else "the query"
+        return f"the table {self.args.input_table}"
+
+    @property
+    def _given_id(self) -> list[str]:
+        map_id = getattr(self.args, "map_id", None)
+        return [map_id] if map_id else list(getattr(self.args, "key", None) or ())
+
+    def _column(self, name: str, asker: str) -> Column:
+        from dataloader.frames import find_column
+
+        columns = {column.name: column for column in self._open().reader.columns}
+        return columns[find_column(name, columns, asker)]
+
+    def _open(self) -> Session:
+        from dataloader_sources.database.session import Session
+
+        if self._session:
+            return self._session
+        query = self._query
+        self._session = session = Session(self.args.db_connection, self._subject)
+        reader = session.reader
+        session.call(reader.begin)
+        if not query:
+            query, self._primary_key = session.call(reader.table_query, self.args.input_table)
+        session.call(reader.describe, query)
+        return session
+
+
+def _read_file(path: str) -> str:
+    import chardet
+
+    try:
+        content = Path(path).read_bytes()
+        encoding = chardet.detect(content, prefer_superset=True)["encoding"] or "utf-8"
+        text = content.decode(encoding)
+    except (OSError, UnicodeError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise ConfigError(f"Cannot read --input-file {path}: {reason}.") from error
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
