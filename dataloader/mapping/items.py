@@ -23,7 +23,7 @@ _TEXT_FIELDS = {
     "map_abstract": "summary",
     "map_url": "link",
     "map_body_mime": "mime_type",
-    "map_webshot_url": "webshot_picture_hint",
+    "map_webshot_url": "webshot_url",
 }
 _FILE_OPTIONS = ("map_file_name", "map_file_mime", "map_file_data", "map_file_compressed")
 COLUMN_OPTIONS = (*_TEXT_FIELDS, "map_created_at", *_FILE_OPTIONS)

@@ -206,7 +206,7 @@ class Mapper:
             and not field.name.endswith("_file")
             and field.name not in ("facets", "pipelets_error_behavior")
         }
-        code = self._user_code.sources if self._user_code else None
+        code = self._user_code.definition if self._user_code else None
         return hashlib.sha256(to_json([self._shape, settings, facets, code]).encode()).hexdigest()
 
 
