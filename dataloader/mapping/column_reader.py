@@ -16,7 +16,7 @@ from dataloader.mapping.faults import Cells, quoted
 from dataloader.mapping.options import MappingOptions
 from dataloader.mapping.readings import Readings
 from dataloader.mapping.records import Fault, Shape
-from dataloader.mapping.series import of_kind, placed, texts_of, tidied, without
+from dataloader.mapping.series import nulls, of_kind, placed, row_numbers, texts_of, tidied, without
 
 
 class ColumnReader:
@@ -41,7 +41,7 @@ class ColumnReader:
             flat, owners = lists
             inner = replace(cells, owners=owners)
             values = self._checked(self._typed(flat, readings, inner, True), flat, inner)
-            result = self._with_default(self._regrouped(values, owners, len(column)))
+            result = self._with_default(self._regrouped(values, cells, owners))
         if rule.required:
             empty = tidied(texts_of(result)) if result.dtype in (pl.String, MIXED) else result
             cells.reject(empty.is_null(), None, "the value is required, but the cell is empty")
@@ -64,7 +64,7 @@ class ColumnReader:
             rows = [row for row, cell in enumerate(cells) for _ in cell]
             owners = pl.Series(rows, dtype=pl.UInt32)
         elif delimiter:
-            values, owners = column, pl.int_range(len(column), dtype=pl.UInt32, eager=True)
+            values, owners = column, row_numbers(len(column))
         else:
             return None
         if delimiter and values.dtype in (pl.String, MIXED):
@@ -85,17 +85,22 @@ class ColumnReader:
             return without(column, to_text(column) == "")
         return column
 
-    def _regrouped(self, values: pl.Series, owners: pl.Series, height: int) -> pl.Series:
-        if self.rule.pivotal_group and self._default is not None and len(self._default) == 1:
+    def _regrouped(self, values: pl.Series, cells: Cells, owners: pl.Series) -> pl.Series:
+        """Each row's values as a list."""
+        keeps_places = self.rule.pivotal_group is not None
+        if keeps_places and self._default is not None:
             values = _filled(values, self._default)
         pairs = pl.DataFrame({"row": owners.set_sorted(), "value": values})
-        if not self.rule.pivotal_group and values.has_nulls():
-            pairs = pairs.filter(values.is_not_null())
+        if values.has_nulls():
+            given = pl.col("value").is_not_null()
+            # In a pivotal group, an empty place before a value must not shift that value.
+            needed = given.cum_sum(reverse=True).over("row") > 0
+            pairs = pairs.filter(needed if keeps_places else given)
+        if self._shape == "items" and pairs["value"].has_nulls():
+            reason = "a place in its pivotal group is empty; default_value can fill it"
+            replace(cells, owners=pairs["row"]).reject(pairs["value"].is_null(), None, reason)
         rows, lists = pairs.group_by("row", maintain_order=True).agg("value")
-        lists = lists.alias("")
-        if self.rule.pivotal_group:
-            lists = without(lists, lists.list.drop_nulls().list.len() == 0)
-        return placed(lists.clear(height), rows, lists)
+        return placed(nulls(cells.chunk.rows.height, lists.dtype), rows, lists.alias(""))
 
     def _with_default(self, values: pl.Series) -> pl.Series:
         default = self._default

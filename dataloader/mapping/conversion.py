@@ -6,13 +6,13 @@ from functools import partial
 
 import polars as pl
 
-from dataloader.frames import KIND, MIXED, TEXT
+from dataloader.frames import KIND, MIXED, TEXT, to_text
 from dataloader.mapping import numbers
 from dataloader.mapping.facets_file import NUMBER_TYPES, TIME_TYPES, Rule
 from dataloader.mapping.faults import Cells
 from dataloader.mapping.options import MappingOptions
 from dataloader.mapping.readings import DATE_ORDER, DECIMAL_MARK, Readings
-from dataloader.mapping.series import fill_from, is_empty, nulls, of_kind, texts_of, without
+from dataloader.mapping.series import is_empty, nulls, of_kind, placed, texts_of, unread, without
 from dataloader.mapping.time_formats import TIME, in_range, to_utc
 from dataloader.mapping.times import likely_order, read_formatted, read_times
 
@@ -41,19 +41,18 @@ def convert(
     column: pl.Series, rule: Rule, options: MappingOptions, readings: Readings, cells: Cells
 ) -> pl.Series:
     """The values as the rule's data type, which is not text. One that does not fit is rejected."""
+    if column.dtype == pl.String:
+        column = texts_of(column)
     if rule.data_type in TIME_TYPES:
         values = _to_times(column, rule, options, readings, cells)
     elif rule.data_type in NUMBER_TYPES:
         values = _to_numbers(column, rule, options, readings, cells)
     else:
-        values = read_truths(texts_of(column))
+        values = read_truths(to_text(column))
     if values.null_count() > column.null_count():
-        positions = (values.is_null() & column.is_not_null()).arg_true()
+        positions = unread(values, column)
         texts = texts_of(column.gather(positions))
-        if not is_empty(texts):
-            rows = positions if cells.owners is None else cells.owners.gather(positions)
-            unread = Cells(cells.chunk, cells.column, cells.faults, rows)
-            unread.reject(~means_no_value(texts), texts, _expectation(rule))
+        cells.at(positions).reject(~means_no_value(texts), texts, _expectation(rule))
     return values
 
 
@@ -90,7 +89,9 @@ def _to_numbers(
         real, texts = _real_and_written(column, "int", "float", "decimal")
         if rule.unit:
             texts = texts.str.replace(rf"\s*{pl.escape_regex(rule.unit)}\s*", "")
-        if mark := rule.decimal_mark or options.decimal_mark:
+        if texts.cast(pl.Int64, strict=False).null_count() == texts.null_count():
+            plain = texts  # digits alone leave nothing to settle
+        elif mark := rule.decimal_mark or options.decimal_mark:
             plain = numbers.plain_numbers(texts, mark)
         else:
             assume = partial(
@@ -134,9 +135,11 @@ def _to_times(
         elif options.date_order:
             times = read(texts, options.date_order)
         else:
-            times = readings.choose(DATE_ORDER, texts, read, likely_order, cells)
+            times = read(texts, None)
+            if len(rest := unread(times, texts)):
+                others = texts.gather(rest)
+                ordered = readings.choose(DATE_ORDER, others, read, likely_order, cells.at(rest))
+                times = placed(times, rest, ordered)
         if not is_empty(real):
-            times = times.fill_null(
-                fill_from(nulls(len(real), TIME), real, partial(read, order=None))
-            )
+            times = times.fill_null(read(real, None))
     return times.cast(pl.Date) if is_date else times

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -26,6 +26,11 @@ class Cells:
     """By row. The first fault of a row is the one kept."""
     owners: pl.Series | None = None
     """The row of each value, where cells were split into several."""
+
+    def at(self, positions: pl.Series) -> Cells:
+        """For the values at these positions alone."""
+        rows = positions if self.owners is None else self.owners.gather(positions)
+        return replace(self, owners=rows)
 
     def reject(self, mask: pl.Series, texts: pl.Series | None, reason: str) -> None:
         """Reject the rows of the masked values. The reason follows the quoted value."""

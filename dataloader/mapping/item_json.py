@@ -3,60 +3,51 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from itertools import groupby
 
+import orjson
 import polars as pl
 
 from dataloader.mapping.series import is_empty
 
-Fields = Mapping[str, pl.Series]
+Members = Mapping[str, pl.Series]
 
 
-def item_json(fields: Fields, keywords: Fields) -> pl.Series:
-    """`fields` holds at least the id; each keyword is a column of lists."""
-    members = {name: values for name, values in fields.items() if not is_empty(values)}
-    keywords = {name: values for name, values in keywords.items() if not is_empty(values)}
-    if not members:
-        return fields["id"]
-    nested = []
-    if any(values.has_nulls() for values in keywords.values()):
-        inner = _joined(_pieces(keywords))
-        nested = [_wrapped(inner, '"keywords":{', "}")]
-    elif keywords:
-        members["keywords"] = _struct(keywords)
-    if not nested and not any(values.has_nulls() for values in members.values()):
-        return _struct(members).struct.json_encode()
-    return _wrapped(_joined(_pieces(members) + nested), "{", "}")
+def item_json(fields: Members, keywords: Members) -> pl.Series:
+    """`fields` starts with the id. A keyword is a column of lists, or of single values.
+
+    polars writes a null for each empty value, and these are cut out of the text afterwards. That
+    cannot touch a value, within which every quote follows a backslash.
+    """
+    members = {name: one for name, one in fields.items() if name == "id" or not is_empty(one)}
+    cuts = {f',"{name}":null': "" for name, values in members.items() if values.has_nulls()}
+    lists: dict[str, pl.Series] = {}
+    present = [(name, values) for name, values in keywords.items() if not is_empty(values)]
+    if present and all(values.has_nulls() for _, values in present):
+        # A first member that is always there gives every keyword a comma in front.
+        lists[""] = pl.repeat(0, len(fields["id"]), eager=True)
+    for name, values in sorted(present, key=lambda keyword: keyword[1].has_nulls()):
+        # A name such as `,` would also match the text between two values.
+        key = f"\0{name}" if name.startswith((",", ":", "]", "}")) else name
+        is_list = isinstance(values.dtype, pl.List)
+        lists[key] = values if is_list else values.reshape((len(values), 1))
+        if values.has_nulls():
+            cuts[f",{_quoted(key)}:{'null' if is_list else '[null]'}"] = ""
+    if lists:
+        members["keywords"] = _struct(lists)
+    texts = _replaced(_struct(members).struct.json_encode(), cuts)
+    mends = {f"{_quoted(key)}:[": f"{_quoted(key[1:])}:[" for key in lists if key[:1] == "\0"}
+    if "" in lists:
+        mends |= {',"keywords":{"":0}': "", ',"keywords":{"":0,': ',"keywords":{'}
+    return _replaced(texts, mends)
 
 
-def _struct(members: Fields) -> pl.Series:
-    return pl.DataFrame([values.alias(name) for name, values in members.items()]).to_struct()
+def _struct(members: Members) -> pl.Series:
+    return pl.DataFrame(dict(members)).to_struct()
 
 
-def _pieces(members: Fields) -> list[pl.Series]:
-    """The members' JSON without braces: neighbours with no nulls together, the others singly."""
-    groups: list[dict[str, pl.Series]] = []
-    for has_nulls, run in groupby(members.items(), lambda member: member[1].has_nulls()):
-        groups += [{name: values} for name, values in run] if has_nulls else [dict(run)]
-    columns = {}
-    for position, group in enumerate(groups):
-        columns[f"members{position}"] = _struct(group)
-        columns[f"present{position}"] = next(iter(group.values())).is_not_null()
-    pieces = [
-        pl.when(f"present{position}").then(
-            pl.col(f"members{position}").struct.json_encode().str.slice(1).str.strip_suffix("}")
-        )
-        for position in range(len(groups))
-    ]
-    return pl.DataFrame(columns).select(pieces).get_columns()
+def _quoted(name: str) -> str:
+    return orjson.dumps(name).decode()
 
 
-def _joined(pieces: list[pl.Series]) -> pl.Series:
-    frame = pl.DataFrame({str(position): piece for position, piece in enumerate(pieces)})
-    return frame.select(pl.concat_str(pl.all(), separator=",", ignore_nulls=True)).to_series()
-
-
-def _wrapped(inner: pl.Series, opening: str, closing: str) -> pl.Series:
-    text = pl.first()
-    whole = pl.concat_str(pl.lit(opening), text, pl.lit(closing))
-    return inner.to_frame().select(pl.when(text != "").then(whole)).to_series()
+def _replaced(texts: pl.Series, replacements: dict[str, str]) -> pl.Series:
+    return texts.str.replace_many(replacements) if replacements else texts

@@ -82,8 +82,8 @@ class ItemBuilder:
         keywords: dict[str, pl.Series] = {}
         for source, values in typed.items():
             if (name := self._layout.columns[source].name) is not None:
-                lists = as_lists(_sendable(values))
-                keywords[name] = _merged(keywords[name], lists) if name in keywords else lists
+                values = _sendable(values)
+                keywords[name] = _merged(keywords[name], values) if name in keywords else values
         return item_json(fields, keywords)
 
     def _times(self, column: pl.Series, readings: Readings, cells: Cells) -> pl.Series:
@@ -152,5 +152,6 @@ def _sendable(values: pl.Series) -> pl.Series:
 
 
 def _merged(first: pl.Series, second: pl.Series) -> pl.Series:
+    first, second = as_lists(first), as_lists(second)
     both = pl.select(pl.concat_list(pl.lit(first), pl.lit(second))).to_series()
     return both.fill_null(first).fill_null(second).alias("")

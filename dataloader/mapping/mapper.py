@@ -22,7 +22,7 @@ from dataloader.mapping.readings import Readings
 from dataloader.mapping.records import CELLS, DELETE, ID, JSON, ROW, Facet, Mapped, Shape
 from dataloader.mapping.row_filter import RowFilter
 from dataloader.mapping.row_reader import ReadRows, RowReader
-from dataloader.mapping.series import without
+from dataloader.mapping.series import row_numbers, without
 from dataloader.values import to_json
 
 if TYPE_CHECKING:
@@ -161,7 +161,7 @@ class Mapper:
 
     def _mapped(self, chunk: Chunk, read: ReadRows) -> Mapped:
         ids = self._digests.ids(chunk.rows) if self._digests else read.ids
-        records = {ROW: pl.int_range(len(ids), dtype=pl.UInt32, eager=True), ID: ids}
+        records = {ROW: row_numbers(len(ids)), ID: ids}
         if self._items:
             records[JSON] = self._items.json({"id": ids, **read.fields}, read.typed)
         else:

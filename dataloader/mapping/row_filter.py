@@ -9,6 +9,8 @@ import polars as pl
 
 from dataloader.errors import ConfigError
 from dataloader.frames import KIND, MIXED, TEXT
+from dataloader.mapping.series import nulls
+from dataloader.mapping.times import read_times
 
 # polars runs a subquery's table function, and so opens its file, while it is still parsing.
 _FILE_READERS = re.compile(r"read_(csv|parquet|ipc|json|ndjson)", re.IGNORECASE)
@@ -57,12 +59,10 @@ def _comparable(values: pl.Series) -> pl.Series:
         return values
     kinds, texts = set(values.struct.field(KIND).drop_nulls().unique()), values.struct.field(TEXT)
     if not kinds:
-        return pl.Series(dtype=pl.Null).clear(len(values))
+        return nulls(len(values), pl.Null)
     if kinds <= {"int", "float", "decimal"}:
         return texts.cast(pl.Float64, strict=False)
     if kinds <= {"date", "datetime"}:
-        from dataloader.mapping.times import read_times
-
         return read_times(texts.alias(""), None)
     return texts
 

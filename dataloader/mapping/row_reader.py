@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -89,7 +88,6 @@ class RowReader:
             elif column.name is not None or column.reader.rule.has_checks or source in filtered:
                 cells = Cells(chunk, source, filter_faults if source in filtered else faults)
                 typed[source] = column.reader.read(column_of(live, source), readings, cells)
-        self._line_up(chunk, typed, faults)
         fields = self._items.fields(chunk, live, readings, faults) if self._items else {}
 
         kept = None
@@ -158,20 +156,3 @@ class RowReader:
             keeps_type = rule.data_type is None and not rule.delimiter and given.dtype != pl.String
             columns[name] = given if keeps_type and rule.default_value is None else typed[source]
         return columns
-
-    def _line_up(self, chunk: Chunk, typed: dict[str, pl.Series], faults: dict[int, Fault]) -> None:
-        """The columns of a pivotal group must have a value for each position."""
-        groups = defaultdict(list)
-        for source, values in typed.items():
-            group = self._layout.columns[source].reader.rule.pivotal_group
-            if group and isinstance(values.dtype, pl.List):
-                groups[group].append(source)
-        for group, sources in groups.items():
-            counts = {source: typed[source].list.len() for source in sources}
-            most = pl.DataFrame(
-                dict(zip(map(str, range(len(counts))), counts.values(), strict=True))
-            )
-            longest = most.max_horizontal()
-            for source in sources:
-                reason = f"it has fewer values than another column of the pivotal group '{group}'"
-                Cells(chunk, source, faults).reject(counts[source] < longest, None, reason)

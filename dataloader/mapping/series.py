@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import unicodedata
 from collections.abc import Callable
+from functools import lru_cache
 
 import polars as pl
 from polars.datatypes import DataTypeClass
@@ -15,7 +16,16 @@ from dataloader.frames import KIND, MIXED, to_text
 
 
 def nulls(length: int, dtype: pl.DataType | DataTypeClass = pl.String) -> pl.Series:
-    return pl.Series(dtype=dtype).clear(length)
+    return _null(dtype).new_from_index(0, length)
+
+
+@lru_cache(maxsize=256)
+def _null(dtype: pl.DataType | DataTypeClass) -> pl.Series:
+    return pl.Series(dtype=dtype).clear(1)
+
+
+def row_numbers(length: int) -> pl.Series:
+    return pl.int_range(length, dtype=pl.UInt32, eager=True).alias("")
 
 
 def column_of(frame: pl.DataFrame, name: str) -> pl.Series:
@@ -30,16 +40,25 @@ def is_empty(values: pl.Series) -> bool:
 
 def without(values: pl.Series, mask: pl.Series) -> pl.Series:
     """Null where the mask is true."""
-    return values.clear(len(values)).zip_with(mask, values) if mask.any() else values
+    if not mask.any():
+        return values
+    if values.dtype.is_nested():
+        return pl.select(pl.when(mask).then(None).otherwise(values)).to_series().alias(values.name)
+    return _null(values.dtype).zip_with(mask, values).alias(values.name)
 
 
 def placed(values: pl.Series, positions: pl.Series, new: pl.Series) -> pl.Series:
     """`values` with `new` at these positions. Unlike `scatter`, it takes every type."""
     if len(positions) == len(values):
         return new
-    order = pl.int_range(len(values) + len(new), dtype=pl.UInt32, eager=True)
+    order = row_numbers(len(values) + len(new))
     picks = order[: len(values)].scatter(positions, order[len(values) :])
     return pl.concat([values, new]).gather(picks)
+
+
+def unread(values: pl.Series, texts: pl.Series) -> pl.Series:
+    """The positions that have a text but no value."""
+    return (values.is_null() & texts.is_not_null()).arg_true()
 
 
 def fill_from(
@@ -48,7 +67,7 @@ def fill_from(
     """Give `read` only the texts that have no value yet."""
     if values.null_count() == texts.null_count():
         return values
-    positions = (values.is_null() & texts.is_not_null()).arg_true()
+    positions = unread(values, texts)
     return placed(values, positions, read(texts.gather(positions)))
 
 

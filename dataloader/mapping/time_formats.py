@@ -16,12 +16,21 @@ _DAY = 86_400_000_000
 # Microseconds in one unit, and the count at the start of 1970.
 COUNTS = {"%s": (1_000_000, 0), "epoch_ms": (1000, 0), "spreadsheet": (_DAY, 25_569)}
 _FIRST, _LAST = -62_135_596_800_000_000, 253_402_300_799_999_999  # the years 1 to 9999
+_YEAR_1000 = -30_610_224_000_000_000
 _SHORTHANDS = {"%F": "%Y-%m-%d", "%T": "%H:%M:%S", "%D": "%m/%d/%y", "%R": "%H:%M", "%e": "%d"}
-_ZONE_HOURS = {
-    **{"Z": 0, "UT": 0, "UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "MEZ": 1, "MESZ": 2},  # noqa: PIE800
-    **{"EET": 2, "EEST": 3, "JST": 9, "EST": -5, "EDT": -4, "CDT": -5, "MST": -7},  # noqa: PIE800
-    **{"MDT": -6, "PST": -8, "PDT": -7},  # noqa: PIE800
+_ZONES = {
+    "+0000": "Z UT UTC GMT",
+    "+0100": "CET MEZ",
+    "+0200": "CEST MESZ EET",
+    "+0300": "EEST",
+    "+0900": "JST",
+    "-0400": "EDT",
+    "-0500": "EST CDT",
+    "-0600": "MDT",
+    "-0700": "MST PDT",
+    "-0800": "PST",
 }
+_OFFSETS = {name: offset for offset, names in _ZONES.items() for name in names.split()}
 
 
 def checked_format(given: str) -> str:
@@ -57,8 +66,7 @@ def with_offsets(texts: pl.Series) -> pl.Series:
     texts = texts.str.replace(r"(?:UTC|GMT) ?([+-])", "${1}").str.replace(
         r"(:[0-9]{2} ?[+-])([0-9](?::[0-9]{2})?)$", "${1}0${2}"
     )
-    offsets = {name: f"{hours:+03}00" for name, hours in _ZONE_HOURS.items()}
-    offset = texts.str.extract("([A-Z]+)$").replace_strict(offsets, default=None)
+    offset = texts.str.extract("([A-Z]+)$").replace_strict(_OFFSETS, default=None)
     return (texts.str.replace("[A-Z]+$", "") + offset).fill_null(texts)
 
 
@@ -83,15 +91,9 @@ def in_range(times: pl.Series) -> pl.Series:
 
 def _suits_polars(pattern: str) -> bool:
     fields = set(re.findall("%(.)", pattern.replace("%S.%f", "%S")))
-    clock = fields & set("HIMSp")
-    return (
-        fields <= set("YymbBdHIMSpz")
-        and "d" in fields
-        and not fields.isdisjoint("mbB")
-        and clock - {"S"} in ({"H", "M"}, {"I", "M", "p"}, clock & set())
-        and clock != {"S"}
-        and ("z" not in fields or bool(clock))
-    )
+    has_day = "d" in fields and not fields.isdisjoint("mbB")
+    clock = fields - set("YymbBd")
+    return has_day and (not clock or clock - set("Sz") in (set("HM"), set("IMp")))
 
 
 def _parse_columnwise(texts: pl.Series, pattern: str) -> pl.Series:
@@ -99,11 +101,11 @@ def _parse_columnwise(texts: pl.Series, pattern: str) -> pl.Series:
     if re.match("%Y%m%d|%d%m%Y|%m%d%Y", pattern):  # 2024111 could be January or November
         texts = without(texts, ~texts.str.contains("^[0-9]{8}"))
     times = texts.str.strptime(TIME, chrono, strict=False, cache=False).cast(pl.Int64).cast(TIME)
-    years = times.dt.year()
     if "%y" in pattern:  # as in Python, 69 is 1969
-        late = years == 2069
+        late = times.dt.year() == 2069
         return times.dt.offset_by("-100y").zip_with(late, times) if late.any() else times
-    if (short := years < 1000).any():  # polars would take 1.2.24 for the year 24
+    short = times.to_physical() < _YEAR_1000
+    if short.any():  # polars would take 1.2.24 for the year 24
         return without(times, short & ~texts.str.contains(r"^[^:]*\b0[0-9]{3}"))
     return times
 

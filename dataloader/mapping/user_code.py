@@ -60,6 +60,7 @@ class UserCode:
         ids: list[str] = []
         texts: list[bytes | None] = []
         write = self._writer.write
+        written: Sequence[bytes | None]
         given = (records[ROW], records[ID], records[JSON].cast(pl.Binary))
         for position, (row, row_id, text) in enumerate(
             zip(*(column.to_list() for column in given), strict=True)
