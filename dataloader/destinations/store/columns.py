@@ -25,6 +25,9 @@ ORDERED_TYPES = ("int", "float", "datetime")
 LONGEST_VALUE = 200
 DIGEST_MARK = "\0"
 
+_LINE_BREAK = orjson.Fragment(b"\n")
+_NOTHING = orjson.Fragment(b"")
+
 
 def stored(value: Value) -> Value:
     """A long text is kept as a digest: enough to filter by, and no second copy of each body."""
@@ -45,11 +48,17 @@ def as_values(cells: list[Any]) -> list[list[Value]]:
 
 
 def as_lines(cells: list[list[Value]]) -> list[bytes]:
-    # Slicing copies: orjson's own result keeps a buffer of a kilobyte or more.
-    lines = [orjson.dumps(cell)[:-1] + b"]" if cell else b"" for cell in cells]
-    for index in compress(range(len(lines)), map(LONGEST_VALUE.__lt__, map(len, lines))):
-        lines[index] = orjson.dumps([*map(stored, cells[index])])[:-1] + b"]"
+    lines = _serialised(cells)
+    if max(map(len, lines)) > LONGEST_VALUE:
+        lines = _serialised([[*map(stored, cell)] for cell in cells])
     return lines
+
+
+def _serialised(cells: list[list[Value]]) -> list[bytes]:
+    # One call serialises them all, with raw line breaks between, which JSON itself never holds.
+    spaced: list[Any] = [_LINE_BREAK] * (2 * len(cells) - 1)
+    spaced[::2] = cells if all(cells) else [cell or _NOTHING for cell in cells]
+    return orjson.dumps(spaced)[1:-1].split(b",\n,")
 
 
 def extended(

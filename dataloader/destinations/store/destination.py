@@ -34,7 +34,7 @@ class StoreDestination(Destination):
         super().__init__(options, data_folder)
         self._connections: list[sqlite3.Connection] = []
         self._writing = threading.Lock()
-        self._reading = threading.Lock()
+        self._preparing = threading.Lock()
         self._closed = False
 
     @property
@@ -107,7 +107,7 @@ class StoreDestination(Destination):
 
     def close(self) -> None:
         self._closed = True
-        with self._writing, self._reading:
+        with self._writing, self._preparing:
             while self._connections:
                 self._connections.pop().close()
 
@@ -123,17 +123,11 @@ class StoreDestination(Destination):
             )
 
     def _upsert(self, items: dict[str, str]) -> None:
-        with self._reading, database.explained(self.data_folder):
-            self._require_open()
-            query = f"SELECT json_group_array(column3) FROM {_GIVEN_ITEMS} AND json = column4"
-            ids = list(items)
-            given = [(self._source, id, place, items[id]) for place, id in enumerate(ids)]
-            for (unchanged,) in execute_on(self._reader, query, given):
-                for place in orjson.loads(unchanged):
-                    del items[ids[place]]
-        if not items:
-            return
-        entries = index.entries_for(self._source, list(items.values()), self._wordless)
+        with self._preparing:
+            self._drop_unchanged(items)
+            if not items:
+                return
+            entries = index.entries_for(self._source, list(items.values()), self._wordless)
         keywords = [
             (self._source, field.removeprefix(columns.KEYWORD), "string", "{}")
             for field in entries.lines
@@ -152,6 +146,15 @@ class StoreDestination(Destination):
             execute_on(db, "INSERT INTO items {}", rows)
             execute_on(db, "INSERT OR IGNORE INTO facets {}", keywords)
             index.add(db, numbers, entries)
+
+    def _drop_unchanged(self, items: dict[str, str]) -> None:
+        self._require_open()
+        given = [(self._source, id, place, text) for place, (id, text) in enumerate(items.items())]
+        query = f"SELECT json_group_array(column3) FROM {_GIVEN_ITEMS} AND json = column4"
+        with database.explained(self.data_folder):
+            for (unchanged,) in execute_on(self._reader, query, given):
+                for place in orjson.loads(unchanged):
+                    del items[given[place][1]]
 
     def _retire(self, db: sqlite3.Connection, ids: Iterable[str]) -> set[str]:
         """Remove the items with these ids, and return the ids that were there."""

@@ -1,0 +1,1 @@
+"""Read-only pages for jobs, runs, rejects and the local store."""

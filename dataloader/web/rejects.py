@@ -1,0 +1,103 @@
+"""A job's open rejects, grouped by reason, and as a file."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from flask import Blueprint, Response, abort, stream_with_context
+from werkzeug.utils import secure_filename
+
+from dataloader.state.job import JobState
+from dataloader.state.rejects import Reject, Rejects
+from dataloader.web.overview import find_job, job_state, open_catalog
+from dataloader.web.pages import answer, number_parameter
+
+_GROUPS_A_PAGE = 25
+_EXAMPLES = 5
+_ROWS_A_PAGE = 100
+# What differs between rows that fail in the same way: a quoted value, or a place.
+_PARTICULARS = re.compile(r"""(?<!\w)(?:'.*?'|".*?")(?!\w)|(?<=\bline )\d+""", re.DOTALL)
+
+views = Blueprint("rejects", __name__)
+
+
+@dataclass(frozen=True)
+class Group:
+    first: int
+    """The number of its oldest reject, which names the group."""
+    column: str | None
+    reason: str
+    count: int
+    rejects: list[Reject]
+
+    @property
+    def columns(self) -> list[str]:
+        """The offending column first, so that it shows without scrolling."""
+        names = {name: None for reject in self.rejects for name in reject.row or ()}
+        return sorted(names, key=lambda name: name != self.column)
+
+    def as_json(self) -> dict[str, Any]:
+        return {**vars(self), "rejects": list(map(vars, self.rejects))}
+
+
+@views.get("/jobs/<key>/rejects")
+def grouped(key: str) -> Response:
+    page, chosen = number_parameter("page", 1), number_parameter("group", 0, least=0)
+    with open_catalog() as catalog:
+        job = find_job(catalog, key)
+    with job_state(job) as state:
+        reasons = _by_reason(state) if state else []
+        total = sum(len(numbers) for _, numbers in reasons)
+        if chosen:
+            reasons = [entry for entry in reasons if chosen in entry[1]]
+            if not reasons:
+                abort(404, "These rejects are no longer open.")
+            rows = slice((page - 1) * _ROWS_A_PAGE, page * _ROWS_A_PAGE)
+            has_more = len(reasons[0][1]) > rows.stop
+        else:
+            rows = slice(_EXAMPLES)
+            has_more = len(reasons) > page * _GROUPS_A_PAGE
+            reasons = reasons[(page - 1) * _GROUPS_A_PAGE : page * _GROUPS_A_PAGE]
+        groups = [
+            Group(
+                numbers[0], *kind, len(numbers), [*Rejects(state).numbered(numbers[rows]).values()]
+            )
+            for kind, numbers in reasons
+            if state
+        ]
+    data = {"total": total, "groups": [group.as_json() for group in groups], "more": has_more}
+    context = {"total": total, "chosen": chosen, "page": page, "has_more": has_more}
+    return answer("rejects.html", data, job=job, groups=groups, **context)
+
+
+@views.get("/jobs/<key>/rejects.csv")
+def download(key: str) -> Response:
+    from dataloader.state.rejects_csv import export_csv  # brings polars
+
+    with open_catalog() as catalog:
+        job = find_job(catalog, key)
+
+    def pieces() -> Iterator[str]:
+        with job_state(job) as state:
+            if state:
+                yield from export_csv(Rejects(state), state.fact("columns", []))
+
+    response = Response(stream_with_context(pieces()), mimetype="text/csv")
+    name = secure_filename(f"{job.name} rejects.csv")
+    response.headers.set("Content-Disposition", "attachment", filename=name)
+    return response
+
+
+def _by_reason(state: JobState) -> list[tuple[tuple[str | None, str], list[int]]]:
+    """Each column and reason with the numbers of its rejects, the commonest first."""
+    groups: dict[tuple[str | None, str], list[int]] = defaultdict(list)
+    query = 'SELECT number, "column", reason FROM rejects WHERE number > ? ORDER BY 1 LIMIT 10000'
+    after = 0
+    while rows := state.sql(query, [after]):
+        for after, column, reason in rows:
+            groups[column, _PARTICULARS.sub("…", reason[:500])].append(after)
+    return sorted(groups.items(), key=lambda entry: -len(entry[1]))
