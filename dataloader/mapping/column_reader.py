@@ -30,6 +30,13 @@ class ColumnReader:
         self._max = self._setting("max", rule.max)
         self._allowed = self._setting("allowed", rule.allowed)
 
+    @property
+    def only_tidies(self) -> bool:
+        """Whether a text is just trimmed and normalised, whichever column it is in."""
+        rule = self.rule
+        has_more = rule.has_checks or rule.delimiter or self._default is not None
+        return self._shape == "items" and self._is_text and not has_more
+
     def read(self, column: pl.Series, readings: Readings, cells: Cells) -> pl.Series:
         """One value for each row or, where cells hold several, a list. Null for none."""
         rule = self.rule

@@ -18,7 +18,7 @@ from dataloader.mapping.options import MappingOptions
 from dataloader.mapping.readings import Readings
 from dataloader.mapping.records import Fault, Shape
 from dataloader.mapping.row_filter import RowFilter
-from dataloader.mapping.series import column_of, nulls, texts_of, without
+from dataloader.mapping.series import column_of, nulls, texts_of, tidied, without
 
 
 @dataclass(frozen=True)
@@ -81,13 +81,18 @@ class RowReader:
 
         filtered = set(self._filter_sources.values())
         filter_faults: dict[int, Fault] = {}
+        readers = {
+            source: column.reader
+            for source, column in self._layout.columns.items()
+            if column.name is not None or column.reader.rule.has_checks or source in filtered
+        }
+        done = key_cells | _tidied_together(live, [n for n, r in readers.items() if r.only_tidies])
         typed = {}
-        for source, column in self._layout.columns.items():
-            if source in key_cells:
-                typed[source] = key_cells[source]
-            elif column.name is not None or column.reader.rule.has_checks or source in filtered:
+        for source, reader in readers.items():
+            if (values := done.get(source)) is None:
                 cells = Cells(chunk, source, filter_faults if source in filtered else faults)
-                typed[source] = column.reader.read(column_of(live, source), readings, cells)
+                values = reader.read(column_of(live, source), readings, cells)
+            typed[source] = values
         fields = self._items.fields(chunk, live, readings, faults) if self._items else {}
 
         kept = None
@@ -156,3 +161,12 @@ class RowReader:
             keeps_type = rule.data_type is None and not rule.delimiter and given.dtype != pl.String
             columns[name] = given if keeps_type and rule.default_value is None else typed[source]
         return columns
+
+
+def _tidied_together(frame: pl.DataFrame, names: Sequence[str]) -> dict[str, pl.Series]:
+    """Tidy the text columns among these as one, since each call to polars has a fixed cost."""
+    columns = {name: one for name in names if (one := column_of(frame, name)).dtype == pl.String}
+    if not columns:
+        return {}
+    tidy, height = tidied(texts_of(pl.concat(columns.values(), rechunk=False))), frame.height
+    return {name: tidy.slice(position * height, height) for position, name in enumerate(columns)}

@@ -88,10 +88,15 @@ def texts_of(column: pl.Series) -> pl.Series:
 
 def tidied(texts: pl.Series) -> pl.Series:
     """Trimmed and in NFC; null where nothing is left."""
-    if is_empty(texts):
+    given = texts.drop_nulls()
+    if not len(given):
         return texts
-    texts = texts.str.strip_chars()
+    tidy = given.str.strip_chars()
     # Normalising costs twenty times as much as finding out that it would change nothing.
-    if not unicodedata.is_normalized("NFC", texts.str.join("\n").item()):
-        texts = texts.str.normalize("NFC")
+    joined = tidy.str.join("\n").item()
+    is_latin = joined.isascii() or len(joined.encode("latin-1", "ignore")) == len(joined)
+    if not is_latin and not unicodedata.is_normalized("NFC", joined):
+        tidy = tidy.str.normalize("NFC")
+    if not tidy.equals(given):
+        texts = placed(texts, texts.is_not_null().arg_true(), tidy)
     return without(texts, texts == "")

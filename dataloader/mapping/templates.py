@@ -14,9 +14,19 @@ from markupsafe import Markup
 from dataloader.errors import ConfigError, describe
 from dataloader.mapping.settings_file import read_text
 
+_DICT_ATTRIBUTES = frozenset(dir(dict))
+
 
 class TemplateError(Exception):
     """A template raised for one row."""
+
+
+class _Environment(jinja2.Environment):
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        # Jinja finds `row.name` only after a failed attribute look-up, which is slow.
+        if type(obj) is dict and attribute in obj and attribute not in _DICT_ATTRIBUTES:
+            return obj[attribute]
+        return super().getattr(obj, attribute)
 
 
 class _Loader(jinja2.BaseLoader):
@@ -44,7 +54,7 @@ class Template:
         self._escapes = escapes
         folder, name = os.path.split(path)
         self._loader = _Loader(folder, flag)
-        environment = jinja2.Environment(
+        environment = _Environment(
             loader=self._loader, autoescape=escapes, auto_reload=False, finalize=_printed
         )
         try:
@@ -58,14 +68,12 @@ class Template:
         except RecursionError:
             raise ConfigError(f"{path}: the template is nested too deeply.") from None
         self.definition = list(self._loader.texts.values())
-        self._globals = dict(self._template.globals)
+        self._globals, self._template.globals = dict(self._template.globals), {}
 
     def render(self, row: dict[str, Any], item: dict[str, Any], html: Sequence[str] = ()) -> str:
         """`html` names the row's columns that are HTML already, as the item's body is."""
         if self._escapes:
-            row = {**row, **{name: Markup(row[name]) for name in html if _is_text(row.get(name))}}
-            if _is_text(item.get("body")):
-                item = {**item, "body": Markup(item["body"])}
+            row, item = _with_markup(row, html), _with_markup(item, ("body",))
         template = self._template
         try:
             # `render` copies its variables three times, which costs as much as a short template.
@@ -101,8 +109,12 @@ class Template:
         return self._path
 
 
-def _is_text(value: object) -> bool:
-    return isinstance(value, str)
+def _with_markup(values: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
+    values = values.copy()
+    for name in names:
+        if type(values.get(name)) is str:
+            values[name] = str.__new__(Markup, values[name])
+    return values
 
 
 def _printed(value: Any) -> Any:
