@@ -26,6 +26,8 @@ class DataFile:
     """Its path within an archive."""
     path: str | None = None
     """A local file that holds just these bytes, if there is one."""
+    modified: float | None = None
+    """When a file that needed no unpacking was last written, in seconds since 1970."""
     _copies: ExitStack = field(default_factory=ExitStack, repr=False)
 
     @property

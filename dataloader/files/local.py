@@ -4,32 +4,36 @@ from __future__ import annotations
 
 import glob
 import hashlib
+import io
 import os
 import stat
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import BinaryIO
 
 from dataloader.errors import ConfigError, LoadError, suggestion
 from dataloader.files.datafile import DataFile
+from dataloader.files.locations import STANDARD_INPUT, printable
+from dataloader.files.wildcards import Kind, matching_files
 
-STANDARD_INPUT = "-"
 # File times advance in ticks, so an edit in the same tick as the last one would not show.
 _TICK_SECONDS = 0.02
 
 
 class LocalFile:
     def __init__(self, path: str) -> None:
-        self.path = path
+        self.location = path
         self.name = printable(path)
         self._stamp: str | None = None
+
+    def start(self) -> None:
+        """There is nothing to fetch."""
 
     def stamp(self) -> str:
         if self._stamp is None:
             with self._explained():
-                status = os.stat(self.path)
+                status = os.stat(self.location)
             if 0 <= (age := time.time() - status.st_ctime) < _TICK_SECONDS:
                 time.sleep(_TICK_SECONDS - age)
             self._stamp = _stamp(status)
@@ -37,17 +41,18 @@ class LocalFile:
 
     def checksum(self) -> str:
         with self._open() as stream:
-            return _digest(stream)
+            return sha256_of(stream)
 
     @contextmanager
     def open(self) -> Iterator[DataFile]:
         with self._open() as stream:
-            yield DataFile(stream, self.name, os.path.basename(self.name), path=self.path)
+            name, modified = os.path.basename(self.name), os.fstat(stream.fileno()).st_mtime
+            yield DataFile(stream, self.name, name, path=self.location, modified=modified)
 
     @contextmanager
-    def _open(self) -> Iterator[BinaryIO]:
+    def _open(self) -> Iterator[io.BufferedReader]:
         with self._explained():
-            stream = open(self.path, "rb")  # noqa: SIM115
+            stream = open(self.location, "rb")  # noqa: SIM115
         with stream:
             self._stamp = self._stamp or _stamp(os.fstat(stream.fileno()))
             yield stream
@@ -69,18 +74,22 @@ class Pipe:
     """Standard input or a named pipe, which can be read only once."""
 
     def __init__(self, path: str) -> None:
-        self.path = path
+        self.location = path
         self.name = "standard input" if path == STANDARD_INPUT else printable(path)
+
+    def start(self) -> None:
+        """There is nothing to fetch."""
 
     @contextmanager
     def open(self) -> Iterator[DataFile]:
-        if self.path != STANDARD_INPUT:
-            with open(self.path, "rb") as stream:
+        if self.location != STANDARD_INPUT:
+            with open(self.location, "rb") as stream:
                 yield DataFile(stream, self.name, os.path.basename(self.name))
         elif sys.stdin is None or sys.stdin.isatty():
             raise ConfigError("Nothing to read: give --source-file, or pipe the data in.")
         else:
-            yield DataFile(sys.stdin.buffer, self.name, "")
+            # A thread that waits in the buffered reader would abort the interpreter's exit.
+            yield DataFile(getattr(sys.stdin.buffer, "raw", sys.stdin.buffer), self.name, "")
 
 
 def is_pipe(path: str) -> bool:
@@ -91,10 +100,15 @@ def is_pipe(path: str) -> bool:
     return not (stat.S_ISREG(mode) or stat.S_ISDIR(mode))
 
 
-def find_local(pattern: str) -> list[LocalFile | Pipe]:
-    """The file of exactly this name, else the files that match it as a glob, sorted."""
+def find_local(pattern: str, *, folders: bool = False) -> list[LocalFile | Pipe]:
+    """The file of exactly this name, else the files that match it as a glob, sorted.
+
+    With `folders`, a folder stands for all the files below it.
+    """
     if is_pipe(pattern):
         return [Pipe(pattern)]
+    if os.path.isdir(pattern) and folders:
+        return find_local(os.path.join(glob.escape(os.path.abspath(pattern)), "**"))
     if os.path.isdir(pattern):
         raise ConfigError(
             f"{pattern} is a folder. Name its files, as in '{os.path.join(pattern, '*.csv')}', "
@@ -102,9 +116,10 @@ def find_local(pattern: str) -> list[LocalFile | Pipe]:
         )
     if os.path.exists(pattern):
         return [LocalFile(os.path.abspath(pattern))]
-    matches = sorted(filter(os.path.isfile, glob.glob(pattern, recursive=True)))
-    if matches:
-        return [LocalFile(os.path.abspath(match)) for match in matches]
+    # The working folder's own name may hold brackets.
+    absolute = os.path.normpath(os.path.join(glob.escape(os.getcwd()), pattern))
+    if glob.has_magic(pattern) and (matches := matching_files(absolute, _entries)):
+        return list(map(LocalFile, matches))
     if glob.has_magic(pattern):
         raise ConfigError(f"No file matches {os.path.abspath(pattern)}.")
     folder, name = os.path.split(os.path.abspath(pattern))
@@ -114,13 +129,24 @@ def find_local(pattern: str) -> list[LocalFile | Pipe]:
     )
 
 
-def printable(path: str) -> str:
-    """Spell out the bytes of a file name that are not UTF-8, so that it can be stored."""
-    return os.fsencode(path).decode(errors="backslashreplace")
+def _entries(folder: str) -> dict[str, Kind]:
+    try:
+        with os.scandir(folder) as entries:
+            return {entry.name: _kind(entry) for entry in entries}
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except OSError as error:
+        raise LoadError(f"Cannot list {printable(folder)}: {error.strerror}.") from error
 
 
-def _digest(stream: BinaryIO) -> str:
-    return hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[arg-type]
+def _kind(entry: os.DirEntry[str]) -> Kind:
+    if entry.is_dir():
+        return "linked folder" if entry.is_symlink() else "folder"
+    return "file" if entry.is_file() else "other"
+
+
+def sha256_of(stream: io.BufferedIOBase) -> str:
+    return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def _stamp(status: os.stat_result) -> str:

@@ -3,18 +3,45 @@
 from __future__ import annotations
 
 import os
+import posixpath
 from collections.abc import Collection, Generator, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
+from dataclasses import asdict
 from functools import cached_property
+from glob import has_magic
 from typing import TYPE_CHECKING, Any
 
+from dataloader.arguments import arguments_of
+from dataloader.errors import ConfigError
+from dataloader.files.access import Access
 from dataloader.files.datafile import DataFile
-from dataloader.files.local import STANDARD_INPUT, LocalFile, Pipe, find_local, is_pipe
+from dataloader.files.local import LocalFile, Pipe, find_local, is_pipe
+from dataloader.files.locations import STANDARD_INPUT, file_name, local_path, public_name, scheme_of
+from dataloader.files.unpacking import data_files
 from dataloader.plugins.source import DataSource, Input, job_id
 from dataloader.threads import prefetch
 
 if TYPE_CHECKING:
+    from dataloader.files.downloads import Downloads
+    from dataloader.files.remote import RemoteFile
     from dataloader.frames import Chunk
+
+_LOADER_OPTIONS = ("meta_db_dir", "retry_seconds", "dry_run")
+_ARCHIVE_ARGUMENTS: list[dict[str, Any]] = [
+    {
+        "name": "member",
+        "help": "glob for the archive members to read (default: those of the source's format)",
+        "metavar": "PATTERN",
+    },
+    {
+        "name": "max_unpacked_gb",
+        "help": "the most that one file may unpack to (default: 200 times its size, or 1 GB)",
+        "type": "float",
+        "minimum": 0.000001,
+        "metavar": "N",
+        "affects_rows": False,
+    },
+]
 
 
 class FileSource(DataSource):
@@ -22,6 +49,8 @@ class FileSource(DataSource):
 
     extensions: Sequence[str] = ()
     """The format's suffixes, such as ".csv". They choose an archive's members by default."""
+    reads_documents = False
+    """True to take every file below a folder, each as it is, with nothing unpacked."""
 
     filters_by_mark = False
     job_id_covers_options = True
@@ -40,37 +69,51 @@ class FileSource(DataSource):
         return [
             {
                 "name": "source_file",
-                "help": "paths, globs or URLs to read (default: standard input)",
+                "help": "paths, quoted globs or URLs to read (default: standard input)",
                 "type": "path",
                 "nargs": "+",
                 "action": "extend",
                 "metavar": "FILE",
-            }
+            },
+            *([] if self.reads_documents else _ARCHIVE_ARGUMENTS),
+            *map(asdict, arguments_of(Access)),
         ]
 
     @property
+    def locations(self) -> list[str]:
+        """The values of `--source-file`."""
+        given = self._option("source_file") or STANDARD_INPUT
+        return list(map(str, [given] if isinstance(given, str | os.PathLike) else given))
+
+    @property
     def reads_standard_input(self) -> bool:  # type: ignore[override]
-        return any(map(is_pipe, self._locations))
+        return any(map(is_pipe, self.locations))
 
     def getJobId(self) -> str:
-        what = (
-            self.getSchema() if self.reads_standard_input else map(os.path.abspath, self._locations)
-        )
-        return job_id(self.getSourceName(), list(what), self.identityOptions())
+        piped = self.reads_standard_input
+        what = self.getSchema() if piped else list(map(public_name, self.locations))
+        where = [self._option(name) for name in ("member", "s3_endpoint", "source_user")]
+        return job_id(self.getSourceName(), what, where, self.identityOptions())
 
     def getSourceName(self) -> str:
         if self.reads_standard_input:
             return job_id("stdin", self.getSchema())
-        return os.path.basename(self._locations[0])
+        whole, name = public_name(self.locations[0]), file_name(self.locations[0])
+        if not name:
+            return whole.partition("://")[2].partition("/")[0] or whole
+        # `*.csv` alone would name many jobs.
+        folder = posixpath.basename(posixpath.dirname(whole))
+        return f"{folder}/{name}" if has_magic(name[0]) and folder else name
 
     def connect(self, inc_column: str | None = None, max_inc_value: Any = None) -> None:
         self.getInputs()
 
     def disconnect(self) -> None:
-        if "_chunks" in vars(self):
-            self._chunks.close()
-        for name in ("_inputs", "_chunks", "_first", "_skipped"):
-            vars(self).pop(name, None)
+        self._stop_reading()
+        if downloads := vars(self).pop("_downloads", None):
+            downloads.close()
+        vars(self).pop("_inputs", None)
+        self._skipped = ()
 
     def getInputs(self) -> Sequence[Input]:
         files = [one for one in self._inputs if not isinstance(one, Pipe)]
@@ -80,39 +123,101 @@ class FileSource(DataSource):
         self._skipped = frozenset(names)
 
     def getSchema(self) -> list[str]:
-        return self._first[-1].rows.columns if self._first else []
+        return list(self._columns)
 
     def getFrames(self, batch_size: int) -> Iterator[Chunk]:
-        yield from self._first
+        self.getSchema()
+        while self._peeked:
+            yield self._peeked.pop(0)
         yield from self._chunks
+        self._stop_reading()
 
-    @property
-    def _locations(self) -> list[str]:
-        given = getattr(self.args, "source_file", None) or STANDARD_INPUT
-        return [
-            os.fspath(one) for one in ([given] if isinstance(given, str | os.PathLike) else given)
-        ]
+    def _option(self, name: str) -> Any:
+        return getattr(self.args, name, None)
+
+    def _stop_reading(self) -> None:
+        vars(self).pop("_peeked", None)
+        if chunks := vars(self).pop("_chunks", None):
+            chunks.close()
 
     @cached_property
-    def _inputs(self) -> list[LocalFile | Pipe]:
-        return list({one.name: one for at in self._locations for one in find_local(at)}.values())
+    def _downloads(self) -> Downloads:
+        from dataloader.files.downloads import Downloads
+
+        names = [*_LOADER_OPTIONS, *(argument.name for argument in arguments_of(Access))]
+        return Downloads(**{name: got for name in names if (got := self._option(name)) is not None})
+
+    @cached_property
+    def _inputs(self) -> list[LocalFile | Pipe | RemoteFile]:
+        inputs: dict[str, LocalFile | Pipe | RemoteFile] = {}
+        for location in self.locations:
+            if scheme_of(location):
+                found: Sequence[Any] = self._downloads.find(location, folders=self.reads_documents)
+            else:
+                found = find_local(local_path(location), folders=self.reads_documents)
+            for one in found:
+                if inputs.setdefault(one.name, one).location != one.location:
+                    raise ConfigError(
+                        f"Two files are both known as {one.name}, since secrets are left out of "
+                        "names. Load each in a run of its own, with its own --job-id."
+                    )
+        return list(inputs.values())
 
     @cached_property
     def _chunks(self) -> Generator[Chunk, None, None]:
-        return prefetch(self._read([one for one in self._inputs if one.name not in self._skipped]))
+        inputs = [one for one in self._inputs if one.name not in self._skipped]
+        for one in inputs:
+            one.start()
+        return prefetch(self._read(inputs))
 
     @cached_property
-    def _first(self) -> list[Chunk]:
-        first = []
+    def _peeked(self) -> list[Chunk]:
+        """The chunks up to the first that has columns, or a row."""
+        peeked: list[Chunk] = []
         for chunk in self._chunks:
-            first.append(chunk)
-            if chunk.rows.width:
+            peeked.append(chunk)
+            if chunk.rows.width or len(chunk):
                 break
-        return first
+        return peeked
 
-    def _read(self, inputs: list[LocalFile | Pipe]) -> Iterator[Chunk]:
+    @cached_property
+    def _columns(self) -> list[str]:
+        return self._peeked[-1].rows.columns if self._peeked else []
+
+    def _read(self, inputs: Sequence[LocalFile | Pipe | RemoteFile]) -> Iterator[Chunk]:
+        earlier: dict[str, None] = {}
         for one in inputs:
-            with one.open() as file, closing(file):
-                for chunk in self.readFile(file):
-                    chunk.origin = file.origin
-                    yield chunk
+            with one.open() as outer, closing(outer):
+                for file in self._unpacked(outer):
+                    columns: dict[str, None] = {}
+                    for chunk in self.readFile(file):
+                        _respell(chunk, earlier)
+                        columns.update(dict.fromkeys(chunk.rows.columns))
+                        chunk.origin = file.origin
+                        chunk.part = ", ".join(filter(None, (file.member, chunk.part)))
+                        yield chunk
+                    earlier |= columns
+
+    def _unpacked(self, file: DataFile) -> Iterator[DataFile]:
+        if self.reads_documents:
+            return iter([file])
+        limit = self._option("max_unpacked_gb")
+        return data_files(file, self.extensions, self._option("member"), limit)
+
+
+def _respell(chunk: Chunk, earlier: Collection[str]) -> None:
+    """Name each column as an earlier file did, if they differ only in case or outer spaces."""
+    from dataloader.frames import match_column
+
+    names = chunk.rows.columns
+    if not earlier or all(name in earlier for name in names):
+        return
+    free = set(earlier).difference(names)
+    for position, name in enumerate(names):
+        with suppress(ConfigError):  # it fits several, so it stays a column of its own
+            if name not in earlier and (match := match_column(name, free)) is not None:
+                free.remove(match)
+                names[position] = match
+    if names != chunk.rows.columns:
+        chunk.rows, chunk.originals = chunk.rows.clone(), None
+        chunk.rows.columns = names

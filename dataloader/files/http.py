@@ -1,0 +1,137 @@
+"""HTTP requests that are retried, and carry credentials only to the hosts they were given for."""
+
+from __future__ import annotations
+
+import base64
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import requests
+
+from dataloader import __version__, secrets
+from dataloader.errors import ConfigError, LoadError
+from dataloader.files.locations import public_name, split_url
+from dataloader.retry import Retry
+
+TIMEOUT_SECONDS = 60.0
+_HEADER = re.compile(r"\s*([\w!#$%&'*+.^`|~-]+)\s*:\s*([\t -~\xa0-\xff]*?)\s*", re.ASCII)
+_PUBLIC_HEADER = re.compile(r"accept(-.*)?|content-type|user-agent|.*-version", re.IGNORECASE)
+_ADVICE = {
+    401: "Check the credentials.",
+    403: "Check the credentials, and what they may read.",
+    404: "Check the address.",
+}
+
+
+def parse_headers(given: Iterable[str] | Mapping[str, str] | None, flag: str) -> dict[str, str]:
+    """Read `Name: value` lines, or a mapping. `flag` names their option in messages."""
+    if isinstance(given, Mapping):
+        given = [f"{name}: {value}" for name, value in given.items()]
+    headers = {}
+    for line in [given] if isinstance(given, str) else given or ():
+        if not (match := _HEADER.fullmatch(line)):
+            raise ConfigError(f"{flag} takes 'Name: value', on one line and in Latin letters.")
+        headers[match[1]] = match[2]
+    return headers
+
+
+def is_private_header(name: str) -> bool:
+    """Any header may hold a key, except the few that are known not to."""
+    return not _PUBLIC_HEADER.fullmatch(name)
+
+
+def basic_auth(user: str, password: str) -> dict[str, str]:
+    secrets.remember(password)
+    return {"Authorization": "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()}
+
+
+def origin(url: str) -> tuple[str, str | None, int]:
+    parts = split_url(url)
+    return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
+
+
+class HttpClient(requests.Session):
+    """A session for the host of `home`. Other hosts, also after a redirect, get no credentials.
+
+    A user and password in `home` become basic authentication. `credentials` may be changed
+    between attempts, as when a token is renewed.
+    """
+
+    def __init__(
+        self,
+        home: str,
+        headers: Mapping[str, str] | None = None,
+        retry: Retry | None = None,
+        timeout: float = TIMEOUT_SECONDS,
+    ) -> None:
+        super().__init__()
+        self.retry = retry or Retry()
+        self.timeout = timeout
+        self.headers["User-Agent"] = f"dataloader/{__version__}"
+        self.credentials: dict[str, str] = {}
+        self._origins = {origin(home)}
+        parts = split_url(home)
+        if origin(home) == ("http", parts.hostname, 80):
+            self._origins.add(("https", parts.hostname, 443))
+        if parts.username is not None:
+            self.credentials |= basic_auth(unquote(parts.username), unquote(parts.password or ""))
+        for name, value in (headers or {}).items():
+            (self.credentials if is_private_header(name) else self.headers)[name] = value
+        for value in self.credentials.values():
+            secrets.remember(value)
+            secrets.remember(value.rpartition(" ")[2])
+
+    def call(
+        self,
+        method: str,
+        url: str,
+        receive: Callable[[requests.Response], None] | None = None,
+        **keywords: Any,
+    ) -> requests.Response:
+        """Return the first answer that is not transient; `keywords` are those of `requests`.
+
+        `receive` streams the body of a 200 answer, and runs again if the transfer breaks.
+        """
+
+        def attempt() -> requests.Response:
+            with self.request(method, url, timeout=self.timeout, stream=True, **keywords) as reply:
+                if receive and reply.status_code == 200:
+                    receive(reply)
+                else:
+                    _ = reply.content
+                return reply
+
+        try:
+            return self.retry.send(public_name(url), attempt)
+        except requests.RequestException as error:
+            hint = " Set REQUESTS_CA_BUNDLE to trust its issuer." * ("CERTIFICATE" in str(error))
+            message = f"Cannot fetch {public_name(url)}: {error}.{hint}"
+            raise LoadError(secrets.redact(message)) from None
+
+    def prepare_request(self, request: requests.Request) -> requests.PreparedRequest:
+        prepared = super().prepare_request(request)
+        self._add_credentials(prepared)
+        return prepared
+
+    def rebuild_auth(
+        self, prepared_request: requests.PreparedRequest, response: requests.Response
+    ) -> None:
+        for name in self.credentials:
+            prepared_request.headers.pop(name, None)
+        super().rebuild_auth(prepared_request, response)  # type: ignore[no-untyped-call]
+        self._add_credentials(prepared_request)
+
+    def _add_credentials(self, request: requests.PreparedRequest) -> None:
+        if origin(request.url or "") in self._origins:
+            request.headers.update(self.credentials)
+
+
+def refusal(reply: requests.Response, url: str) -> LoadError:
+    """The error for an answer with an unwanted status."""
+    status = f"{reply.status_code} {reply.reason or ''}".strip()
+    at = urlsplit(reply.url).hostname
+    moved = f" (redirected to {at})" if at != split_url(url).hostname else ""
+    advice = _ADVICE.get(reply.status_code, "Check the address and the server.")
+    return LoadError(f"{public_name(url)}{moved} answered {status}. {advice}")

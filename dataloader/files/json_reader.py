@@ -1,0 +1,200 @@
+"""Streams the records out of a JSON array, JSON Lines, or a path inside a document."""
+
+from __future__ import annotations
+
+import io
+import json
+import re
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, BinaryIO
+
+from dataloader.errors import ConfigError, LoadError, suggestion
+from dataloader.files.json_records import chunks_from_records
+from dataloader.files.json_text import MAX_RECORD_CHARS, JsonError, JsonText, TooLongError
+from dataloader.files.streams import metered
+from dataloader.frames import Chunk, Unreadable
+
+WHOLE_DOCUMENT = "."
+_CHUNK_CHARS = 2_000_000
+_CHUNK_RECORDS = 10_000
+_ONE_LINE_OBJECT = re.compile(r"\{.*\},?\s*")
+
+Run = tuple[Sequence[Any], Sequence[int]]
+"""Records and their line numbers; no numbers for records that are counted."""
+
+
+def read_json(
+    stream: BinaryIO,
+    label: str,
+    record_path: str | None = None,
+    encoding: str | None = None,
+    *,
+    is_lines: bool = False,
+) -> Iterator[Chunk]:
+    """Yield at least one chunk. `is_lines` says that the input is known to be JSON Lines."""
+    head = stream.read(4)
+    decoded = io.TextIOWrapper(
+        metered(stream, label, head=head), encoding or json.detect_encoding(head), "surrogateescape"
+    )
+    reader = _Reader(JsonText(decoded), label, record_path, is_lines)
+    try:
+        yield from reader.chunks()
+    except JsonError as fault:
+        if fault.cut_short:
+            raise LoadError(
+                f"{label} is truncated: it ends inside a value, on line {fault.line}. "
+                "Get a complete copy, then run again."
+            ) from None
+        raise LoadError(
+            f"{label}, line {fault.line}, column {fault.column}: not valid JSON: {fault.reason}. "
+            "Mend the file, then run again."
+        ) from None
+    except TooLongError as error:
+        raise LoadError(
+            f"{label}, line {error}: a record is over {MAX_RECORD_CHARS:,} characters long. "
+            "If it holds the records, say where with --json-record-path."
+        ) from None
+    except UnicodeError as error:
+        raise LoadError(f"{label} is truncated or needs --json-encoding: {error}.") from None
+
+
+class _Reader:
+    def __init__(self, text: JsonText, label: str, path: str | None, is_lines: bool) -> None:
+        self._text, self._label, self._path, self._is_lines = text, label, path, is_lines
+        self._keys_seen: dict[str, None] = {}
+
+    def chunks(self) -> Iterator[Chunk]:
+        text = self._text
+        if self._path and self._path != WHOLE_DOCUMENT:
+            unit, runs = "record", self._documents(self._path)
+        elif text.peek() == "[":
+            unit, runs = "record", self._arrays()
+        else:
+            unit, runs = "line", self._lines()
+        records: list[Any] = []
+        lines: list[int] = []
+        first, start = 1, 0
+        for found, numbers in runs:
+            if len(records) >= _CHUNK_RECORDS or (records and text.offset - start > _CHUNK_CHARS):
+                yield from map(_with_advice, chunks_from_records(records, lines or first, unit))
+                first, start, records, lines = first + len(records), text.offset, [], []
+            records += found
+            lines += numbers
+        yield from map(_with_advice, chunks_from_records(records, lines or first, unit))
+
+    def _arrays(self) -> Iterator[Run]:
+        while following := self._text.peek():
+            if following not in "[{":
+                raise self._text.fault("there is more after the end of the array")
+            yield from self._records_here()
+
+    def _records_here(self) -> Iterator[Run]:
+        text = self._text
+        if text.peek() == "[":
+            for _ in text.entries("]"):
+                yield text.objects(in_array=True)[0], ()
+                yield [text.value()], ()
+        elif (value := text.value()) is not None:
+            yield [value], ()
+
+    def _lines(self) -> Iterator[Run]:
+        text = self._text
+        is_first = True
+        while text.peek():
+            found, numbers = text.objects(in_array=False)
+            self._is_lines |= len(numbers) > 1 and numbers[1] == numbers[0] + 1
+            yield found, numbers
+            line = text.line
+            try:
+                record = self._top_record()
+            except JsonError as fault:
+                yield [self._bad_line(fault)], [line]
+            else:
+                self._is_lines |= text.line == line and not is_first
+                text.take(",")
+                if is_first and not (found or self._is_lines or self._path or text.peek()):
+                    self._refuse_wrapper(record)
+                yield [record], [line]
+            is_first = False
+
+    def _top_record(self) -> Any:
+        if self._text.peek() != "{":
+            raise self._text.fault("expected an object")
+        return self._text.value()
+
+    def _bad_line(self, fault: JsonError) -> Unreadable:
+        """Skip a damaged line of JSON Lines. In any other layout the next record is not known."""
+        text = self._text
+        number, line = text.line, text.take_line()
+        text.peek()
+        self._is_lines = self._is_lines or bool(_ONE_LINE_OBJECT.fullmatch(text.peek_line()))
+        if not self._is_lines or (fault.cut_short and not text.peek()):
+            raise fault
+        at = f"{fault.reason} at column {fault.column}" if fault.line == number else "it ends early"
+        return Unreadable(number, f"not valid JSON: {at}", line.rstrip("\n"))
+
+    def _refuse_wrapper(self, record: Any) -> None:
+        """A lone object that holds a list of objects is either one record or their envelope."""
+        if paths := list(_lists_of_objects(record, "")):
+            choices = " or ".join(f"--json-record-path {path}" for path in paths[:3])
+            raise ConfigError(
+                f"{self._label} is one object with records inside. Give {choices} to load those, "
+                f"or --json-record-path {WHOLE_DOCUMENT} to load it as one row."
+            )
+
+    def _documents(self, path: str) -> Iterator[Run]:
+        is_first = True
+        while self._text.peek():
+            line = self._text.line
+            if (yield from self._follow(path)):
+                is_first = False
+            elif is_first:
+                keys = list(self._keys_seen)
+                raise ConfigError(
+                    f"--json-record-path: {self._label} has no '{path}'.{suggestion(path, keys)} "
+                    f"It has: {', '.join(map(repr, keys[:30])) or 'no keys'}."
+                )
+            else:
+                yield [Unreadable(None, f"the document on line {line} has no '{path}'")], ()
+
+    def _follow(self, path: str, prefix: str = "") -> Generator[Run, None, bool]:
+        """Read the value here, going through every array on the way; say if `path` is in it."""
+        text = self._text
+        found: set[bool] = set()
+        if text.peek() == "[":
+            for _ in text.entries("]"):
+                found.add((yield from self._follow(path, prefix)))
+            return found != {False}
+        if text.peek() != "{":
+            return text.value() is None
+        for key in text.keys():  # noqa: SIM118
+            name = prefix + key
+            if len(self._keys_seen) < 1000:
+                self._keys_seen[name] = None
+            if name == path:
+                yield from self._records_here()
+                found.add(True)
+            elif path.startswith(name + "."):
+                found.add((yield from self._follow(path, name + ".")))
+            else:
+                text.skip()
+        return any(found)
+
+
+def _lists_of_objects(value: Any, path: str, depth: int = 0) -> Iterator[str]:
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        yield path
+    elif isinstance(value, dict) and depth < 5:
+        for key, inner in value.items():
+            yield from _lists_of_objects(inner, f"{path}.{key}" if path else key, depth + 1)
+
+
+def _with_advice(chunk: Chunk) -> Chunk:
+    """Bytes that are not of the encoding arrive as surrogates, which no frame takes."""
+    advice = "not valid Unicode text; if the file is not UTF-8, give --json-encoding"
+    chunk.unreadable = [
+        replace(row, reason=advice) if "surrogate" in row.reason else row
+        for row in chunk.unreadable
+    ]
+    return chunk

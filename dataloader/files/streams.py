@@ -1,0 +1,61 @@
+"""Binary streams that count what passes, and turn damage into a message."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import IO, Any, BinaryIO
+
+from dataloader.errors import LoadError
+from dataloader.files.datafile import BLOCK_BYTES
+
+
+@contextmanager
+def damage_reported(label: str) -> Iterator[None]:
+    """Turn a decompressor's or an archive reader's complaint into a `LoadError`."""
+    try:
+        yield
+    except LoadError:
+        raise
+    except Exception as error:  # each library has its own classes, and some raise built-in ones
+        if isinstance(error, OSError) and error.errno:
+            raise LoadError(f"Cannot unpack {label}: {error.strerror}.") from error
+        raise LoadError(
+            f"{label} is truncated or damaged ({error}). Get a complete copy, then run again."
+        ) from error
+
+
+def metered(
+    stream: IO[bytes] | io.BufferedIOBase,
+    label: str,
+    count: Callable[[int], None] | None = None,
+    head: bytes = b"",
+) -> BinaryIO:
+    """Read `head` and then `stream`, telling `count` the size of each block of the latter."""
+    return io.BufferedReader(_Metered(stream, label, count, head))
+
+
+class _Metered(io.RawIOBase):
+    def __init__(
+        self,
+        stream: IO[bytes] | io.BufferedIOBase,
+        label: str,
+        count: Callable[[int], None] | None,
+        head: bytes,
+    ) -> None:
+        self._stream, self._label, self._count, self._head = stream, label, count, head
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if self._head:
+            block, self._head = self._head[: len(buffer)], self._head[len(buffer) :]
+        else:
+            with damage_reported(self._label):
+                block = self._stream.read(min(len(buffer), BLOCK_BYTES))
+            if self._count:
+                self._count(len(block))
+        buffer[: len(block)] = block
+        return len(block)

@@ -1,0 +1,48 @@
+"""JSON: an array, JSON Lines, or records at a path inside a document."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from dataloader.errors import ConfigError
+from dataloader.files import DataFile, FileSource
+from dataloader.files.formats import EXTENSIONS
+
+if TYPE_CHECKING:
+    from dataloader.frames import Chunk
+
+
+class JsonSource(FileSource):
+    """Each object is a row. A nested field is the column `outer.inner`, and a list is one value."""
+
+    extensions = EXTENSIONS["json"]
+
+    def getArguments(self) -> list[dict[str, Any]]:
+        return [
+            *super().getArguments(),
+            {
+                "name": "json_record_path",
+                "help": "dotted path to the records, as in data.items; '.' for the whole document",
+                "metavar": "PATH",
+            },
+            {
+                "name": "json_encoding",
+                "help": "the text encoding, if it is not UTF-8, UTF-16 or UTF-32",
+                "metavar": "NAME",
+            },
+        ]
+
+    def identityOptions(self) -> list[Any]:
+        return [self.args.json_record_path]
+
+    def readFile(self, file: DataFile) -> Iterator[Chunk]:
+        from dataloader.files.json_reader import read_json
+
+        path, encoding = self.args.json_record_path, self.args.json_encoding
+        try:
+            "".encode(encoding or "utf-8")
+        except LookupError:
+            raise ConfigError(f"--json-encoding: there is no encoding '{encoding}'.") from None
+        is_lines = file.name.lower().endswith((".jsonl", ".ndjson"))
+        return read_json(file.stream, file.label, path, encoding, is_lines=is_lines)
