@@ -1,151 +1,69 @@
-"""Finds the table in a CSV file or a sheet: its header, and which rows and columns are empty."""
+"""Takes what is not data out of the rows of a CSV file or a sheet."""
 
 from __future__ import annotations
 
-import logging
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from itertools import compress
+
+import polars as pl
 
 from dataloader.errors import LoadError
-
-if TYPE_CHECKING:
-    import polars as pl
-
-    from dataloader.frames import Chunk
-
-log = logging.getLogger(__name__)
+from dataloader.frames import Chunk, Unreadable, distinct_names, to_rows, to_text
+from dataloader_sources.header import NUMBER_OR_DATE
 
 MAX_COLUMNS = 20_000
-SAMPLE_ROWS = 60
-"""The header is looked for among this many rows that are not empty."""
 
-_NUMBER_OR_DATE = re.compile(r"[-+(]?[$€£]? ?\d[\d\s.,:/'TZ+-]*[%$€£)]?")
-_YEAR_OR_DAY = re.compile(r"(19|20)\d\d([-/]\d\d?){0,2}(T00:00:00)?|\d\d?[./]\d\d?[./](19|20)\d\d")
+_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum(me)?:?|gesamt(summe)?:?", re.IGNORECASE)
 
 
-@dataclass
-class Row:
-    """A row near the top of the input, as text."""
-
-    number: int
-    cells: Sequence[str]
-    after_gap: bool = False
-    """An empty row lies just above it."""
-
-    def __post_init__(self) -> None:
-        self.filled = [text for cell in self.cells if (text := cell.strip())]
-
-
-def find_header(rows: Sequence[Row]) -> int:
-    """The header's index: 0, unless the first rows are shaped like a title or export details.
-
-    Only the rows down to the header decide, so a feed reads the same however long it is.
-    """
-    header = 0
-    for index, row in enumerate(rows[1:], 1):
-        above = rows[header]
-        # Details such as "Exported by: Ann" fill two cells; a wider table may follow them.
-        if len(above.filled) > 2 and not _is_comment(above) and not row.after_gap:
-            break
-        if _could_be_header(row) and _is_preamble(rows[header:index], row):
-            header = index
-    return header
-
-
-def _is_comment(row: Row) -> bool:
-    return row.filled[0].startswith("# ")
-
-
-def _could_be_header(row: Row) -> bool:
-    names = row.filled
-    numbers = [name for name in names if _NUMBER_OR_DATE.fullmatch(name)]
-    # A table with a column for each year or day has numbers for names, but not in its corner.
-    periods = (
-        len(numbers) > 1 and names[0] not in numbers and all(map(_YEAR_OR_DAY.fullmatch, numbers))
-    )
-    return len(names) > 1 and not _is_comment(row) and (not numbers or periods)
-
-
-def _is_preamble(rows: Sequence[Row], header: Row) -> bool:
-    notes = [row for row in rows if not _is_comment(row)]
-    if all(len(row.filled) == 1 or row.filled[0].endswith(":") for row in notes):
-        return True
-    widest = max(len(row.filled) for row in notes)
-    if widest >= len(header.filled):
-        # "Title / Exported,today / (gap) / name,age": only the gap tells the details from a table.
-        return header.after_gap and widest == 2 and len(rows[0].filled) == 1
-    # Otherwise the rows above may be a narrow table, and the "header" a row with surplus cells.
-    return header.after_gap or (widest == 2 and len(header.filled) > 3 and len(rows) < 10)
-
-
-def report_preamble(rows: Sequence[Row], header: Row, label: str, unit: str, flag: str) -> None:
-    """Say which rows were passed over, and loudly if they could have been data."""
-    if rows:
-        plain = all(len(row.filled) == 1 for row in rows) and len(rows) < 4
-        log.log(
-            logging.INFO if plain or header.after_gap else logging.WARNING,
-            "%s: the header is on %s %d. What stands above it (%r%s) is taken for a title and "
-            "not loaded. If that is wrong, give %s.",
-            *(label, unit, header.number, " ".join(rows[0].filled)[:60]),
-            *(" and more" if len(rows) > 1 else "", flag),
-        )
-
-
-def columns_argument(name: str) -> dict[str, Any]:
-    return {
-        "name": name,
-        "help": "the column names, for input without a header",
-        "nargs": "+",
-        "metavar": "NAME",
-    }
-
-
-def given_names(names: Sequence[str] | None) -> list[str]:
-    """The names of a `columns_argument`: `a b c`, or `a,b,c`."""
-    return names[0].split(",") if names and len(names) == 1 else list(names or ())
+def check_width(columns: int, label: str) -> None:
+    if columns > MAX_COLUMNS:
+        raise LoadError(f"{label} has {columns:,} columns. The limit is {MAX_COLUMNS:,}.")
 
 
 class Table:
-    """Names the columns of each chunk, and takes out what is not data."""
-
-    def __init__(self, header: Sequence[str], label: str) -> None:
-        from dataloader.frames import distinct_names
-
-        if len(header) > MAX_COLUMNS:
-            raise LoadError(f"{label} has {len(header):,} columns. The limit is {MAX_COLUMNS:,}.")
+    def __init__(self, header: Sequence[str], label: str, footer_flag: str) -> None:
+        check_width(len(header), label)
+        self._footer_flag = footer_flag
         self._header = [cell.strip() for cell in header]
         self.names = distinct_names(self._header)
-        self._unused = {
-            name for name, cell in zip(self.names, self._header, strict=True) if not cell
-        }
+        self._unused = {self.names[at] for at, cell in enumerate(self._header) if not cell}
 
-    def tidy(self, chunk: Chunk) -> Chunk:
-        """Leave out empty rows, and nameless columns until they hold a value."""
+    def tidy(self, chunk: Chunk, last: bool) -> Chunk:
+        """Name the columns. Leave out empty rows, and nameless columns until they hold a value."""
         chunk.rows.columns = self.names
-        if chunk.rows.height:
-            chunk = self._only_data(chunk)
+        chunk = _without(chunk, _rows_equal_to([""] * len(self.names), chunk.rows))
+        if sum(map(bool, self._header)) > 1:
+            repeats = _rows_equal_to(self._header, chunk.rows)
+            chunk = _without(chunk, repeats, "the row repeats the header")
+        if last and _ends_in_totals(chunk.rows):
+            reason = f"the row holds totals ({self._footer_flag} leaves it out)"
+            chunk = _without(chunk, [chunk.rows.height - 1], reason)
         self._unused = {name for name in self._unused if (_trimmed(chunk.rows[name]) == "").all()}
-        for name in self._unused:
-            chunk.rows.drop_in_place(name)
+        if self._unused:
+            chunk.rows = pl.DataFrame([one for one in chunk.rows if one.name not in self._unused])
         return chunk
 
-    def _only_data(self, chunk: Chunk) -> Chunk:
-        from dataloader.frames import Unreadable, to_rows
 
-        empty = _rows_equal_to([""] * len(self.names), chunk.rows)
-        repeats = (
-            _rows_equal_to(self._header, chunk.rows) if sum(map(bool, self._header)) > 1 else []
-        )
-        if not empty and not repeats:
-            return chunk
-        unreadable = [
-            Unreadable(chunk.numbers[index], "the row repeats the header", row=row)
-            for index, row in zip(repeats, to_rows(chunk.rows[repeats]), strict=True)
+def _without(chunk: Chunk, indexes: list[int], reason: str | None = None) -> Chunk:
+    """Take these rows out: given a reason, as rejects."""
+    if not indexes:
+        return chunk
+    unreadable = chunk.unreadable
+    if reason:
+        rows = zip(indexes, to_rows(chunk.rows[indexes]), strict=True)
+        unreadable = unreadable + [
+            Unreadable(chunk.numbers[at], reason, row=row) for at, row in rows
         ]
-        kept = sorted(set(range(chunk.rows.height)).difference(empty, repeats))
-        return replace(chunk.take(kept), unreadable=chunk.unreadable + unreadable)
+    kept = pl.repeat(True, chunk.rows.height, eager=True).scatter(indexes, False)
+    return replace(
+        chunk,
+        rows=chunk.rows.filter(kept),
+        numbering=lambda: list(compress(chunk.numbers, kept.to_list())),
+        unreadable=unreadable,
+    )
 
 
 def _rows_equal_to(cells: Sequence[str], rows: pl.DataFrame) -> list[int]:
@@ -158,7 +76,22 @@ def _rows_equal_to(cells: Sequence[str], rows: pl.DataFrame) -> list[int]:
     return indexes.to_list()
 
 
-def _trimmed(column: pl.Series) -> pl.Series:
-    from dataloader.frames import to_text
+def _ends_in_totals(rows: pl.DataFrame) -> bool:
+    """A firm may be called Total, so the row must also lack a cell that the one above it has."""
+    if rows.height < 2:
+        return False
+    above, last = zip(*(map(str.strip, _texts(one.tail(2))) for one in rows), strict=True)
+    label, *sums = [cell for cell in last if cell] or [""]
+    return (
+        bool(_TOTAL.fullmatch(label) and sums)
+        and all(map(NUMBER_OR_DATE.fullmatch, sums))
+        and any(upper and not lower for upper, lower in zip(above, last, strict=True))
+    )
 
+
+def _texts(column: pl.Series) -> list[str]:
+    return [text or "" for text in to_text(column)]
+
+
+def _trimmed(column: pl.Series) -> pl.Series:
     return to_text(column).str.strip_chars().fill_null("")

@@ -1,28 +1,30 @@
 """Reads the rows below the header.
 
-polars misreads damaged text silently, so it gets only what a regex has proven well-formed. Where
-the proof stops, the `csv` module reads on: each record is rejected, or spelled anew for polars.
+polars gets only what is proven well-formed. Where the proof stops, the `csv` module reads on, and
+each of its records is rejected or spelled anew for polars.
 """
 
 from __future__ import annotations
 
-from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import accumulate
+from typing import NoReturn
 
 import polars as pl
 
 from dataloader.errors import LoadError
 from dataloader.frames import Chunk, Unreadable
 from dataloader_sources.csv.head import Layout
+from dataloader_sources.csv.proof import proof_pattern, proven_length
 from dataloader_sources.csv.records import UNCLOSED, IncompleteError, Record, line_end, read_record
-from dataloader_sources.csv.text import Text
+from dataloader_sources.csv.text import BLOCK_BYTES, MAX_ROW_BYTES, Text
 from dataloader_sources.table import Table
 
-_MAX_PROVEN_COLUMNS = 1500
-"""Beyond this the regex outgrows its engine's cache, and is slower than the `csv` module."""
+_CHUNK_BYTES = BLOCK_BYTES * 5 // 4
+_CHUNK_CELLS = 400_000
+"""Short cells take far more room in a frame, and as items, than in the file."""
 _SHORT_PROOF_BYTES = 16 << 10
 _SMALLEST_WINDOW = 256 << 10
 
@@ -31,17 +33,19 @@ def read_body(text: Text, layout: Layout) -> Iterator[Chunk]:
     if not layout.header:
         yield Chunk(pl.DataFrame(), unit="line")
         return
-    table = Table(layout.header, text.label)
+    table = Table(layout.header, text.label, "--csv-footer-lines")
     reader = _Reader(text, layout)
     yielded = False
     while True:
-        chunk = reader.read_block()
-        if len(chunk) or (text.ended and not yielded):
+        chunk = reader.read_chunk()
+        last = text.ended and text.position == len(text.data)
+        if len(chunk) or (last and not yielded):
             yielded = True
-            yield table.tidy(chunk)
-        if text.ended:
+            yield table.tidy(chunk, last)
+        if last:
             return
-        text.read_on()
+        if reader.needs_text:
+            text.read_on()
 
 
 class _Reader:
@@ -51,31 +55,23 @@ class _Reader:
         self._needed = max(
             (n for n, name in enumerate(layout.header, 1) if name.strip()), default=1
         )
-        dialect = layout.dialect
-        marks = dialect.delimiter + (dialect.quote or "")
-        provable = marks.isascii() and self._width <= _MAX_PROVEN_COLUMNS
-        self._proof = _proof(layout) if provable else None
-        self._delimiter = dialect.delimiter if provable else ","
-        self._quote = dialect.quote if provable else '"'
-        self._window = 1 << 30
+        self._proof = proof_pattern(layout)
+        self._delimiter = layout.dialect.delimiter if self._proof else ","
+        self._quote = layout.dialect.quote if self._proof else '"'
+        self._window = _CHUNK_BYTES
+        self.needs_text = False
 
-    def read_block(self) -> Chunk:
-        """Read every record that is complete in the text at hand."""
-        text = self._text
+    def read_chunk(self) -> Chunk:
+        """Read on in the text at hand, as far as its records are complete."""
         self._pieces: list[bytes | memoryview] = []
         self._piece_lines: list[int] = []
         self._first_lines: list[int] = []
         self._unreadable: list[Unreadable] = []
+        self._reread = 0
+        self.needs_text = True
         with suppress(IncompleteError):
-            while text.position < len(text.data):
-                start = text.position
-                if self._take_proven():
-                    continue
-                # A proof has a fixed cost, so amid dense damage it is not tried at every record.
-                dense = text.position - start < _SHORT_PROOF_BYTES
-                stop = min(text.position + (_SHORT_PROOF_BYTES if dense else 1), len(text.data))
-                while text.position < stop:
-                    self._take_record()
+            self._take_up_to(self._chunk_end())
+            self.needs_text = self._text.position == len(self._text.data)
         rows = self._parse()
         numbering = partial(
             _line_numbers,
@@ -92,28 +88,49 @@ class _Reader:
             decimal_comma_likely=self._dialect.delimiter == ";",
         )
 
-    def _take_proven(self) -> bool:
+    def _chunk_end(self) -> int:
+        data, start = self._text.data, self._text.position
+        sample = data[start : start + (64 << 10)]
+        cells = self._width * sample.count(self._dialect.line_end) + 1
+        return min(len(data), start + min(_CHUNK_BYTES, _CHUNK_CELLS * len(sample) // cells))
+
+    def _take_up_to(self, end: int) -> None:
+        text = self._text
+        while text.position < end:
+            start = text.position
+            if not self._take_proven(end):
+                # A proof has a fixed cost, so amid dense damage it is not tried at every record.
+                dense = text.position - start < _SHORT_PROOF_BYTES
+                stop = min(text.position + (_SHORT_PROOF_BYTES if dense else 1), end)
+                while text.position < stop:
+                    self._take_record()
+
+    def _take_proven(self, limit: int) -> bool:
         """Take the well-formed records ahead. True if only the window's end stopped the proof."""
         text, start, ending = self._text, self._text.position, self._dialect.line_end
-        stop = text.data.rfind(ending, start, start + self._window) + 1
+        limit = min(limit, start + self._window, len(text.data) - (ending == b"\r"))
+        stop = text.data.rfind(ending, start, limit) + 1
         if self._proof is None or stop <= start:
             return False
-        window = pl.Series([text.data[start:stop]]).cast(pl.String)
-        rest = window.str.replace(self._proof, "").str.len_bytes().item()
-        end = stop - rest
+        end = start + proven_length(self._proof, text.data[start:stop])
+        # The window is copied, so it is kept in proportion to what a proof has been covering.
+        self._window = max(_SMALLEST_WINDOW, 4 * (end - start), self._window * (end == stop))
         if end > start:
             lines = text.data.count(ending, start, end)
             self._keep(memoryview(text.data)[start:end], lines)
-            text.position, text.line = end, text.line + lines
-        # The window is copied, so it is kept in proportion to what a proof has been covering.
-        self._window = max(_SMALLEST_WINDOW, 4 * (end - start))
-        return not rest
+            text.position, text.line = (
+                end + text.data.startswith(b"\r\n", end - 1),
+                text.line + lines,
+            )
+        return end == stop
 
     def _take_record(self) -> None:
         text = self._text
         record = read_record(text, text.position, self._dialect)
         if record.fault == UNCLOSED:
             self._refuse_if_cut_off(record)
+        elif record.fault:
+            self._refuse_if_tangled(record)
         elif record.lines > 1 and not self._fitted(record.cells):
             record = self._unswallowed(record)
         if cells := self._fitted(record.cells):
@@ -140,7 +157,8 @@ class _Reader:
             else f"a cell that holds {self._dialect.delimiter!r} needs quotes"
         )
         cells = "1 cell" if count == 1 else f"{count} cells"
-        return record.fault or f"the row has {cells}, not {self._width} ({fix})"
+        span = f" of {record.lines} lines" if record.lines > 1 else ""
+        return record.fault or f"the row{span} has {cells}, not {self._width} ({fix})"
 
     def _row_follows(self, position: int) -> bool:
         if position == len(self._text.data):
@@ -151,16 +169,34 @@ class _Reader:
     def _unswallowed(self, record: Record) -> Record:
         """A quote left open, and closed by a stray one, must not take the rows between."""
         second = line_end(self._text, self._text.position)
-        return Record([], second, fault=UNCLOSED) if self._row_follows(second) else record
+        swallows = record.lines > 2 and self._row_follows(second)
+        return Record([], second, fault=UNCLOSED) if swallows else record
 
     def _refuse_if_cut_off(self, record: Record) -> None:
         text = self._text
         whole_line = record.end == len(text.data) and text.data.endswith((b"\n", b"\r"))
-        if not whole_line and not self._row_follows(record.end):
-            raise LoadError(
-                f"{text.label}, line {text.line}: the file ends inside a quoted cell that begins "
-                "here. Get the whole file, or close the quote."
+        if whole_line or self._row_follows(record.end):
+            return
+        if len(text.data) - text.position >= MAX_ROW_BYTES:
+            self._stop(
+                f"a quoted cell runs past {MAX_ROW_BYTES >> 20} MB, the limit for a row. "
+                "Close the quote, or shorten the cell."
             )
+        self._stop(
+            "the file ends inside a quoted cell that begins here. "
+            "Get the whole file, or close the quote."
+        )
+
+    def _refuse_if_tangled(self, record: Record) -> None:
+        # What follows a faulty record's first line is read again, which must not take for ever.
+        self._reread += record.overrun
+        if self._reread > 4 * len(self._text.data) + (1 << 20):
+            self._stop(
+                "the quotes do not pair up. If they are plain text, give --csv-quotechar none."
+            )
+
+    def _stop(self, message: str) -> NoReturn:
+        raise LoadError(f"{self._text.label}, line {self._text.line}: {message}")
 
     def _spelled(self, cells: list[str]) -> bytes:
         if quote := self._quote:
@@ -187,30 +223,17 @@ class _Reader:
         )
 
 
-def _proof(layout: Layout) -> str:
-    """A regex for the longest run of records that polars reads just as the `csv` module does."""
-    dialect = layout.dialect
-    delimiter, quote, escape = (
-        f"\\x{{{ord(mark):x}}}" if mark else ""
-        for mark in (dialect.delimiter, dialect.quote, dialect.escape)
-    )
-    special = rf"{delimiter}{quote}{escape}\r\n"
-    cell = f"(?:[^ {special}][^{special}]*)?" if dialect.spaced else f"[^{special}]*"
-    if quote:
-        cell = f"(?:{quote}(?:[^{quote}{escape}]|{quote}{quote})*{quote}|{cell})"
-    record = f"{cell}(?:{delimiter}{cell}){{{len(layout.header) - 1}}}{delimiter * layout.spare}"
-    ending = r"\r?\n" if dialect.line_end == b"\n" else r"\r"
-    return rf"\A(?:(?:{record})?{ending})*"
-
-
 def _line_numbers(
     rows: pl.DataFrame, ending: bytes, piece_lines: Sequence[int], first_lines: Sequence[int]
 ) -> list[int]:
     """Each row's first line, from the line ends within its cells and where each piece began."""
-    inner = pl.sum_horizontal(pl.all().str.count_matches(ending.decode(), literal=True))
-    heights = rows.select(inner + 1).to_series()
-    starts = list(accumulate(piece_lines, initial=0))
-    return [
-        first_lines[piece := bisect_right(starts, offset) - 1] + offset - starts[piece]
-        for offset in heights.cum_sum() - heights
-    ]
+    if not rows.height:
+        return []
+    heights = pl.repeat(1, rows.height, dtype=pl.Int64, eager=True)
+    if sum(piece_lines) > rows.height:
+        inner = pl.sum_horizontal(pl.all().str.count_matches(ending.decode(), literal=True))
+        heights += rows.select(inner).to_series()
+    offsets = heights.cum_sum() - heights
+    starts = pl.Series(accumulate(piece_lines[:-1], initial=0))
+    shifts = pl.Series(first_lines) - starts
+    return (offsets + shifts.gather(starts.search_sorted(offsets, "right") - 1)).to_list()

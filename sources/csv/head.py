@@ -10,11 +10,20 @@ from dataclasses import dataclass, replace
 from dataloader.errors import ConfigError, LoadError
 from dataloader_sources.csv.records import Dialect, IncompleteError, line_end, read_record
 from dataloader_sources.csv.text import Text
-from dataloader_sources.table import SAMPLE_ROWS, Row, find_header, given_names, report_preamble
+from dataloader_sources.header import (
+    SAMPLE_ROWS,
+    Row,
+    Wording,
+    find_header,
+    given_names,
+    report_header,
+)
 
 _DELIMITERS = "\t;,|"
 """In a tie the earlier one wins, as it is the less likely to be part of a name."""
 _SPELLED = {"tab": "\t", "\\t": "\t", "space": " ", "none": None, "": None}
+_WORDS = Wording("line", "--csv-header-line", "--csv-columns")
+_SAMPLE_BYTES = 8 << 20
 _SEP_LINE = re.compile(rb'"?sep=([^\r\n])"?[,;\t]*(?:\r\n?|\n)', re.IGNORECASE)
 
 
@@ -66,7 +75,8 @@ def read_head(text: Text, args: Namespace) -> Layout:
             f"--csv-columns gives {len(names)} names, "
             f"but {text.label} has {len(header.cells)} columns."
         )
-    report_preamble(reading.rows[: reading.index], header, text.label, "line", "--csv-header-line")
+    if not args.csv_header_line:
+        report_header(reading.rows, reading.index, text.label, _WORDS)
     if len(header.cells) > 1 and all(cell.startswith(" ") for cell in header.cells[1:]):
         dialect = replace(dialect, spaced=True)
     record = read_record(text, text.position, dialect)
@@ -87,9 +97,7 @@ def _settled_reading(text: Text, args: Namespace, search: bool) -> _Reading:
         raise ConfigError("--csv-delimiter, --csv-quotechar and --csv-escapechar must differ.")
     _skip_to(text, args.csv_header_line or 1)
     while True:
-        ending = (
-            b"\n" if b"\n" in text.data[-1:] or b"\r" not in text.data else _line_end(text.data)
-        )
+        ending = _line_end(text.data)
         readings = [
             _sample(text, Dialect(one, quote, escape, line_end=ending), search)
             for one in delimiter or _DELIMITERS
@@ -137,6 +145,8 @@ def _sample(text: Text, dialect: Dialect, search: bool) -> _Reading:
             if record.fault:
                 reading.faults[line] = record.fault
             position, line = record.end, line + record.lines
+            if position - text.position > _SAMPLE_BYTES and reading.rows:
+                break
         reading.complete = True
     reading.index = find_header(reading.rows) if search else 0
     return reading

@@ -9,9 +9,8 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from dataloader.errors import LoadError
-from dataloader_sources.csv.text import LINE_END, Text
-
-MAX_ROW_BYTES = 32 << 20
+from dataloader_sources.csv.text import LINE_END, MAX_ROW_BYTES, Text
+from dataloader_sources.table import MAX_COLUMNS
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
 
@@ -54,11 +53,15 @@ class Record(NamedTuple):
     lines: int = 1
     fault: str | None = None
     """Why it has no cells. Such a record is its first line only."""
+    overrun: int = 0
+    """How many bytes past that line the fault showed."""
 
 
 def read_record(text: Text, start: int, dialect: Dialect) -> Record:
     """The record that begins at `text.data[start]`."""
     first_end = end = line_end(text, start)
+    if end - start > 1 << 20 and _plain_cells(text.data[start:end], dialect) > MAX_COLUMNS:
+        return Record([], end, fault=f"there are more cells than the limit of {MAX_COLUMNS:,}")
     exhausted = False
 
     def pieces() -> Iterator[str]:
@@ -73,10 +76,18 @@ def read_record(text: Text, start: int, dialect: Dialect) -> Record:
     try:
         cells = next(csv.reader(pieces(), **dialect.keywords))
     except csv.Error:
-        return Record([], first_end, fault=UNCLOSED if exhausted else MISQUOTED)
+        return Record(
+            [], first_end, fault=UNCLOSED if exhausted else MISQUOTED, overrun=end - first_end
+        )
     if end == first_end:
         return Record(cells, end)
     return Record(cells, end, text.data[start:end].rstrip(b"\r\n").count(dialect.line_end) + 1)
+
+
+def _plain_cells(line: bytes, dialect: Dialect) -> int:
+    """The cells before any quote. Counted first, as millions of them would fill the memory."""
+    plain = line.partition(dialect.quote.encode())[0] if dialect.quote else line
+    return plain.count(dialect.delimiter.encode()) + 1
 
 
 def line_end(text: Text, start: int) -> int:

@@ -6,14 +6,17 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from dataloader.files import DataFile, FileSource
-from dataloader_sources.table import columns_argument
+from dataloader.files.formats import EXTENSIONS
+from dataloader_sources.header import columns_argument
 
 if TYPE_CHECKING:
     from dataloader.frames import Chunk
 
 
 class CsvSource(FileSource):
-    extensions = (".csv", ".tsv", ".tab", ".psv", ".txt")
+    """Delimited text. Every cell is text, and an empty one is `''`."""
+
+    extensions = EXTENSIONS["csv"]
 
     def getArguments(self) -> list[dict[str, Any]]:
         return [
@@ -46,6 +49,13 @@ class CsvSource(FileSource):
                 "minimum": 1,
                 "metavar": "N",
             },
+            {
+                "name": "csv_footer_lines",
+                "help": "how many lines at the end to leave out, blank ones not counted",
+                "type": "int",
+                "minimum": 0,
+                "metavar": "N",
+            },
             columns_argument("csv_columns"),
             {
                 "name": "csv_pad_short_rows",
@@ -59,5 +69,5 @@ class CsvSource(FileSource):
         from dataloader_sources.csv.head import read_head
         from dataloader_sources.csv.text import Text
 
-        text = Text(file, self.args.csv_encoding)
+        text = Text(file, self.args.csv_encoding, self.args.csv_footer_lines or 0)
         yield from read_body(text, read_head(text, self.args))

@@ -6,25 +6,37 @@ import codecs
 import re
 import select
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+import polars as pl
+
 from dataloader.errors import ConfigError, LoadError
 from dataloader.files import DataFile
-from dataloader_sources.csv.encoding import detect_encoding
+from dataloader_sources.csv import encoding as encodings
+from dataloader_sources.csv.encoding import UTF_8, WESTERN
 
 BLOCK_BYTES = 4 << 20
 PATIENCE_SECONDS = 1.0
 """How long rows wait for a slow pipe to fill their block."""
+MAX_ROW_BYTES = 32 << 20
 
 LINE_END = re.compile(rb"\r\n?|\n")
+
+_OTHER_FORMATS = {
+    b"PK\x03\x04": "a workbook or a zip archive",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook",
+    b"PAR1\x15": "a Parquet file",
+    b"%PDF-": "a PDF document",
+    b"<!doctype html": "a web page",
+    b"<html": "a web page",
+}
 
 
 class Text:
     """The unread text is `data[position:]`, and begins on line `line`."""
 
-    def __init__(self, file: DataFile, encoding: str | None) -> None:
+    def __init__(self, file: DataFile, encoding: str | None, footer_lines: int = 0) -> None:
         self.label = file.label
         self.data = b""
         self.position = 0
@@ -34,70 +46,138 @@ class Text:
         self.stalled = False
         """The last block was cut short, as the writer is slow."""
         self._stream: Any = file.stream
-        self._encoding = encoding
-        self._blocks = self._decoded()
+        self._guessing = not encoding
+        self._encoding = _known(encoding) if encoding else None
+        self._decoder: codecs.IncrementalDecoder | None = None
+        self._started = False
+        self._footer_lines = footer_lines
+        self._footer = b""
 
     def read_on(self) -> None:
         """Drop what is read from `data`, and add the next block."""
-        self.data, self.position = self.data[self.position :], 0
-        self.data += next(self._blocks)
+        self.data, self.position = self.data[self.position :] + self._footer, 0
+        block = self._read_block()
+        if self._started:
+            self.data += self._to_utf8(block)
+        else:
+            self._started = True
+            self._recognise(block)
+            self.data = self._to_utf8(block).removeprefix(codecs.BOM_UTF8)
+        if self.ended:
+            self.data = self.data.removesuffix(b"\x1a")  # the end-of-file mark of DOS
+        if self._footer_lines:
+            self._hold_back_footer()
 
-    def _decoded(self) -> Iterator[bytes]:
-        decoder = _decoder(self._encoding) if self._encoding else None
-        first = True
-        while True:
-            block = self._read_block()
-            if decoder is None and not (block.isascii() and b"\0" not in block[:4]):
-                self._encoding = detect_encoding(block)
-                decoder = _decoder(self._encoding)
-            if decoder is not None:
-                block = self._to_utf8(block, decoder)
-            yield block.removeprefix(codecs.BOM_UTF8) if first else block
-            first = False
+    def _hold_back_footer(self) -> None:
+        end = len(self.data)
+        for _ in range(self._footer_lines):
+            end = len(self.data[:end].rstrip())
+            end = max(self.data.rfind(b"\n", 0, end), self.data.rfind(b"\r", 0, end)) + 1
+            if not end:
+                break
+        if len(self.data) - end < MAX_ROW_BYTES:
+            self.data, self._footer = self.data[:end], self.data[end:]
+        else:
+            raise LoadError(f"{self.label}: the footer is longer than {MAX_ROW_BYTES >> 20} MB.")
 
-    def _to_utf8(self, block: bytes, decoder: codecs.IncrementalDecoder) -> bytes:
-        carried = decoder.getstate()[0]
+    def _recognise(self, start: bytes) -> None:
+        for signature, kind in _OTHER_FORMATS.items():
+            if start[:100].lstrip().lower().startswith(signature.lower()):
+                raise LoadError(
+                    f"{self.label} is {kind}, not CSV. Check the file and --source-type."
+                )
+        if start.startswith(codecs.BOM_UTF8):
+            self._encoding = UTF_8
+        elif self._guessing and encodings.may_be_wide(start):
+            self._encoding = encodings.wide_encoding(start)
+
+    def _to_utf8(self, block: bytes) -> bytes:
+        # ASCII is the same in any encoding, so the first block with other bytes decides.
+        if self._encoding is None and block.isascii():
+            return block
+        if self._encoding in (None, UTF_8):
+            block += self._rest_of_character(block)
+            with suppress(pl.exceptions.ComputeError):
+                pl.Series([block]).cast(pl.String)  # validates several times faster than decode
+                self._encoding = UTF_8
+                return block
+            self._encoding = self._encoding or self._guess(block)
+        if self._guessing and self._encoding == WESTERN:
+            self._refuse_mixture(block)
+        return self._decode(block, self._encoding or UTF_8)
+
+    def _guess(self, block: bytes) -> str:
         try:
-            decoded = decoder.decode(block, self.ended)
-        except UnicodeDecodeError as error:
-            raise self._undecodable(error) from None
-        if self._encoding != "utf-8":
-            return decoded.encode()
-        return (carried + block).removesuffix(decoder.getstate()[0])
+            return encodings.narrow_encoding(block)
+        except encodings.UnsureError as unsure:
+            readings = " or ".join(f"{text!r} ({name})" for name, text in unsure.readings.items())
+            raise self._error(
+                block[: unsure.position],
+                f"the text is not UTF-8, and could read {readings}. "
+                "Name the file's encoding with --csv-encoding.",
+            ) from None
 
-    def _undecodable(self, error: UnicodeDecodeError) -> LoadError:
-        before = error.object[: error.start].decode(self._encoding or "ascii", "replace")
-        line = self.line + len(LINE_END.findall(self.data + before.encode()))
-        return LoadError(
-            f"{self.label}, line {line}: the byte 0x{error.object[error.start]:02X} is not "
-            f"{self._encoding} text. Name the file's encoding with --csv-encoding, such as "
-            "cp1252, or repair the line if the file mixes encodings."
+    def _refuse_mixture(self, block: bytes) -> None:
+        if (position := encodings.utf8_amid_western(block)) is not None:
+            raise self._error(
+                block[:position],
+                f"this line is UTF-8, but others are {WESTERN}. Save the file in one encoding, "
+                "or name the one to use with --csv-encoding.",
+            )
+
+    def _decode(self, block: bytes, encoding: str) -> bytes:
+        self._decoder = self._decoder or codecs.getincrementaldecoder(encoding)()
+        try:
+            return self._decoder.decode(block, self.ended).encode()
+        except UnicodeDecodeError as error:
+            before = error.object[: error.start].decode(error.encoding, "replace").encode()
+            fault = f"the byte 0x{error.object[error.start]:02X} is not {encoding} text"
+        except UnicodeError as error:
+            before, fault = b"", f"the text is not {encoding} ({error})"
+        raise self._error(
+            before,
+            f"{fault}. Name the file's encoding with --csv-encoding, such as cp1252, "
+            "or repair the line if the file is damaged or mixes encodings.",
         )
+
+    def _error(self, before: bytes, message: str) -> LoadError:
+        line = self.line + len(LINE_END.findall(self.data + before))
+        return LoadError(f"{self.label}, line {line}: {message}")
+
+    def _rest_of_character(self, block: bytes) -> bytes:
+        tail, rest = block[-3:], b""
+        while len(rest) < 3 and codecs.utf_8_decode(tail + rest, "ignore")[1] < len(tail):
+            if self.ended or not (byte := self._stream.read(1)):
+                self.ended = True
+                break
+            rest += byte
+        return rest
 
     def _read_block(self) -> bytes:
         pieces: list[bytes] = []
         size, deadline = 0, None
         self.stalled = False
         while size < BLOCK_BYTES and not self.ended and not self.stalled:
-            pieces.append(self._stream.read1(BLOCK_BYTES - size))
-            size += len(pieces[-1])
+            if piece := self._stream.read1(BLOCK_BYTES - size):
+                pieces.append(piece)
+            size += len(piece)
             deadline = deadline or time.monotonic() + PATIENCE_SECONDS
-            self.ended = not pieces[-1]
+            self.ended = not piece
             self.stalled = not self.ended and size < BLOCK_BYTES and self._stalls(deadline)
         return b"".join(pieces)
 
     def _stalls(self, deadline: float) -> bool:
-        with suppress(OSError, ValueError, AttributeError):  # no descriptor to wait on
+        with suppress(OSError, ValueError):  # no descriptor to wait on
             wait = max(0.0, deadline - time.monotonic())
             return not select.select([self._stream], [], [], wait)[0]
         return False
 
 
-def _decoder(encoding: str) -> codecs.IncrementalDecoder:
+def _known(encoding: str) -> str:
     try:
-        b"".decode(encoding)
-        return codecs.getincrementaldecoder(encoding)()
-    except LookupError:
+        "a".encode(encoding)
+    except (LookupError, UnicodeError):
         raise ConfigError(
             f"--csv-encoding takes a name such as utf-8, cp1252 or utf-16, not {encoding!r}."
         ) from None
+    return codecs.lookup(encoding).name.removesuffix("-sig")

@@ -1,0 +1,138 @@
+"""Turns a sheet's cells into chunks."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from datetime import date, datetime, time
+from functools import partial
+from itertools import chain, islice, repeat
+from typing import Any, NamedTuple
+
+import polars as pl
+from python_calamine import CellError
+
+from dataloader.errors import ConfigError
+from dataloader.frames import Chunk, Unreadable, to_column
+from dataloader.values import encode
+from dataloader_sources.excel.formulas import column_letters
+from dataloader_sources.excel.workbook import Sheet
+from dataloader_sources.header import SAMPLE_ROWS, Row, Wording, find_header, report_header
+from dataloader_sources.table import Table
+
+_CHUNK_CELLS = 80_000
+_LARGEST_EXACT = 2**53
+_WORDS = Wording("row", "--excel-boundaries", "--excel-columns")
+
+NumberedRow = tuple[int, list[Any]]
+
+
+class Boundaries(NamedTuple):
+    first: int | None
+    dropped: int
+
+    @classmethod
+    def parse(cls, given: str | None) -> Boundaries:
+        match = re.fullmatch(r"(\d{1,9})?(?::(\d{1,9})?)?", (given or "").strip())
+        if match is None:
+            raise ConfigError(
+                "--excel-boundaries takes the first row to read and how many rows at the end to "
+                f"leave out, such as 3:1 or :1, not {given!r}."
+            )
+        return cls(int(match[1] or 0) or None, int(match[2] or 0))
+
+
+def read_rows(sheet: Sheet, boundaries: Boundaries, names: list[str]) -> Iterator[Chunk]:
+    searching = not (names or boundaries.first)
+    top = list(islice(_filled_rows(sheet, boundaries), SAMPLE_ROWS if searching else 1))
+    if not top:
+        if boundaries.first and sheet.cells.height and not names:
+            raise ConfigError(f"--excel-boundaries leaves no header in {sheet.label}.")
+        yield Chunk(pl.DataFrame(schema=dict.fromkeys(names, pl.String)), part=sheet.name)
+        return
+    index = find_header(top) if searching else 0
+    if searching:
+        report_header(top, index, sheet.label, _WORDS)
+    header = top[index]
+    if not names and header.number in sheet.uncalculated:
+        raise ConfigError(f"{sheet.label}: in the header, {_no_result(sheet, header.number)}.")
+    if len(names) > len(header.cells):
+        raise ConfigError(
+            f"--excel-columns gives {len(names)} names, "
+            f"but {sheet.label} has {len(header.cells)} columns."
+        )
+    # As for CSV, a header that is pointed at gives way to the names.
+    first = header.number + (not names or bool(boundaries.first))
+    cells = names + [""] * (len(header.cells) - len(names)) if names else header.cells
+    table = Table(cells, sheet.label, "--excel-boundaries :1")
+    rows = _numbered_rows(sheet, boundaries._replace(first=first))
+    size = max(1, _CHUNK_CELLS // len(cells))
+    batch = list(islice(rows, size))
+    while True:
+        following = list(islice(rows, size))
+        yield table.tidy(_chunk(sheet, batch, table.names), last=not following)
+        if not (batch := following):
+            return
+
+
+def _numbered_rows(sheet: Sheet, boundaries: Boundaries) -> Iterator[NumberedRow]:
+    cells = sheet.cells
+    # calamine begins at row 1, and ends before any last rows that hold only formulas.
+    stored = cells.iter_rows(preserve_errors=True, empty_as_none=True) if cells.height else ()
+    last = max((cells.end or (-1, 0))[0] + 1, max(sheet.uncalculated, default=0))
+    rows = enumerate(chain(stored, repeat([None] * cells.width)), 1)
+    return islice(rows, (boundaries.first or 1) - 1, max(0, last - boundaries.dropped))
+
+
+def _filled_rows(sheet: Sheet, boundaries: Boundaries) -> Iterator[Row]:
+    gap = False
+    for number, cells in _numbered_rows(sheet, boundaries):
+        row = Row(number, [encode(_value(cell))[1] or "" for cell in cells], gap)
+        if not (gap := not row.filled):
+            yield row
+
+
+def _chunk(sheet: Sheet, batch: Sequence[NumberedRow], names: Sequence[str]) -> Chunk:
+    readable = [row for row in batch if row[0] not in sheet.uncalculated]
+    cells = zip(*(row[1] for row in readable), strict=True) if readable else repeat(())
+    return Chunk(
+        pl.DataFrame(list(map(_column, names, cells))),
+        part=sheet.name,
+        numbering=partial(list, [row[0] for row in readable]),
+        unreadable=[
+            _unreadable(sheet, row, names) for row in batch if row[0] in sheet.uncalculated
+        ],
+    )
+
+
+def _unreadable(sheet: Sheet, row: NumberedRow, names: Sequence[str]) -> Unreadable:
+    number, cells = row
+    position = sheet.uncalculated[number] - (sheet.cells.start or (0, 0))[1]
+    # Given as text, not as a row: a replay would load it without the formula's result.
+    text = "\t".join(encode(_value(cell))[1] or "" for cell in cells)
+    column = names[position] if 0 <= position < len(names) else None
+    return Unreadable(number, _no_result(sheet, number), text, column)
+
+
+def _no_result(sheet: Sheet, number: int) -> str:
+    return (
+        f"the formula in cell {column_letters(sheet.uncalculated[number])}{number} was never "
+        "calculated (open the workbook in a spreadsheet program and save it)"
+    )
+
+
+def _column(name: str, cells: Sequence[Any]) -> pl.Series:
+    types = set(map(type, cells))
+    if not types.isdisjoint((float, CellError)):
+        cells = list(map(_value, cells))
+    if {date, datetime} <= types:
+        # calamine gives a time of midnight as a date.
+        cells = [datetime.combine(one, time()) if type(one) is date else one for one in cells]
+    return to_column(name, cells)
+
+
+def _value(cell: Any) -> Any:
+    # A workbook stores every number as a float.
+    if type(cell) is float:
+        return int(cell) if cell.is_integer() and abs(cell) <= _LARGEST_EXACT else cell
+    return cell.value if type(cell) is CellError else cell
