@@ -1,0 +1,120 @@
+"""A folder of documents."""
+
+from __future__ import annotations
+
+import mimetypes
+import posixpath
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from dataloader.files import DataFile, FileSource
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from dataloader.frames import Chunk
+
+_MORE_TYPES = {
+    ".md": "text/markdown",
+    ".docx": "application/vnd.openxmlformats-officedocument.wordprocessingml.document",
+    ".pptx": "application/vnd.openxmlformats-officedocument.presentationml.presentation",
+    ".xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
+    ".odt": "application/vnd.oasis.opendocument.text",
+    ".ods": "application/vnd.oasis.opendocument.spreadsheet",
+    ".odp": "application/vnd.oasis.opendocument.presentation",
+}
+# These can be all ASCII, and still are not text to read.
+_NEVER_TEXT = ("application/pdf", "application/postscript", "application/rtf", "text/rtf", "image/")
+
+
+class FilesystemSource(FileSource):
+    """One row per file: text in `body`, and any other content in `data`."""
+
+    reads_documents = True
+
+    def getArguments(self) -> list[dict[str, Any]]:
+        return [
+            *super().getArguments(),
+            {
+                "name": "max_file_mb",
+                "help": "reject a document that is larger than this",
+                "type": "float",
+                "default": 50.0,
+                "minimum": 0,
+                "metavar": "N",
+            },
+        ]
+
+    def getPrimaryKey(self) -> list[str]:
+        return ["path"]
+
+    def getDefaultMapping(self) -> dict[str, str]:
+        return {
+            "map_title": "name",
+            "map_body": "body",
+            "map_body_mime": "body_mime",
+            "map_created_at": "modified_at",
+            "map_file_name": "name",
+            "map_file_mime": "mime_type",
+            "map_file_data": "data",
+        }
+
+    def readFile(self, file: DataFile) -> Iterator[Chunk]:
+        import polars as pl
+
+        from dataloader.frames import Chunk, Unreadable
+
+        limit = int(self.args.max_file_mb * 1e6)
+        content = file.stream.read(limit + 1)
+        if len(content) > limit:
+            reason = f"the file is over {self.args.max_file_mb:g} MB; --max-file-mb sets the limit"
+            too_large = Unreadable(None, reason, column="data", row={"path": file.origin})
+            yield Chunk(pl.DataFrame(schema=self._schema), unreadable=[too_large])
+            return
+        extension = posixpath.splitext(file.name)[1].lower()
+        mime_type = self._mime_types.get(extension)
+        body, found_type = _read_text(content, mime_type)
+        mime_type = mime_type or found_type
+        row = (
+            file.origin,
+            posixpath.basename(posixpath.dirname(file.origin)),
+            file.name,
+            extension[1:],
+            mime_type,
+            len(content),
+            None if file.modified is None else datetime.fromtimestamp(int(file.modified), UTC),
+            body,
+            "text/html" if mime_type == "text/html" else "text/plain",
+            content if body is None else None,
+        )
+        yield Chunk(pl.DataFrame([row], self._schema, orient="row"), has_nulls=True)
+
+    @cached_property
+    def _schema(self) -> pl.Schema:
+        import polars as pl
+
+        names = dict.fromkeys(("path", "folder", "name", "extension", "mime_type"), pl.String())
+        facts = {"size": pl.Int64(), "modified_at": pl.Datetime("us", "UTC")}
+        content = {"body": pl.String(), "body_mime": pl.String(), "data": pl.Binary()}
+        return pl.Schema({**names, **facts, **content})
+
+    @cached_property
+    def _mime_types(self) -> dict[str, str]:
+        # Python's own table, since the host's differs from one machine to the next.
+        return mimetypes.MimeTypes().types_map[True] | _MORE_TYPES
+
+
+def _read_text(content: bytes, mime_type: str | None) -> tuple[str | None, str]:
+    """The text, or None for a file that is not text, and the type that its content suggests."""
+    import chardet
+
+    if mime_type and mime_type.startswith(_NEVER_TEXT):
+        return None, mime_type
+    found = chardet.detect(content, prefer_superset=True, max_bytes=max(len(content), 1))
+    with suppress(UnicodeError):
+        if encoding := found["encoding"]:
+            return content.decode(encoding), found["mime_type"] or "text/plain"
+    return None, found["mime_type"] or "application/octet-stream"
