@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from dataloader.arguments import option
+from dataloader.arguments import option, switch
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,5 +13,9 @@ class TableOptions:
     mode: str | None = option(
         "how rows enter the table (default: upsert where there is a key)",
         choices=("upsert", "append", "replace"),
+        group="tables",
+    )
+    raw_cells: bool = switch(
+        "in a CSV or TSV file, put no apostrophe before text that looks like a formula",
         group="tables",
     )

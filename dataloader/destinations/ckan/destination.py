@@ -1,0 +1,269 @@
+"""A load into a DataStore table. There is no transaction across calls, so it is never emptied."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+import polars as pl
+
+from dataloader import frames, secrets
+from dataloader.destinations.base import Deleted, Destination, Load, Refusal
+from dataloader.destinations.batches import cut_by_size
+from dataloader.destinations.ckan import fields
+from dataloader.destinations.ckan.api import Api, InvalidError, split_address
+from dataloader.destinations.ckan.resource import ROW_ID, Resource
+from dataloader.destinations.ckan.tally import Tally, digests
+from dataloader.destinations.options import DestinationOptions
+from dataloader.destinations.tabular.fitting import fit, row_sizes
+from dataloader.destinations.tabular.matching import columns_named, key_columns, stored_name
+from dataloader.destinations.tabular.modes import (
+    Mode,
+    choose_mode,
+    job_digest,
+    nothing_to_replace_with,
+)
+from dataloader.destinations.tabular.refusals import Refusals
+from dataloader.errors import ConfigError, LoadError
+from dataloader.mapping.records import CELLS, Facet
+
+_ROWS_PER_CALL = 1000
+_BYTES_PER_CALL = 4 << 20
+_MADE_BY = "dataloader_v1_job"
+_APPEND = "dataloader_v1_append"
+"""Holds "JOB RUN LAST": the last row id before an append began, or "done" once it has finished."""
+
+
+class CkanDestination(Destination):
+    takes = "rows"
+
+    _load: Load
+    _mode: Mode
+    _resource: Resource
+
+    def __init__(self, options: DestinationOptions, data_folder: Path) -> None:
+        super().__init__(options, data_folder)
+        self._portal, self._dataset = split_address(options.destination or "")
+        self._token = (options.token or "").strip()
+        secrets.remember(self._token)
+        if not options.table:
+            raise ConfigError(f"Name the resource in the dataset {self._dataset} with --table.")
+        if not (self._token and self._token.isascii() and self._token.isprintable()):
+            raise ConfigError("CKAN needs an API token, on one line: --token or DATALOADER_TOKEN.")
+        self._api: Api | None = None
+        self._tally = Tally()
+        """For a replace, the keys sent. For an append, the rows that an unfinished one left."""
+        self._facets: dict[str, Facet] = {}
+        self._key: list[str] = []
+        self._last_old_row: int | None = None
+        self._written = 0
+        self._has_changed = False
+
+    @property
+    def identity(self) -> str:
+        return f"resource {self.options.table} of {self._portal}/dataset/{self._dataset}"
+
+    def check(self, load: Load) -> str | None:
+        self._load, self._job = load, job_digest(load.job)
+        self._api = Api(self._portal, self._token, load.retry)
+        resource = self._resource = Resource(self._api, self._dataset, self.options.table or "")
+        ours = resource.properties.get(_MADE_BY) == self._job
+        self._mode = choose_mode(
+            self.options.mode, load, self.identity, exists=bool(resource.types), ours=ours
+        )
+        self.replaces = self._mode == "replace"
+        self.acknowledges_on_commit = self._mode != "upsert"
+        self.upserts = self._mode != "append" and bool(load.key)
+        if self.replaces and resource.key and not load.key:
+            raise ConfigError(
+                f"To replace {self.identity}, name its key: --key {' '.join(resource.key)}"
+            )
+        return (
+            resource.id if resource.count or (resource.types and self._mode == "append") else None
+        )
+
+    def check_facets(self, facets: Sequence[Facet]) -> None:
+        brought, stored = {facet.name for facet in facets}, self._resource.types
+        self._facets = {stored_name(facet.name, brought, stored): facet for facet in facets}
+        for name in self._facets:
+            fields.check_name(name)
+
+    def open(self, facets: Sequence[Facet], key: Sequence[str]) -> None:
+        self.check_facets(facets)
+        resource = self._resource
+        if self.upserts:
+            names = {facet.name: name for name, facet in self._facets.items()}
+            self._key = [names.get(name, name) for name in key]
+            self._require_key()
+        if self._last_old_row is not None:
+            return
+        if not resource.id:
+            resource.create(**{_MADE_BY: self._job})
+        elif not resource.types:
+            resource.patch(**{_MADE_BY: self._job})
+        self._last_old_row = resource.last_row_id()
+        if self._mode == "append":
+            self._begin_append(self._last_old_row)
+
+    def write(self, records: pl.DataFrame) -> Sequence[Refusal]:
+        cells = records[CELLS].struct.unnest()
+        if not self._facets:
+            return [Refusal(index, "the row has no columns") for index in range(records.height)]
+        rows, refusals = self._conform(cells)
+        positions = refusals.others(rows.height)
+        if self._mode == "append" and len(self._tally):
+            each = digests(rows, self._resource.types)
+            positions = [index for index in positions if not self._tally.take(each[index])]
+        numbered = rows.with_row_index(ROW_ID)[positions]
+        most = self.options.batch_size or _ROWS_PER_CALL
+        for batch in cut_by_size(numbered, row_sizes(numbered), _BYTES_PER_CALL, most):
+            refusals.send(batch[:, 1:], batch[ROW_ID].to_list(), self._send)
+        self._written += rows.height - len(refusals.by_index)
+        return refusals.in_order()
+
+    def delete(self, ids: Sequence[str]) -> Deleted:
+        resource = self._resource
+        if not (self._key and resource.types):
+            return Deleted(absent=range(len(ids)))
+        types = [fields.read_type(resource.types[name]) for name in self._key]
+        parts = zip(self._key, key_columns(ids, types), strict=True)
+        keys = pl.DataFrame({name: self._sendable(name, column) for name, column in parts})
+        wanted = digests(keys, resource.types)
+        possible = keys.drop_nulls()
+        found: dict[int, bytes] = {}
+        # With several columns the filter finds more than is wanted.
+        filters = {column.name: column.unique().to_list() for column in possible}
+        for page in resource.pages(self._key, filters) if possible.height else ():
+            pairs = zip(page[ROW_ID], digests(page[:, 1:], resource.types), strict=True)
+            found |= dict(pairs)
+        wanted_set = set(wanted)
+        present = {row_id: digest for row_id, digest in found.items() if digest in wanted_set}
+        resource.remove(list(present))
+        self._tally.discard(present.values())
+        self._has_changed |= bool(present)
+        removed = set(present.values())
+        return Deleted(absent=[index for index, each in enumerate(wanted) if each not in removed])
+
+    def commit(self) -> None:
+        resource = self._resource
+        if self.replaces and resource.count and not (self._written or self.options.allow_empty):
+            raise nothing_to_replace_with(self.identity)
+        if self._facets:
+            self._conform(pl.DataFrame())  # an empty input makes its table too
+        if self.replaces and self._last_old_row:
+            self._remove_old_rows(self._last_old_row)
+        properties = (
+            {_APPEND: f"{self._job} {self._load.run} done"} if self._mode == "append" else {}
+        )
+        # An unfinished run may have delivered rows that this one therefore skips.
+        if resource.types and (self._written or self._has_changed or self._load.unfinished_run):
+            resource.recount()
+            properties["last_modified"] = datetime.now(UTC).replace(tzinfo=None).isoformat()
+        if properties:
+            resource.patch(**properties)
+
+    def incarnation(self) -> str | None:
+        return self._resource.id
+
+    def has_committed(self, run: str) -> bool:
+        return self._resource.properties.get(_APPEND) == f"{self._job} {run} done"
+
+    def close(self) -> None:
+        self._tally.close()
+        if self._api:
+            self._api.close()
+
+    def _require_key(self) -> None:
+        resource = self._resource
+        if not resource.types or set(resource.key) == set(self._key):
+            return
+        if resource.key:
+            raise ConfigError(
+                f"The key of {self.identity} is {', '.join(resource.key)}, not "
+                f"{', '.join(self._key)}. Give that to --key."
+            )
+        try:
+            resource.declare({}, self._key)
+        except InvalidError as error:
+            raise ConfigError(
+                f"Cannot make {', '.join(self._key)} the key of {self.identity} ({error}). "
+                "Remove the repeated rows, or load into a new resource."
+            ) from error
+
+    def _begin_append(self, last_row: int) -> None:
+        resource = self._resource
+        job, *_, last = str(resource.properties.get(_APPEND) or "- done").split()
+        if job == self._job and last.isdecimal() and int(last) < last_row:
+            last_row = int(last)
+            for page in resource.pages([name for name in self._facets if name in resource.types]):
+                left = page.filter(page[ROW_ID] > last_row)
+                self._tally.add(digests(left[:, 1:], resource.types))
+                if left.height < page.height:
+                    break
+        resource.patch(**{_APPEND: f"{self._job} {self._load.run} {last_row}"})
+
+    def _conform(self, cells: pl.DataFrame) -> tuple[pl.DataFrame, Refusals]:
+        """Add the fields that the table lacks, and return the rows as they are sent."""
+        resource = self._resource
+        names = [facet.name for facet in self._facets.values()]
+        columns = dict(zip(self._facets, columns_named(cells, names), strict=True))
+        added = {
+            name: fields.type_name(column, self._facets[name])
+            for name, column in columns.items()
+            if name not in resource.types
+        }
+        if added:
+            resource.declare(added, () if resource.key else self._key)
+        refusals = Refusals()
+        rows = pl.DataFrame({name: self._sendable(name, each) for name, each in columns.items()})
+        for sent, column in zip(rows, columns.values(), strict=True):
+            declared = resource.types[sent.name]
+            refusals.add_misfits(column, sent, fields.read_type(declared), declared)
+            refusals.add_nul_characters(sent)
+            if sent.name in resource.key:  # CKAN would take any number of empty keys
+                refusals.add_empty(sent)
+        return rows, refusals
+
+    def _sendable(self, name: str, column: pl.Series) -> pl.Series:
+        declared = self._resource.types[name]
+        return fields.sendable(
+            fit(column, fields.read_type(declared), self._load.timezone), declared
+        )
+
+    def _send(self, rows: pl.DataFrame) -> str | None:
+        try:
+            (self._resource.upsert if self._key else self._resource.insert)(rows)
+        except InvalidError as error:
+            if "records" not in error.details:
+                raise
+            return str(error)
+        if self.replaces and self._key:
+            keys = pl.DataFrame([rows[name] for name in self._key])
+            self._tally.add(digests(keys, self._resource.types))
+        return None
+
+    def _remove_old_rows(self, last_old_row: int) -> None:
+        resource = self._resource
+        stale: frames.Spool[list[int]] = frames.Spool()
+        try:
+            kept = 0
+            for page in resource.pages(self._key):
+                keys = digests(page.drop(ROW_ID), resource.types) if self._key else None
+                is_sent = [each in self._tally for each in keys] if keys else [False] * page.height
+                kept += sum(is_sent)
+                rows = zip(page[ROW_ID], is_sent, strict=True)
+                stale.append(
+                    [row_id for row_id, sent in rows if not sent and row_id <= last_old_row]
+                )
+            if kept < len(self._tally):
+                raise LoadError(
+                    f"Some keys come back from {self.identity} otherwise than they were sent, so "
+                    "its old rows cannot be told from the new. Nothing was deleted; use --mode "
+                    "upsert with --delete-missing."
+                )
+            for row_ids in stale:
+                resource.remove(row_ids)
+                self._has_changed |= bool(row_ids)
+        finally:
+            stale.close()

@@ -1,0 +1,93 @@
+"""The DataStore's fields: their names and types, and values as they are sent and come back."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from decimal import Decimal
+from json import loads
+
+import orjson
+import polars as pl
+
+from dataloader import frames
+from dataloader.destinations.tabular import postgresql
+from dataloader.destinations.tabular.types import ColumnType, declared_type, type_of
+from dataloader.errors import ConfigError
+from dataloader.mapping.records import Facet
+
+NESTED = "nested"
+"""CKAN's own JSON type, which takes parsed JSON where every other takes text."""
+
+
+def check_name(name: str) -> None:
+    fault = postgresql.name_fault(name)
+    if name != name.strip() or name.startswith("_") or '"' in name:
+        fault = "starts with _, holds a double quote, or has spaces around it"
+    elif any(unicodedata.category(character).startswith("C") for character in name):
+        fault = "holds a line break or an invisible character"
+    elif re.search(r"(?<![:\w]):\w|\\:", name):
+        fault = "has a colon before a word, which CKAN reads as a parameter"
+    if fault:
+        raise ConfigError(
+            f"CKAN cannot take the column name {name!r}: it {fault}. "
+            "Give it another name with --rename-columns."
+        )
+
+
+def type_name(column: pl.Series, facet: Facet) -> str:
+    wanted = type_of(column) or declared_type(facet.data_type)
+    # A field's type cannot change, so numbers that no file declares whole get room for fractions.
+    if wanted.kind == "int" and facet.data_type is None:
+        return "numeric"
+    return "text" if wanted.kind in ("bytes", "duration") else postgresql.postgresql_type(wanted)
+
+
+def read_type(declared: str) -> ColumnType:
+    return ColumnType("json") if declared == NESTED else postgresql.read_type(declared)
+
+
+def sendable(fitted: pl.Series, declared: str) -> pl.Series:
+    """Fitted values as text, since CKAN rounds JSON numbers. Null where it would change one."""
+    text = frames.to_text(postgresql.spell_bytes(fitted))
+    if declared == NESTED:
+        return pl.Series(text.name, [each and _if_exact(each) for each in text], pl.String)
+    return (text + "Z").alias(text.name) if read_type(declared).kind == "instant" else text
+
+
+def as_records(rows: pl.DataFrame, declared: Sequence[str]) -> orjson.Fragment:
+    if NESTED not in declared:
+        return orjson.Fragment(rows.write_json())
+    records = rows.to_dicts()
+    for name in (name for name, each in zip(rows.columns, declared, strict=True) if each == NESTED):
+        for record in records:
+            record[name] = orjson.Fragment(record[name] or "null")
+    return orjson.Fragment(orjson.dumps(records))
+
+
+def comparable(sent: pl.Series, declared: str) -> pl.Series:
+    """The part of a sendable value that is the same when a search gives it back."""
+    kind = read_type(declared).kind
+    if kind == "decimal":
+        return sent.str.replace(r"(\.\d*[1-9])0+$|\.0*$", "${1}").str.strip_prefix("+")
+    if kind == "datetime":  # a search shows milliseconds
+        return sent.str.replace(r"(\.\d{3})\d+", "${1}").str.strip_suffix(".000")
+    if kind == "time":
+        return sent.str.replace(r"^(\d\d:\d\d)$", "${1}:00").str.replace(r"(\.\d*[1-9])0+$", "${1}")
+    if kind == "uuid":
+        return sent.str.to_lowercase().str.replace_all("-", "")
+    if kind == "json":
+        return pl.Series(sent.name, [each and _sorted_json(each) for each in sent], pl.String)
+    return sent
+
+
+def _sorted_json(text: str) -> str:
+    parsed = loads(text, parse_int=str, parse_float=str)
+    return orjson.dumps(parsed, option=orjson.OPT_SORT_KEYS).decode()
+
+
+def _if_exact(text: str) -> str | None:
+    numbers: list[str] = []
+    loads(text, parse_float=numbers.append)
+    return text if all(Decimal(each) == Decimal(repr(float(each))) for each in numbers) else None

@@ -1,0 +1,85 @@
+"""CSV and TSV files: UTF-8, a header, and quotes where needed."""
+
+from __future__ import annotations
+
+import csv
+import os
+from collections.abc import Sequence
+
+import polars as pl
+
+from dataloader import frames, spreadsheet
+from dataloader.destinations.files.table_file import TableFile
+from dataloader.errors import ConfigError
+from dataloader.mapping.records import Facet
+
+
+class CsvDestination(TableFile):
+    can_append = True
+    separator = ","
+
+    def check_facets(self, facets: Sequence[Facet]) -> None:
+        self._column_order(facets)
+
+    def open(self, facets: Sequence[Facet], key: Sequence[str]) -> None:
+        self.check_facets(facets)
+        super().open(facets, key)
+
+    def write_draft(self) -> None:
+        names = self._column_order(self.facets)
+        if not names:
+            return
+        if not self._adds_to_file:
+            self._write([pl.Series([name]) for name in names])
+        elif not self._ends_in_line_break():
+            self.draft.write(b"\n")
+        for columns in self.held_columns(names):
+            self._write(columns)
+
+    @property
+    def _adds_to_file(self) -> bool:
+        return not self.replaces and self.incarnation() is not None
+
+    def _column_order(self, facets: Sequence[Facet]) -> list[str]:
+        names = [facet.name for facet in facets]
+        if not self._adds_to_file:
+            return names
+        try:
+            with open(self.path, encoding="utf-8-sig", newline="") as file:
+                header = next(csv.reader(file, delimiter=self.separator), [])
+        except (UnicodeDecodeError, csv.Error) as error:
+            raise ConfigError(
+                f"Cannot add to {self.path}, which is not a UTF-8 file with a header ({error}). "
+                "Choose another --destination."
+            ) from error
+        written = dict(zip(self._text(pl.Series(names, dtype=pl.String)), names, strict=True))
+        order = frames.distinct_names(written.get(name, name) for name in header)
+        if missing := [name for name in names if name not in order]:
+            raise ConfigError(
+                f"Cannot add to {self.path}: its header lacks {', '.join(map(repr, missing))}. "
+                "Choose another --destination, or leave them out with --drop-columns."
+            )
+        return order
+
+    def _ends_in_line_break(self) -> bool:
+        with open(self.path, "rb") as file:
+            file.seek(-1, os.SEEK_END)
+            return file.read() in b"\r\n"
+
+    def _text(self, column: pl.Series) -> pl.Series:
+        text = frames.to_text(column)
+        if self.options.raw_cells or column.dtype.is_numeric():
+            return text
+        return text.alias("cell").to_frame().select(spreadsheet.as_text(pl.nth(0))).to_series()
+
+    def _write(self, columns: list[pl.Series]) -> None:
+        texts = [self._text(column) for column in columns]
+        if len(texts) == 1:
+            texts = [texts[0].fill_null("")]  # written as "", since readers skip an empty line
+        rows = pl.DataFrame({str(position): text for position, text in enumerate(texts)})
+        self.draft.flush()  # polars writes to the file's descriptor
+        rows.write_csv(self.draft, include_header=False, separator=self.separator)
+
+
+class TsvDestination(CsvDestination):
+    separator = "\t"

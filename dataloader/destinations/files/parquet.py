@@ -1,0 +1,106 @@
+"""Parquet files, with each column in the narrowest type that holds all its values."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import polars as pl
+from polars.io.plugins import register_io_source
+
+from dataloader import frames, values
+from dataloader.destinations.base import Refusal
+from dataloader.destinations.files.table_file import TableFile
+from dataloader.destinations.tabular.fitting import fit, misfits
+from dataloader.destinations.tabular.types import TEXT, ColumnType, declared_type, join, type_of
+from dataloader.errors import LoadError
+from dataloader.mapping.records import CELLS, Facet
+
+_DECIMAL_DIGITS = 38
+_ROW_GROUP_BYTES = 8 << 20
+_DTYPES: dict[str, pl.DataType] = {
+    "int": pl.Int64(),
+    "float": pl.Float64(),
+    "bool": pl.Boolean(),
+    "date": pl.Date(),
+    "datetime": pl.Datetime("us"),
+    "instant": pl.Datetime("us", "UTC"),
+    "bytes": pl.Binary(),
+    "time": pl.Time(),
+    "duration": pl.Duration("us"),
+}
+
+
+@dataclass
+class _Seen:
+    """What a column has held so far."""
+
+    dtypes: set[pl.DataType] = field(default_factory=set)
+    type: ColumnType | None = None
+    empty_dtype: pl.DataType | None = None
+
+    def add(self, column: pl.Series) -> None:
+        if column.null_count() == len(column):
+            if column.dtype not in (pl.Null, frames.MIXED):
+                self.empty_dtype = column.dtype
+            return
+        self.dtypes.add(column.dtype)
+        brought = type_of(column) or TEXT
+        self.type = join(self.type, brought) if self.type else brought
+
+    def decide(self, facet: Facet) -> tuple[pl.DataType, ColumnType]:
+        wanted = self.type or declared_type(facet.data_type)
+        dtypes = self.dtypes or set(filter(None, [self.empty_dtype]))
+        if len(dtypes) == 1 and not dtypes & {frames.MIXED, pl.Object()}:
+            return next(iter(dtypes)), wanted
+        if wanted.is_decimal_within(_DECIMAL_DIGITS):
+            return pl.Decimal(_DECIMAL_DIGITS, wanted.scale or 0), wanted
+        return (_DTYPES[wanted.kind], wanted) if wanted.kind in _DTYPES else (pl.String(), TEXT)
+
+
+class ParquetDestination(TableFile):
+    _bytes = 0
+
+    @cached_property
+    def _seen(self) -> dict[str, _Seen]:
+        return {}
+
+    def write(self, records: pl.DataFrame) -> Sequence[Refusal]:
+        cells = records[CELLS].struct.unnest()
+        for column in cells:
+            self._seen.setdefault(column.name, _Seen()).add(column)
+        self._bytes += int(cells.estimated_size())
+        return super().write(records)
+
+    def write_draft(self) -> None:
+        decided = {f.name: self._seen.get(f.name, _Seen()).decide(f) for f in self.facets}
+
+        def batches(*_: object) -> Iterator[pl.DataFrame]:
+            for columns in self.held_columns(list(decided)):
+                yield pl.DataFrame([self._convert(each, *decided[each.name]) for each in columns])
+
+        schema = {name: dtype for name, (dtype, _) in decided.items()}
+        rows_per_group = max(_ROW_GROUP_BYTES * self.written // (self._bytes or 1), 1)
+        try:
+            register_io_source(batches, schema=schema).sink_parquet(
+                self.draft, row_group_size=rows_per_group
+            )
+        except pl.exceptions.PolarsError as error:
+            raise LoadError(f"Cannot write {self.path}: {error}") from error
+
+    def _convert(self, column: pl.Series, dtype: pl.DataType, wanted: ColumnType) -> pl.Series:
+        if column.dtype == dtype:
+            return column
+        if column.null_count() == len(column):
+            return pl.Series(column.name, dtype=dtype).extend_constant(None, len(column))
+        if wanted.kind in ("time", "duration"):
+            decoded = [values.decode(wanted.kind, text) for text in frames.to_text(column)]
+            return pl.Series(column.name, decoded, dtype)
+        fitted = fit(column, wanted, self._load.timezone)
+        if lost := misfits(column, fitted):
+            raise LoadError(
+                f"Cannot write {self.path}: {frames.to_text(column)[lost[0]]!r} in the column "
+                f"{column.name!r} does not fit {dtype}. Give it a data_type in the facets file."
+            )
+        return fitted.cast(dtype)

@@ -1,0 +1,67 @@
+"""From --destination and --table to the `Table` of that kind of database."""
+
+from __future__ import annotations
+
+import os
+from importlib import import_module
+
+import sqlalchemy as sa
+
+from dataloader import databases
+from dataloader.destinations.sql.session import Session
+from dataloader.destinations.sql.table import Table
+from dataloader.errors import ConfigError
+from dataloader.sqlite import BUSY_SECONDS
+
+_SQLITE_SETTINGS: dict[str, object] = {"isolation_level": None, "check_same_thread": False}
+_TABLES = {
+    "psycopg2": ("postgresql", "PostgresqlTable"),
+    "pymysql": ("mysql", "MysqlTable"),
+    "pysqlite": ("sqlite", "SqliteTable"),
+}
+
+
+def create_engine(url: str) -> sa.Engine:
+    parsed = databases.parse_url(url)
+    if parsed.drivername not in ("sqlite", "sqlite+pysqlite"):
+        return databases.create_engine(url)
+    if databases.sqlite_file(parsed) is None:
+        raise ConfigError("--destination needs a SQLite file: sqlite:///FILE or sqlite:////PATH.")
+    patience = {} if "timeout" in parsed.query else {"timeout": BUSY_SECONDS}
+    return databases.create_engine(url, connect_args=_SQLITE_SETTINGS | patience)
+
+
+def is_missing_file(engine: sa.Engine) -> bool:
+    """Whether connecting would create a SQLite file."""
+    path = databases.sqlite_file(engine.url)
+    if path is None:
+        return False
+    if not os.access(os.path.dirname(path), os.W_OK | os.X_OK):
+        raise ConfigError(f"Cannot write {path}: its folder does not exist or is not writable.")
+    return not os.path.exists(path)
+
+
+def empty_stand_in() -> sa.Engine:
+    """Answers for a SQLite file that does not exist yet."""
+    return sa.create_engine("sqlite://", poolclass=sa.NullPool, connect_args=_SQLITE_SETTINGS)
+
+
+def open_table(engine: sa.Engine, name: str) -> Table:
+    """`a.b` is the table `b` if there is a schema `a`, and otherwise one name."""
+    kind: type[Table] = Table
+    if known := _TABLES.get(engine.driver):
+        kind = getattr(import_module(f"{__package__}.{known[0]}"), known[1])
+    session = Session(databases.connect(engine))
+    try:
+        schema, _, rest = name.partition(".")
+        if schema and rest and sa.inspect(session.connection).has_schema(schema):
+            table = kind(session, rest, schema)
+        else:
+            table = kind(session, name)
+        if fault := table.name_fault(table.name):
+            raise ConfigError(f"The name {table.name!r} {fault}. Give --table another.")
+        table.start()
+    except BaseException:
+        session.connection.close()
+        raise
+    return table

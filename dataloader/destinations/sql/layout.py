@@ -1,0 +1,211 @@
+"""Keeps a table's columns in step with the rows that a load brings, and fits the rows to them."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import polars as pl
+
+from dataloader.destinations.sql import markers
+from dataloader.destinations.sql.table import Description, Table
+from dataloader.destinations.tabular.fitting import fit, misfits, row_sizes, without_nan
+from dataloader.destinations.tabular.matching import columns_named, stored_name
+from dataloader.destinations.tabular.refusals import Refusals
+from dataloader.destinations.tabular.types import (
+    TEXT,
+    ColumnType,
+    declared_type,
+    digits_of,
+    join,
+    type_of,
+)
+from dataloader.errors import ConfigError
+from dataloader.mapping.records import Facet
+
+log = logging.getLogger(__name__)
+
+
+class Layout:
+    """`before_change` is called ahead of every statement that changes the columns."""
+
+    def __init__(
+        self, table: Table, job: str, zone: str, before_change: Callable[[], None]
+    ) -> None:
+        self._table, self._marker, self._zone = table, markers.new_marker(job), zone
+        self._before_change = before_change
+        self.description = table.describe()
+        self.ours = self.description is not None and markers.is_made_by(job, self.description)
+        self.key: list[str] = []
+        """By the table's names."""
+        self._facets: dict[str, Facet] = {}
+        """By the table's names."""
+        self._had_values: set[str] = set()
+        self._fixed: set[str] = set()
+
+    def expect(self, facets: Sequence[Facet], key: Sequence[str]) -> None:
+        """Take note of the columns, or refuse their names. Changes nothing."""
+        brought = {facet.name for facet in facets}
+        existing = self.description.columns if self.description else {}
+        names = {facet.name: stored_name(facet.name, brought, existing) for facet in facets}
+        taken = {self._table.folded(name): name for name in existing}
+        for name in (name for name in names.values() if name not in existing):
+            fault = self._table.name_fault(name)
+            if (other := taken.setdefault(self._table.folded(name), name)) != name:
+                fault = f"differs from {other!r} only in letter case, which this database ignores"
+            if fault:
+                raise ConfigError(
+                    f"The column name {name!r} {fault}. Give it another name with --rename-columns."
+                )
+        self._facets = {names[facet.name]: facet for facet in facets}
+        self.key = [names.get(name, name) for name in key]
+
+    def require_unique_key(self) -> None:
+        if self.key_is_unique:
+            return
+        if not (self.ours and set(self.key) <= set(self._stored.columns)):
+            listed = self._table.session.listed(self.key)
+            known = " or ".join(" ".join(sorted(key)) for key in self._stored.unique if key)
+            raise ConfigError(
+                f"An upsert needs a primary key or unique index on {listed}, and "
+                f"{self._table.sql} has none. {f'Use --key {known}, or' if known else 'To'} add "
+                f"one: CREATE UNIQUE INDEX NAME ON {self._table.sql} ({listed})"
+            )
+        self._table.add_unique_key(self._marker, self.key)
+        self.description = self._table.describe()
+
+    def fit(self, column: pl.Series, target: ColumnType) -> pl.Series:
+        return fit(column, target, self._zone)
+
+    @property
+    def incarnation(self) -> str | None:
+        if self.description:
+            return markers.incarnation_of(self.description)
+        return self._marker if self.has_columns else None
+
+    @property
+    def has_columns(self) -> bool:
+        return bool(self._facets)
+
+    @property
+    def key_is_unique(self) -> bool:
+        return bool(self.key) and (not self.description or set(self.key) in self.description.unique)
+
+    def types(self, names: Sequence[str]) -> list[ColumnType]:
+        return [self._table.read_type(self._stored.columns[n].declared, self.ours) for n in names]
+
+    def conform(self, cells: pl.DataFrame) -> tuple[pl.DataFrame, Refusals]:
+        """Change the table as these rows need; return them as it holds them, by its names."""
+        brought = columns_named(cells, (facet.name for facet in self._facets.values()))
+        columns = dict(zip(self._facets, brought, strict=True))
+        if not self._table.holds_nan:
+            columns = {name: without_nan(column) for name, column in columns.items()}
+        self._add(columns)
+        refusals = Refusals()
+        rows = pl.DataFrame([self._fit(*each, refusals) for each in columns.items()])
+        for name, stored in self._stored.columns.items():
+            if not (name in columns or stored.nullable or stored.has_default):
+                refusals.add(range(cells.height), "the table needs this column", name)
+        if most := self._table.row_bytes:
+            too_large = (row_sizes(rows) > most).arg_true()
+            refusals.add(too_large, "the row is too large for the server's max_allowed_packet")
+        return rows, refusals
+
+    @property
+    def _stored(self) -> Description:
+        assert self.description
+        return self.description
+
+    def _type_name(self, name: str, wanted: ColumnType) -> str:
+        return self._table.type_name(wanted, len(self.key) if name in self.key else 0)
+
+    def _as_created(self, name: str, wanted: ColumnType) -> ColumnType:
+        return self._table.read_type(self._type_name(name, wanted), ours=True)
+
+    def _add(self, columns: dict[str, pl.Series]) -> None:
+        missing = {
+            name: self._type_name(
+                name, type_of(cells) or declared_type(self._facets[name].data_type)
+            )
+            for name, cells in columns.items()
+            if not self.description or name not in self.description.columns
+        }
+        if not missing:
+            return
+        self._before_change()
+        if self.description is None:
+            self._table.create(missing, self.key, self._marker)
+            self.ours = True
+        else:
+            for name, declared in missing.items():
+                log.info("Adding the column %r as %s.", name, declared)
+                self._table.add_column(name, declared)
+        self.description = self._table.describe()
+
+    def _fit(self, name: str, column: pl.Series, refusals: Refusals) -> pl.Series:
+        if self._may_retype(name):
+            self._settle(name, column)
+        (current,) = self.types([name])
+        fitted = self.fit(column, current)
+        if self._may_retype(name) and (misfits(column, fitted) or _confuses(current, column)):
+            self._widen(name, current, column)
+            (current,) = self.types([name])
+            fitted = self.fit(column, current)
+        stored = self._stored.columns[name]
+        refusals.add_misfits(column, fitted, current, stored.declared)
+        if not stored.nullable or name in self.key:
+            refusals.add_empty(fitted)
+        if not self._table.holds_nul:
+            refusals.add_nul_characters(fitted)
+        return fitted.alias(name)
+
+    def _may_retype(self, name: str) -> bool:
+        """Only in this job's table, and not where someone has since chosen another type."""
+        if not (self.ours and self._table.retypes) or name in self._fixed:
+            return False
+        (current,) = self.types([name])
+        return self._as_created(name, current) == current
+
+    def _settle(self, name: str, column: pl.Series) -> None:
+        """A text column that holds nothing takes the type of its first values."""
+        if name in self._had_values or column.null_count() == len(column):
+            return
+        self._had_values.add(name)
+        (current,) = self.types([name])
+        wanted = type_of(column) or TEXT
+        if current.kind == "text" and self._as_created(name, wanted) != current:
+            self._before_change()
+            if not self._table.has_values(name):
+                self._retype(name, wanted)
+
+    def _widen(self, name: str, current: ColumnType, column: pl.Series) -> None:
+        # The server's text for any other key would no longer equal ours.
+        if name in self.key and current.kind not in ("int", "uuid"):
+            return
+        brought = type_of(column) or TEXT
+        if current.kind == "decimal" and brought.kind == "float":
+            brought = digits_of(column)
+        held = current
+        if current.kind == "int":
+            self._before_change()
+            held = replace(current, bounds=self._table.extremes(name))
+        wanted = join(held, brought)
+        if self._as_created(name, wanted) != current:
+            self._before_change()
+            if self._retype(name, wanted):
+                declared = self._stored.columns[name].declared
+                log.warning("Widened the column %r to %s, to hold its new values.", name, declared)
+
+    def _retype(self, name: str, wanted: ColumnType) -> bool:
+        if self._table.retype(name, self._stored.columns[name], self._type_name(name, wanted)):
+            self.description = self._table.describe()
+            return True
+        self._fixed.add(name)
+        return False
+
+
+def _confuses(current: ColumnType, column: pl.Series) -> bool:
+    """True and 1 would each fit the other's column, but not come back as they went in."""
+    brought = type_of(column) if current.kind in ("bool", "int") else None
+    return brought is not None and {current.kind, brought.kind} == {"bool", "int"}

@@ -1,0 +1,172 @@
+"""PostgreSQL, written with COPY."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Sequence
+from contextlib import closing
+
+import polars as pl
+import psycopg2.errors
+import sqlalchemy as sa
+
+from dataloader.destinations.sql.session import VALUE
+from dataloader.destinations.sql.table import Column, Description, Table
+from dataloader.destinations.tabular.postgresql import (
+    name_fault,
+    postgresql_type,
+    read_type,
+    spell_bytes,
+)
+from dataloader.destinations.tabular.types import TEXT, ColumnType
+from dataloader.errors import ConfigError
+
+_STAGE = "pg_temp.dataloader_stage"
+_COPY_BLOCK = 1 << 20
+_HAS_DEPENDANTS = "0A000"
+# A key twice in one statement, bad data, a constraint, too long for an index, a trigger's RAISE.
+_ROW_FAULTS = ("21000", "22", "23", "54000", "P0001")
+
+_COLUMNS = f"""
+    SELECT attname,
+           CASE WHEN typtype = 'd' THEN format_type(typbasetype, typtypmod)
+                ELSE format_type(atttypid, atttypmod) END,
+           NOT attnotnull, atthasdef OR attidentity <> '' OR typdefault IS NOT NULL
+    FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid
+    WHERE attrelid = {VALUE} AND attnum > 0 AND NOT attisdropped ORDER BY attnum
+"""
+_UNIQUE = f"""
+    SELECT array_agg(attname::text) FROM pg_index
+    JOIN pg_attribute ON attrelid = indrelid AND attnum = ANY (indkey[0:indnkeyatts - 1])
+    WHERE indrelid = {VALUE} AND indisunique AND indisvalid AND indimmediate
+      AND indpred IS NULL AND indexprs IS NULL
+    GROUP BY indexrelid
+"""
+_CHECKS = f"SELECT conname FROM pg_constraint WHERE conrelid = {VALUE} AND contype = 'c'"
+_CASCADES = f"""
+    SELECT conrelid::regclass::text FROM pg_constraint
+    WHERE confrelid = {VALUE} AND confrelid <> conrelid AND confdeltype IN ('c', 'n', 'd')
+"""
+
+
+class PostgresqlTable(Table):
+    holds_nan = True
+    holds_nul = False
+    alters_in_transaction = True
+    retypes = True
+    _first_row = " LIMIT 1"
+    _only_new_keys: bool | None = None
+    """The table began empty and no key came twice, so COPY needs no stage."""
+
+    @staticmethod
+    def name_fault(name: str) -> str | None:
+        return Table.name_fault(name) or name_fault(name)
+
+    @staticmethod
+    def folded(name: str) -> str:
+        return name
+
+    def begin(self) -> None:
+        # A deferred constraint would fail the commit instead of the row.
+        self.session.run("SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL extra_float_digits = 3")
+
+    def describe(self) -> Description | None:
+        run = self.session.run
+        find = f"SELECT oid, relkind FROM pg_class WHERE oid = to_regclass({VALUE})"
+        found = run(find, [self.sql]).first()
+        if found is None:
+            return None
+        oid, kind = found
+        if kind not in ("r", "p"):
+            raise ConfigError(f"--table names {self.sql}, which is not a table.")
+        return Description(
+            {name: Column(*rest) for name, *rest in run(_COLUMNS, [oid])},
+            list(map(set, run(_UNIQUE, [oid]).scalars())),
+            run(_CHECKS, [oid]).scalars().all(),
+            serial=str(oid),
+            cascades_to=run(_CASCADES, [oid]).scalars().all(),
+        )
+
+    def type_name(self, wanted: ColumnType, keys: int = 0) -> str:
+        return postgresql_type(wanted)
+
+    def read_type(self, declared: str, ours: bool) -> ColumnType:
+        if declared == "interval" and not ours:
+            return TEXT  # such as `1 mon`
+        return read_type(declared)
+
+    def retype(self, name: str, old: Column, declared: str) -> bool:
+        # By way of text, since a float cast to numeric keeps only 15 digits.
+        column = self.session.quote(name)
+        text = f"encode({column}, 'base64')" if old.declared == "bytea" else f"{column}::text"
+        change = f"ALTER {column} TYPE {declared} USING {text}::{declared}"
+        try:
+            with self.session.connection.begin_nested():
+                self.session.run(f"ALTER TABLE {self.sql} {change}")
+        except sa.exc.DBAPIError as error:
+            if getattr(error.orig, "pgcode", None) != _HAS_DEPENDANTS:
+                raise
+            return False
+        return True
+
+    def empty(self) -> None:
+        # Readers go on, but another job's replace waits, so the two do not add up.
+        self.session.run(f"LOCK TABLE {self.sql} IN SHARE ROW EXCLUSIVE MODE")
+        super().empty()
+
+    def insert(self, rows: pl.DataFrame, types: Sequence[ColumnType]) -> None:
+        self._copy(self.sql, rows)
+
+    def upsert(self, rows: pl.DataFrame, types: Sequence[ColumnType], key: Sequence[str]) -> None:
+        if self._only_new_keys is None:
+            self._only_new_keys = not self.has_values()
+        if self._only_new_keys:
+            try:
+                with self.session.connection.begin_nested():
+                    self.insert(rows, types)
+                return
+            except psycopg2.errors.UniqueViolation:
+                self._only_new_keys = False
+        listed, run = self.session.listed, self.session.run
+        names = listed(rows.columns)
+        changed = [self.session.quote(name) for name in rows.columns if name not in key]
+        old, new = (", ".join(f"{row}.{name}" for name in changed) for row in ("kept", "excluded"))
+        # `*<>` compares bytes, so it also serves types without equality, such as json.
+        update = (
+            f"UPDATE SET ({', '.join(changed)}) = ROW({new}) "
+            f"WHERE ROW({old})::record *<> ROW({new})::record"
+        )
+        self._make_stage(names, types)
+        self._copy(_STAGE, rows)
+        run(
+            f"INSERT INTO {self.sql} AS kept ({names}) OVERRIDING SYSTEM VALUE "
+            f"SELECT {names} FROM {_STAGE} "
+            f"ON CONFLICT ({listed(key)}) DO {update if changed else 'NOTHING'}"
+        )
+
+    def is_about_a_row(self, error: BaseException) -> bool:
+        return str(getattr(error, "pgcode", "")).startswith(_ROW_FAULTS)
+
+    def _make_stage(self, names: str, types: Sequence[ColumnType]) -> None:
+        # A transaction holds a lock on every table that it made, so one stage serves it all.
+        shape = repr((names, types))
+        comment = f"SELECT obj_description(to_regclass('{_STAGE}'), 'pg_class')"
+        if self.session.run(comment).scalar() == shape:
+            self.session.run(f"TRUNCATE {_STAGE}")
+            return
+        self.session.run(
+            f"DROP TABLE IF EXISTS {_STAGE}; CREATE TEMPORARY TABLE {_STAGE} ON COMMIT DROP "
+            f"AS SELECT {names} FROM {self.sql} WITH NO DATA; "
+            f"COMMENT ON TABLE {_STAGE} IS {VALUE}",
+            [shape],
+        )
+
+    def _copy(self, into: str, rows: pl.DataFrame) -> None:
+        text = io.BytesIO()
+        pl.DataFrame(list(map(spell_bytes, rows))).write_csv(
+            text, include_header=False, quote_style="non_numeric"
+        )
+        text.seek(0)
+        statement = f"COPY {into} ({self.session.listed(rows.columns)}) FROM STDIN (FORMAT csv)"
+        with closing(self.session.connection.connection.cursor()) as cursor:
+            cursor.copy_expert(statement, text, _COPY_BLOCK)

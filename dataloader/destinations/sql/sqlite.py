@@ -1,0 +1,154 @@
+"""SQLite, whose column types only suggest how a value is stored."""
+
+from __future__ import annotations
+
+import re
+import sqlite3
+from collections.abc import Sequence
+from typing import Any
+
+import polars as pl
+
+from dataloader import frames, values
+from dataloader.destinations.sql.session import VALUE
+from dataloader.destinations.sql.table import Column, Description, Table
+from dataloader.destinations.tabular.type_names import read_type_name
+from dataloader.destinations.tabular.types import FLOAT, INT, TEXT, ColumnType
+from dataloader.errors import ConfigError
+
+# Exact decimals are TEXT: under any other type SQLite makes them floats.
+_NAMES = {
+    "int": "INTEGER",
+    "float": "REAL",
+    "bool": "BOOLEAN",
+    "date": "DATE",
+    "datetime": "DATETIME",
+    "instant": "DATETIME",
+    "time": "TIME",
+    "bytes": "BLOB",
+}
+# Text that a column of numeric affinity stores as a number, and gives back in another spelling.
+_RESPELLED = r"^(\s*[+-]?(\d*\.\d*|[\d.]+[eE][+-]?\d+|0\d+|\d{19,})|\s*\+\d+|\s+-?\d+|-?\d+\s)\s*$"
+_VALUES_PER_STATEMENT = 999
+_CACHE_KIB = 16 * 1024
+
+
+class SqliteTable(Table):
+    alters_in_transaction = True
+    retypes = True
+    _first_row = " LIMIT 1"
+
+    @staticmethod
+    def folded(name: str) -> str:
+        return name.encode().lower().decode()
+
+    def start(self) -> None:
+        self.session.run(f"PRAGMA cache_size = -{_CACHE_KIB}")
+
+    def begin(self) -> None:
+        self.session.run("BEGIN IMMEDIATE")
+
+    def describe(self) -> Description | None:
+        run, name = self.session.run, [self.name]
+        find = f"SELECT type, sql FROM sqlite_master WHERE name = {VALUE} COLLATE NOCASE"
+        found = run(find, name).first()
+        if found is None:
+            return None
+        if found.type != "table":
+            raise ConfigError(f"--table names {self.sql}, which is not a table.")
+        columns = run(f"SELECT * FROM pragma_table_info({VALUE})", name).all()
+        indexes = f'SELECT name FROM pragma_index_list({VALUE}) WHERE "unique" AND NOT partial'
+        unique = [{column.name for column in columns if column.pk}] + [
+            set(run(f"SELECT name FROM pragma_index_info({VALUE})", [index]).scalars())
+            for index in run(indexes, name).scalars().all()
+        ]
+        return Description(
+            {
+                column.name: Column(
+                    column.type,
+                    not column.notnull,
+                    column.dflt_value is not None or bool(column.pk and column.type == "INTEGER"),
+                )
+                for column in columns
+            },
+            unique,
+            re.findall(r"CONSTRAINT (\w+) CHECK", found.sql),
+        )
+
+    def type_name(self, wanted: ColumnType, keys: int = 0) -> str:
+        return _NAMES.get(wanted.kind, "TEXT")
+
+    def read_type(self, declared: str, ours: bool) -> ColumnType:
+        # The rules of https://www.sqlite.org/datatype3.html, section 3.1, in their order.
+        upper = declared.upper()
+        if "INT" in upper:
+            return INT
+        if re.search("CHAR|CLOB|TEXT", upper):
+            return TEXT
+        if "BLOB" in upper or upper in ("", "ANY"):
+            return ColumnType("bytes" if "BLOB" in upper else "any")
+        if re.search("REAL|FLOA|DOUB", upper):
+            return FLOAT
+        named = read_type_name(declared)
+        if named.kind == "decimal":
+            return FLOAT
+        return ColumnType("text", unlike=_RESPELLED) if named.kind == "text" else named
+
+    def retype(self, name: str, old: Column, declared: str) -> bool:
+        """Rebuild the table, as SQLite has no statement for this."""
+        run, quote = self.session.run, self.session.quote
+        find = f"SELECT sql FROM sqlite_master WHERE tbl_name = {VALUE} COLLATE NOCASE"
+        create, *indexes_and_triggers = run(
+            f"{find} AND sql IS NOT NULL ORDER BY type <> 'table'", [self.name]
+        ).scalars()
+        definition = re.compile(rf"(?<=[(\s]){re.escape(quote(name))} {old.declared}\b")
+        create, matches = definition.subn(lambda _: self._column_sql(name, declared), create)
+        if matches != 1:
+            return False
+        # SQLite's own text of a float has only 15 digits.
+        driver = self.session.connection.connection.driver_connection
+        assert isinstance(driver, sqlite3.Connection)
+        driver.create_function("exact_text", 1, lambda value: values.encode(value)[1])
+        names = run(f"SELECT name FROM pragma_table_info({VALUE})", [self.name]).scalars().all()
+        kept = [
+            f"exact_text({quote(each)})" if each == name and declared == "TEXT" else quote(each)
+            for each in names
+        ]
+        run(f"CREATE TEMP TABLE dataloader_kept AS SELECT {', '.join(kept)} FROM {self.sql}")
+        run(f"DROP TABLE {self.sql}")
+        run(create)
+        run(f"INSERT INTO {self.sql} ({self.session.listed(names)}) SELECT * FROM dataloader_kept")
+        for statement in ("DROP TABLE temp.dataloader_kept", *indexes_and_triggers):
+            run(statement)
+        return True
+
+    def parameters(self, column: pl.Series, type_: ColumnType) -> list[Any]:
+        if column.dtype.is_temporal():
+            # With a space, as SQLite's own functions write it.
+            return frames.to_text(column).str.replace("T", " ", literal=True).to_list()
+        return column.to_list()
+
+    def insert(self, rows: pl.DataFrame, types: Sequence[ColumnType]) -> None:
+        self._send(rows, types, "")
+
+    def upsert(self, rows: pl.DataFrame, types: Sequence[ColumnType], key: Sequence[str]) -> None:
+        changed = [self.session.quote(name) for name in rows.columns if name not in key]
+        update = "UPDATE SET " + ", ".join(f"{name} = excluded.{name}" for name in changed)
+        action = update if changed else "NOTHING"
+        self._send(rows, types, f" ON CONFLICT ({self.session.listed(key)}) DO {action}")
+
+    def _equals(self, name: str, type_: ColumnType) -> str:
+        # An id is text, which in a column without a type equals no number.
+        quoted = self.session.quote(name)
+        return f"CAST({quoted} AS TEXT) = {VALUE}" if type_.kind == "any" else f"{quoted} = {VALUE}"
+
+    def _send(self, rows: pl.DataFrame, types: Sequence[ColumnType], ending: str) -> None:
+        flat, width = self._row_by_row(rows, types), rows.width
+        count = min(max(_VALUES_PER_STATEMENT // width, 1), rows.height)
+        full = self.session.prepare(self._insert_sql(rows.columns, count) + ending)
+        for start in range(0, len(flat), count * width):
+            part = flat[start : start + count * width]
+            if len(part) == count * width:
+                self.session.run_prepared(full, part)
+            else:
+                self.session.run(self._insert_sql(rows.columns, len(part) // width) + ending, part)

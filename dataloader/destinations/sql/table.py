@@ -1,0 +1,223 @@
+"""The statements on one table, in standard SQL. A subclass holds what a database does its way."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import polars as pl
+import sqlalchemy as sa
+
+from dataloader import values
+from dataloader.destinations.sql.session import VALUE, Session
+from dataloader.destinations.tabular.type_names import read_type_name
+from dataloader.destinations.tabular.types import ColumnType
+
+_KEY_CHARACTERS = 255
+_PORTABLE_DIGITS = 38
+_PORTABLE_TYPES: dict[str, sa.types.TypeEngine[Any]] = {
+    "int": sa.BigInteger(),
+    "float": sa.Double(),
+    "bool": sa.Boolean(),
+    "date": sa.Date(),
+    "bytes": sa.LargeBinary(),
+}
+
+
+@dataclass(frozen=True)
+class Column:
+    declared: str
+    """Its type, as the database names it."""
+    nullable: bool = True
+    has_default: bool = False
+
+
+@dataclass
+class Description:
+    """A table as it stands."""
+
+    columns: dict[str, Column]
+    unique: list[set[str]] = field(default_factory=list)
+    """The columns of each unique key."""
+    checks: Sequence[str] = ()
+    """The names of its check constraints."""
+    serial: str = ""
+    """Differs for a table that is made again, where the database tells."""
+    atomic: bool = True
+    """Whether a rollback undoes changes to it."""
+    cascades_to: Sequence[str] = ()
+    """The tables whose rows change when rows here are deleted."""
+
+
+class Table:
+    holds_nan: ClassVar[bool] = False
+    holds_nul: ClassVar[bool] = True
+    alters_in_transaction: ClassVar[bool] = False
+    retypes: ClassVar[bool] = False
+    """Whether `retype` is written for this database."""
+    row_bytes: int | None = None
+    """The most that one row may hold."""
+    _first_row: ClassVar[str] = ""
+
+    def __init__(self, session: Session, name: str, schema: str | None = None) -> None:
+        self.session, self.name, self.schema = session, name, schema
+        self.sql = ".".join(session.quote(part) for part in (schema, name) if part)
+
+    @staticmethod
+    def name_fault(name: str) -> str | None:
+        """Why the database would refuse or change this name of a table or column."""
+        return "holds a NUL character" if VALUE in name else None
+
+    @staticmethod
+    def folded(name: str) -> str:
+        """The same for two names that the database does not tell apart."""
+        return name.lower()
+
+    def start(self) -> None:
+        """Set up the session for writing."""
+
+    def begin(self) -> None:
+        """Open a transaction."""
+
+    def describe(self) -> Description | None:
+        inspector = sa.inspect(self.session.connection)
+        if not inspector.has_table(self.name, self.schema):
+            return None
+        place, dialect = (self.name, self.schema), self.session.connection.dialect
+        columns = {
+            column["name"]: Column(
+                column["type"].compile(dialect),
+                column["nullable"],
+                column["default"] is not None or column.get("autoincrement") is True,
+            )
+            for column in inspector.get_columns(*place)
+        }
+        unique = [set(inspector.get_pk_constraint(*place)["constrained_columns"])]
+        unique += [
+            set(filter(None, index["column_names"]))
+            for index in inspector.get_indexes(*place)
+            if index["unique"]
+        ]
+        unique += [
+            set(key["column_names"]) for key in _listed(inspector.get_unique_constraints, place)
+        ]
+        checks = [check["name"] or "" for check in _listed(inspector.get_check_constraints, place)]
+        cascades = [
+            other
+            for (_, other), keys in inspector.get_multi_foreign_keys(self.schema).items()
+            for key in keys
+            if key["referred_table"] == self.name
+            and key.get("options", {}).get("ondelete", "").upper().startswith(("CASCADE", "SET"))
+        ]
+        return Description(columns, unique, checks, cascades_to=cascades)
+
+    def type_name(self, wanted: ColumnType, keys: int = 0) -> str:
+        """The type to create a column with. `keys` counts the key's columns, if it is one."""
+        portable = _PORTABLE_TYPES.get(wanted.kind)
+        if wanted.is_decimal_within(_PORTABLE_DIGITS):
+            portable = sa.Numeric(_PORTABLE_DIGITS, wanted.scale)
+        # Times go as text, since each database keeps another number of digits.
+        text = sa.Unicode(_KEY_CHARACTERS) if keys else sa.UnicodeText()
+        return (portable or text).compile(self.session.connection.dialect)
+
+    def read_type(self, declared: str, ours: bool) -> ColumnType:
+        """What a column holds. `ours` says that this job made the table."""
+        return read_type_name(declared)
+
+    def create(self, columns: Mapping[str, str], key: Sequence[str], check: str | None) -> None:
+        """`columns` gives type names, and `check` names a constraint that always holds."""
+        parts = [
+            self._column_sql(name, declared, name in key) for name, declared in columns.items()
+        ]
+        parts += [f"PRIMARY KEY ({self.session.listed(key)})"] if key else []
+        parts += [f"CONSTRAINT {check} CHECK (1 = 1)"] if check else []
+        self.session.run(f"CREATE TABLE {self.sql} ({', '.join(parts)}){self._table_options()}")
+
+    def add_column(self, name: str, declared: str) -> None:
+        self.session.run(f"ALTER TABLE {self.sql} ADD {self._column_sql(name, declared)}")
+
+    def add_unique_key(self, name: str, key: Sequence[str]) -> None:
+        self.session.run(f"CREATE UNIQUE INDEX {name} ON {self.sql} ({self.session.listed(key)})")
+
+    def retype(self, name: str, old: Column, declared: str) -> bool:
+        """Change a column's type and keep its values. False if something depends on the type."""
+        raise NotImplementedError
+
+    def has_values(self, column: str | None = None) -> bool:
+        """Whether there is any row, or any with a value in `column`."""
+        where = f" WHERE {self.session.quote(column)} IS NOT NULL" if column else ""
+        with self.session.run(f"SELECT 1 FROM {self.sql}{where}{self._first_row}") as rows:
+            return rows.first() is not None
+
+    def extremes(self, column: str) -> tuple[int, int]:
+        quoted = self.session.quote(column)
+        low, high = self.session.run(f"SELECT MIN({quoted}), MAX({quoted}) FROM {self.sql}").one()
+        return low or 0, high or 0
+
+    def empty(self) -> None:
+        # TRUNCATE would block readers, or commit.
+        self.session.run(f"DELETE FROM {self.sql}")
+
+    def parameters(self, column: pl.Series, type_: ColumnType) -> list[Any]:
+        """Fitted values as the driver takes them."""
+        if column.dtype == pl.String and type_.kind in ("decimal", "time"):
+            return [values.decode(type_.kind, text) for text in column]
+        return column.to_list()
+
+    def insert(self, rows: pl.DataFrame, types: Sequence[ColumnType]) -> None:
+        statement = self._insert_sql(rows.columns, 1)
+        for row in zip(*map(self.parameters, rows, types), strict=True):
+            self.session.run(statement, row)
+
+    def upsert(self, rows: pl.DataFrame, types: Sequence[ColumnType], key: Sequence[str]) -> None:
+        changed = [name for name in rows.columns if name not in key] or key
+        assignments = ", ".join(f"{self.session.quote(name)} = {VALUE}" for name in changed)
+        same_key = " AND ".join(self._equals(name, types[rows.columns.index(name)]) for name in key)
+        update = f"UPDATE {self.sql} SET {assignments} WHERE {same_key}"
+        order = [rows.columns.index(name) for name in (*changed, *key)]
+        for row in zip(*map(self.parameters, rows, types), strict=True):
+            if not self.session.run(update, [row[position] for position in order]).rowcount:
+                self.session.run(self._insert_sql(rows.columns, 1), row)
+
+    def delete(self, keys: pl.DataFrame, types: Sequence[ColumnType]) -> int:
+        """Return how many rows went."""
+        same_key = " AND ".join(map(self._equals, keys.columns, types))
+        condition = " OR ".join([f"({same_key})"] * keys.height)
+        statement = f"DELETE FROM {self.sql} WHERE {condition}"
+        return self.session.run(statement, self._row_by_row(keys, types)).rowcount
+
+    def is_about_a_row(self, error: BaseException) -> bool:
+        """Whether the driver's error blames the values of a row, and not the table or server."""
+        driver = self.session.connection.dialect.loaded_dbapi
+        return isinstance(error, driver.IntegrityError | driver.DataError)
+
+    def explain(self, error: BaseException) -> str | None:
+        """The reason for a refusal, where the driver's own message would mislead."""
+        return None
+
+    def _column_sql(self, name: str, declared: str, required: bool = False) -> str:
+        return f"{self.session.quote(name)} {declared}{' NOT NULL' if required else ''}"
+
+    def _table_options(self) -> str:
+        return ""
+
+    def _equals(self, name: str, type_: ColumnType) -> str:
+        return f"{self.session.quote(name)} = {VALUE}"
+
+    def _insert_sql(self, names: Sequence[str], count: int) -> str:
+        rows = ", ".join([f"({', '.join(VALUE * len(names))})"] * count)
+        return f"INSERT INTO {self.sql} ({self.session.listed(names)}) VALUES {rows}"
+
+    def _row_by_row(self, rows: pl.DataFrame, types: Sequence[ColumnType]) -> list[Any]:
+        flat: list[Any] = [None] * (rows.height * rows.width)
+        for position, (column, type_) in enumerate(zip(rows, types, strict=True)):
+            flat[position :: rows.width] = self.parameters(column, type_)
+        return flat
+
+
+def _listed(ask: Callable[..., Sequence[Any]], place: tuple[str, str | None]) -> Sequence[Any]:
+    try:
+        return ask(*place)
+    except NotImplementedError:
+        return ()

@@ -1,0 +1,1 @@
+"""What the destinations that take rows share: column types, exact fitting, and modes."""

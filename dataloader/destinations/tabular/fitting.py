@@ -1,0 +1,266 @@
+"""Puts values into a column's type on our side, where servers would round, cut or guess."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any
+
+import orjson
+import polars as pl
+
+from dataloader import frames, values
+from dataloader.destinations.tabular.types import FLOAT_DIGITS, TEXT, ColumnType, type_of
+
+# No zero in front: `00420` is a code, which a number would not give back.
+_PLAIN_NUMBER = r"^[+-]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)$"
+_WITH_EXPONENT = r"^[+-]?(0|[1-9][0-9]*)?(\.[0-9]+)?[eE][+-]?[0-9]{1,3}$"
+_NOT_FINITE = r"(?i)^(nan|[+-]?inf(inity)?)$"
+_MOMENT = (
+    r"^([0-9]{4}-[0-9]{2}-[0-9]{2})"
+    r"(?:[T ]([0-9]{2}:[0-9]{2})(?:(:[0-5][0-9])(?:(\.[0-9]{1,6})0*)?)?"
+    r" ?(Z|[+-][0-9]{2}(?::?[0-9]{2})?)?)?$"
+)
+_SMALL_CELL_BYTES = 32
+_TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(
+    ("false", "f", "no", "n", "0"), False
+)
+
+
+def fit(column: pl.Series, target: ColumnType, zone: str = "UTC") -> pl.Series:
+    """The column as `target` holds it, with null for each value that would not stay the same.
+
+    Integers, floats, booleans, bytes, dates and datetimes (in UTC) come as their polars type,
+    all else as text. `zone` is that of times that name none, on their way into an instant.
+    """
+    if target.kind in ("date", "datetime", "instant"):
+        return _moments(column, target, zone).alias(column.name)
+    return _FITTERS[target.kind](column, target).alias(column.name)
+
+
+def misfits(column: pl.Series, fitted: pl.Series) -> list[int]:
+    """The positions of the values that `fit` left out."""
+    if fitted.null_count() == column.null_count():
+        return []
+    return (column.is_not_null() & fitted.is_null()).arg_true().to_list()
+
+
+def row_sizes(rows: pl.DataFrame) -> pl.Series:
+    """About how many bytes each fitted row takes as text."""
+    sizes = pl.repeat(_SMALL_CELL_BYTES * rows.width, rows.height, dtype=pl.Int64, eager=True)
+    for column in rows:
+        if column.dtype in (pl.String, pl.Binary):
+            sizes += column.cast(pl.Binary).bin.size().fill_null(0)
+    return sizes
+
+
+def without_nan(column: pl.Series) -> pl.Series:
+    """NaN as no value, for a database that has no other way to say it."""
+    if column.dtype.is_float():
+        return column.fill_nan(None)
+    if column.dtype != frames.MIXED:
+        return column
+    is_text = column.struct.field(frames.KIND) == "text"
+    return _where(column, is_text | (frames.to_text(column) != "NaN"))
+
+
+def _where(column: pl.Series, keep: pl.Series) -> pl.Series:
+    if keep.all(ignore_nulls=False):
+        return column
+    return pl.select(pl.when(keep).then(column)).to_series()
+
+
+def _trimmed(column: pl.Series) -> pl.Series:
+    return frames.to_text(column).str.strip_chars()
+
+
+def _each(texts: pl.Series, convert: Callable[[str], str | None]) -> pl.Series:
+    return pl.Series([None if text is None else convert(text) for text in texts], dtype=pl.String)
+
+
+def _texts(column: pl.Series, target: ColumnType) -> pl.Series:
+    texts = frames.to_text(column)
+    if target.choices is not None:
+        return _where(texts, texts.is_in(list(target.choices)))
+    if target.unlike is not None:
+        return _where(texts, ~texts.str.contains(target.unlike))
+    return texts if target.size is None else _where(texts, texts.str.len_chars() <= target.size)
+
+
+def _plain_numbers(texts: pl.Series) -> pl.Series:
+    """Numbers without an exponent, and null for what is no number."""
+    plain = _where(texts, texts.str.contains(_PLAIN_NUMBER))
+    if plain.null_count() == texts.null_count():
+        return plain
+    with_exponent = texts.str.contains(_WITH_EXPONENT) & texts.str.contains(r"[0-9][eE]")
+    return plain.fill_null(_each(_where(texts, with_exponent), lambda text: f"{Decimal(text):f}"))
+
+
+def _fraction_digits(texts: pl.Series) -> pl.Series:
+    return texts.str.extract(r"\.([0-9]*[1-9])").str.len_bytes().fill_null(0)
+
+
+def _integers(column: pl.Series, target: ColumnType) -> pl.Series:
+    assert target.bounds
+    if not (column.dtype.is_integer() or column.dtype == pl.Boolean):
+        texts = _trimmed(column)
+        if target.choices:
+            numbered = {word: str(number) for number, word in enumerate(target.choices)}
+            texts = texts.str.to_lowercase().replace(numbered)
+        column = _plain_numbers(texts).str.replace(r"\.0*$", "")
+    wide = column.cast(pl.Int128, strict=False)
+    inside = _where(wide, wide.is_between(*target.bounds))
+    return inside.cast(pl.Int64 if target.bounds[0] < 0 else pl.UInt64)
+
+
+def _decimals(column: pl.Series, target: ColumnType) -> pl.Series:
+    texts = _trimmed(column)
+    plain = _plain_numbers(texts)
+    if target.size is None or target.scale is None:
+        return plain.fill_null(_where(texts, texts.str.contains(_NOT_FINITE)))
+    whole_digits = plain.str.extract(r"^[+-]?0?([0-9]*)").str.len_bytes()
+    return _where(plain, (whole_digits <= target.size) & (_fraction_digits(plain) <= target.scale))
+
+
+def _floats(column: pl.Series, target: ColumnType) -> pl.Series:
+    single = target.size == 32
+    if column.dtype == pl.Float64 and not single:
+        numbers = column
+    else:
+        texts = _decimals(column, ColumnType("decimal"))
+        numbers = texts.cast(pl.Float64, strict=False)
+        stored = numbers.cast(pl.Float32) if single else numbers
+        doubtful = (texts.str.len_bytes() > (6 if single else FLOAT_DIGITS)).arg_true()
+        compared = zip(doubtful, texts[doubtful], stored[doubtful], strict=True)
+        changed = [index for index, text, number in compared if not _gives_back(number, text)]
+        numbers = numbers.scatter(changed, None) if changed else numbers
+    return _where(numbers, numbers.is_between(*target.bounds)) if target.bounds else numbers
+
+
+def _gives_back(number: float, text: str) -> bool:
+    exact = Decimal(text)
+    if not (exact.is_finite() and math.isfinite(number)):
+        return not exact.is_finite()
+    digits = len("".join(map(str, exact.as_tuple().digits)).rstrip("0")) or 1
+    return exact in (Decimal(f"{number:.{digits}g}"), Decimal(repr(number)))
+
+
+def _truths(column: pl.Series, target: ColumnType) -> pl.Series:
+    if column.dtype == pl.Boolean:
+        return column
+    words = _trimmed(column).str.to_lowercase()
+    return words.replace_strict(_TRUTHS, default=None, return_dtype=pl.Boolean)
+
+
+def _bytes(column: pl.Series, target: ColumnType) -> pl.Series:
+    if column.dtype == pl.Binary:
+        return column
+    if column.dtype != frames.MIXED:
+        return pl.repeat(None, len(column), dtype=pl.Binary, eager=True)
+    is_bytes = column.struct.field(frames.KIND) == "bytes"
+    return _where(frames.to_text(column), is_bytes).str.decode("base64")
+
+
+def _json(column: pl.Series, target: ColumnType) -> pl.Series:
+    texts = frames.to_text(column)
+    if column.dtype == frames.MIXED:
+        is_json = column.struct.field(frames.KIND).is_in(["json", "bool", "int"])
+        is_json |= column.struct.field(frames.KIND).is_in(["float", "decimal"]) & (
+            ~texts.str.contains(_NOT_FINITE)
+        )
+    elif column.dtype.is_nested() or column.dtype == pl.Boolean:
+        return texts
+    else:
+        is_json = texts.str.contains(r"^-?[0-9]") & column.dtype.is_numeric()
+    return _where(texts, is_json).fill_null(_each(_where(texts, ~is_json), _text_as_json))
+
+
+def _text_as_json(text: str) -> str:
+    """Text that spells an object or an array is that; any other is a string."""
+    with suppress(orjson.JSONDecodeError):
+        if isinstance(orjson.loads(text), dict | list):
+            return text
+    return orjson.dumps(text).decode()
+
+
+def _arrays(column: pl.Series, target: ColumnType) -> pl.Series:
+    return _each(frames.to_text(column), _array_literal)
+
+
+def _array_literal(text: str) -> str | None:
+    """A JSON array in PostgreSQL's notation. Other text is left for the server to read."""
+
+    def literal(value: Any) -> str:
+        if isinstance(value, list):
+            return "{" + ",".join(map(literal, value)) + "}"
+        inner = values.encode(value)[1]
+        return "NULL" if inner is None else '"' + re.sub(r'(["\\])', r"\\\1", inner) + '"'
+
+    try:
+        return literal(values.from_json(text)) if text.startswith("[") else text
+    except (ValueError, RecursionError):
+        return None
+
+
+def _as_they_are(column: pl.Series, target: ColumnType) -> pl.Series:
+    own = type_of(column) or TEXT
+    return fit(column, own if own.kind in ("int", "float", "bool", "bytes") else TEXT)
+
+
+def _matching(pattern: str) -> Callable[[pl.Series, ColumnType], pl.Series]:
+    def fitter(column: pl.Series, target: ColumnType) -> pl.Series:
+        texts = _trimmed(column)
+        scale = 6 if target.scale is None else target.scale
+        return _where(texts, texts.str.contains(pattern) & (_fraction_digits(texts) <= scale))
+
+    return fitter
+
+
+def _moments(column: pl.Series, target: ColumnType, zone: str) -> pl.Series:
+    if column.dtype == pl.Date and target.kind == "date":
+        return column
+    zone = zone if target.kind == "instant" else "UTC"
+    if isinstance(column.dtype, pl.Datetime):
+        exact = _where(column, column.dt.nanosecond() % 1000 == 0).dt.cast_time_unit("us")
+        moments = _in_utc(exact, zone)
+    else:
+        moments = _read_moments(_trimmed(column), zone)
+    if target.kind == "date":
+        return _where(moments, moments.dt.truncate("1d") == moments).dt.date()
+    step = 10 ** (6 - min(6 if target.scale is None else target.scale, 6))
+    return moments if step == 1 else _where(moments, moments.dt.microsecond() % step == 0)
+
+
+def _in_utc(moments: pl.Series, zone: str) -> pl.Series:
+    if not getattr(moments.dtype, "time_zone", None):
+        moments = moments.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
+    return moments.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+
+
+def _read_moments(texts: pl.Series, zone: str) -> pl.Series:
+    day, minute, second, fraction, offset = texts.str.extract_groups(_MOMENT).struct.unnest()
+    local = day + "T" + minute.fill_null("00:00") + second.fill_null(":00") + fraction.fill_null("")
+    form = "%Y-%m-%dT%H:%M:%S%.f"
+    zoned = (local + offset).str.to_datetime(form + "%#z", time_unit="us", strict=False)
+    bare = _where(local, offset.is_null()).str.to_datetime(form, time_unit="us", strict=False)
+    return _in_utc(zoned, zone).fill_null(_in_utc(bare, zone))
+
+
+_SECONDS = r":[0-5][0-9](:[0-5][0-9](\.[0-9]+)?)?$"
+_FITTERS: dict[str, Callable[[pl.Series, ColumnType], pl.Series]] = {
+    "any": _as_they_are,
+    "text": _texts,
+    "int": _integers,
+    "decimal": _decimals,
+    "float": _floats,
+    "bool": _truths,
+    "bytes": _bytes,
+    "json": _json,
+    "array": _arrays,
+    "time": _matching(r"^([01]?[0-9]|2[0-3])" + _SECONDS),
+    "duration": _matching(r"^-?[0-9]+" + _SECONDS),
+    "uuid": _matching(r"(?i)^[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}$"),
+}

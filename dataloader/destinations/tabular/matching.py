@@ -1,0 +1,50 @@
+"""Matches what a load brings to a table that exists: columns by name, and ids to key columns."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+
+import orjson
+import polars as pl
+
+from dataloader import frames
+from dataloader.destinations.tabular.types import ColumnType
+
+
+def stored_name(name: str, brought: Collection[str], stored: Collection[str]) -> str:
+    """The table's name for a column. `Name` finds `name`, unless the load brings that one too."""
+    if name in stored:
+        return name
+    unclaimed = [column for column in stored if column not in brought]
+    match = frames.match_column(name, unclaimed)
+    if match is None:
+        return name
+    frames.match_column(match, brought)  # refuses two columns that would both go there
+    return match
+
+
+def columns_named(cells: pl.DataFrame, names: Iterable[str]) -> list[pl.Series]:
+    """These columns, with nulls for each that the rows lack."""
+    nothing = pl.repeat(None, cells.height, eager=True)
+    return [cells.get_column(name, default=nothing).alias(name) for name in names]
+
+
+def key_columns(ids: Sequence[str], types: Sequence[ColumnType]) -> list[pl.Series]:
+    """The values that ids stand for, a column for each of the key's, ready for `fit`."""
+    rows = [_parts(id_, len(types)) for id_ in ids]
+    texts = [pl.Series(column, dtype=pl.String) for column in zip(*rows, strict=True)]
+    return [
+        column.str.decode("base64", strict=False) if type_.kind == "bytes" else column
+        for column, type_ in zip(texts, types, strict=True)
+    ]
+
+
+def _parts(id_: str, count: int) -> Sequence[str | None]:
+    if count == 1:
+        return [id_]
+    # An id from before the key was changed names no row.
+    try:
+        parts = orjson.loads(id_)
+    except orjson.JSONDecodeError:
+        parts = None
+    return parts if isinstance(parts, list) and len(parts) == count else [None] * count

@@ -1,0 +1,66 @@
+"""Collects the rows of a batch that cannot be sent, each with its first reason."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+
+import polars as pl
+
+from dataloader import frames
+from dataloader.destinations.base import Refusal
+from dataloader.destinations.batches import bisect_refused
+from dataloader.destinations.tabular.fitting import misfits
+from dataloader.destinations.tabular.types import NUMBERS, ColumnType
+
+Send = Callable[[pl.DataFrame], str | None]
+"""Returns None if the server took all the rows, and its reason if it took none."""
+
+_SHOWN_CHARACTERS = 60
+
+
+class Refusals:
+    def __init__(self) -> None:
+        self.by_index: dict[int, Refusal] = {}
+
+    def add(self, indexes: Iterable[int], reason: str, column: str | None = None) -> None:
+        for index in indexes:
+            self.by_index.setdefault(index, Refusal(index, reason, column))
+
+    def add_misfits(
+        self, column: pl.Series, fitted: pl.Series, target: ColumnType, type_name: str
+    ) -> None:
+        indexes = misfits(column, fitted)
+        if not indexes:
+            return
+        hint = ""
+        if column.dtype == pl.String and target.kind in (*NUMBERS, "date", "datetime", "instant"):
+            hint = "; for text in another notation, set the column's data_type in the facets file"
+        for index, text in zip(indexes, frames.to_text(column[indexes]), strict=True):
+            shown = text[:_SHOWN_CHARACTERS] + ("..." if len(text) > _SHOWN_CHARACTERS else "")
+            self.add([index], f"{shown!r} does not fit the type {type_name}{hint}", column.name)
+
+    def add_empty(self, fitted: pl.Series) -> None:
+        if fitted.has_nulls():
+            self.add(fitted.is_null().arg_true(), "the table needs a value here", fitted.name)
+
+    def add_nul_characters(self, fitted: pl.Series) -> None:
+        if fitted.dtype == pl.String:
+            indexes = fitted.str.contains("\0", literal=True).arg_true()
+            self.add(indexes, "the table cannot hold a NUL character (U+0000)", fitted.name)
+
+    def send(self, rows: pl.DataFrame, indexes: Sequence[int], send: Send) -> None:
+        """Send rows that stand at `indexes` in the batch, and add those that the server refuses."""
+        for refusal in bisect_refused(lambda start, stop: send(rows[start:stop]), 0, rows.height):
+            self.add([indexes[refusal.index]], refusal.reason)
+
+    def send_others(self, batch: pl.DataFrame, send: Send) -> None:
+        """The same for all rows of the batch that are not refused so far."""
+        if others := self.others(batch.height):
+            self.send(batch[others] if self.by_index else batch, others, send)
+
+    def others(self, count: int) -> list[int]:
+        """The positions, out of `count`, that are not refused."""
+        return [index for index in range(count) if index not in self.by_index]
+
+    def in_order(self) -> list[Refusal]:
+        return [self.by_index[index] for index in sorted(self.by_index)]

@@ -1,0 +1,142 @@
+"""The type of a destination column, and the narrowest one that holds given values exactly."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import reduce
+
+import polars as pl
+
+from dataloader import frames
+
+
+def signed(bits: int) -> tuple[int, int]:
+    return -(2 ** (bits - 1)), 2 ** (bits - 1) - 1
+
+
+@dataclass(frozen=True)
+class ColumnType:
+    """A kind of value and its limits. None is no limit."""
+
+    kind: str
+    """A kind of `values.encode`, "instant" (a datetime with a zone), "array" or "any"."""
+    size: int | None = None
+    """Characters of a text, digits before a decimal's point, or bits of a float."""
+    scale: int | None = None
+    """Digits after the point, of a decimal or of seconds."""
+    bounds: tuple[float, float] | None = None
+    choices: tuple[str, ...] | None = None
+    """The only texts allowed or, for an integer, the words that stand for 0, 1 and so on."""
+    unlike: str | None = None
+    """A pattern of texts that the column would change."""
+
+    def is_decimal_within(self, digits: int) -> bool:
+        if self.kind != "decimal" or self.size is None or self.scale is None:
+            return False
+        return self.size + self.scale <= digits
+
+
+TEXT = ColumnType("text")
+INT = ColumnType("int", bounds=signed(64))
+FLOAT = ColumnType("float")
+DECIMAL = ColumnType("decimal")
+NUMBERS = ("int", "float", "decimal")
+FLOAT_DIGITS = 15
+"""A float gives back every number of up to this many digits."""
+
+_DECLARED = {"int": INT, "datetime": ColumnType("instant")} | {
+    kind: ColumnType(kind) for kind in ("float", "decimal", "bool", "date")
+}
+_KINDS: dict[type[pl.DataType], str] = {
+    pl.Boolean: "bool",
+    pl.Date: "date",
+    pl.Binary: "bytes",
+    pl.Time: "time",
+    pl.Duration: "duration",
+}
+_ZONE = r"[+-]\d\d:\d\d(:\d\d)?$"
+
+
+def declared_type(data_type: str | None) -> ColumnType:
+    """The type of a column without values, by its `data_type` in the facets file."""
+    return _DECLARED.get(data_type or "", TEXT)
+
+
+def type_of(column: pl.Series) -> ColumnType | None:
+    """The narrowest type that holds the column, or None if nothing tells."""
+    dtype = column.dtype
+    if dtype == pl.Null or (dtype == frames.MIXED and column.null_count() == len(column)):
+        return None
+    if dtype == frames.MIXED:
+        by_kind = column.drop_nulls().struct.unnest().partition_by(frames.KIND)
+        return reduce(join, (_of_texts(part.item(0, 0), part[frames.TEXT]) for part in by_kind))
+    if dtype.is_integer():
+        return _of_integers(column)
+    if dtype.is_float():
+        return FLOAT
+    if isinstance(dtype, pl.Decimal):
+        return ColumnType("decimal", (dtype.precision or 38) - dtype.scale, dtype.scale)
+    if isinstance(dtype, pl.Datetime | pl.Time) and (column.dt.nanosecond() % 1000).any():
+        return TEXT
+    if isinstance(dtype, pl.Datetime):
+        return ColumnType("instant" if dtype.time_zone else "datetime")
+    return ColumnType("json" if dtype.is_nested() else _KINDS.get(dtype.base_type(), "text"))
+
+
+def digits_of(numbers: pl.Series) -> ColumnType:
+    """The narrowest decimal type that holds these numbers."""
+    parts = frames.to_text(numbers).drop_nulls().str.extract_groups(r"^-?(\d+)\.?(\d*)$")
+    whole, fraction = parts.struct.unnest().select(pl.all().str.len_bytes())
+    if whole.has_nulls():  # an exponent, or no finite number
+        return DECIMAL
+    size, scale = (max(lengths.unique(), default=0) for lengths in (whole, fraction))
+    return ColumnType("decimal", size, scale)
+
+
+def join(one: ColumnType, other: ColumnType) -> ColumnType:
+    """The narrowest type that holds the values of both."""
+    kinds = {one.kind, other.kind}
+    if kinds == {"int"} and one.bounds and other.bounds:
+        return replace(one, bounds=(min(one.bounds + other.bounds), max(one.bounds + other.bounds)))
+    if kinds <= set(NUMBERS):
+        return _join_numbers([_as_decimal(each) for each in (one, other)], "float" in kinds)
+    if len(kinds) == 1:
+        return ColumnType(one.kind)
+    if kinds <= {"date", "datetime", "instant"}:
+        return ColumnType("instant" if "instant" in kinds else "datetime")
+    return TEXT
+
+
+def _as_decimal(number: ColumnType) -> ColumnType:
+    if number.kind == "float":
+        return ColumnType("float", 0, 0)
+    if number.bounds:
+        return ColumnType("decimal", len(str(max(map(abs, number.bounds)))), 0)
+    return number
+
+
+def _join_numbers(both: list[ColumnType], has_float: bool) -> ColumnType:
+    if any(each.size is None or each.scale is None for each in both):
+        return DECIMAL
+    size, scale = max(each.size or 0 for each in both), max(each.scale or 0 for each in both)
+    if has_float:
+        return FLOAT if size + scale <= FLOAT_DIGITS else DECIMAL
+    return ColumnType("decimal", size, scale)
+
+
+def _of_integers(column: pl.Series) -> ColumnType:
+    low, high = pl.Series([column.min() or 0, column.max() or 0], dtype=column.dtype)
+    if signed(64)[0] <= low and high <= signed(64)[1]:
+        return ColumnType("int", bounds=(low, high))
+    return digits_of(column)
+
+
+def _of_texts(kind: str, texts: pl.Series) -> ColumnType:
+    if kind == "int":
+        integers = texts.cast(pl.Int64, strict=False)
+        return digits_of(texts) if integers.has_nulls() else _of_integers(integers)
+    if kind == "decimal":
+        return digits_of(texts)
+    if kind in ("datetime", "time") and texts.str.contains(_ZONE).any():
+        return ColumnType("instant") if kind == "datetime" else TEXT
+    return ColumnType(kind)
