@@ -10,9 +10,9 @@ if TYPE_CHECKING:
     from dataloader.errors import LoadError as LoadError
     from dataloader.handler import Handler as Handler
     from dataloader.pipeline import Pipeline as Pipeline
+    from dataloader.pipeline import read as read
     from dataloader.plugins.source import DataSource as DataSource
     from dataloader.run.api import load as load
-    from dataloader.run.api import read as read
     from dataloader.run.report import Report as Report
 
 __version__ = "0.1.0"
@@ -28,7 +28,7 @@ _HOMES = {
     "Pipeline": "pipeline",
     "Report": "run.report",
     "load": "run.api",
-    "read": "run.api",
+    "read": "pipeline",
 }
 __all__ = list(_HOMES)
 

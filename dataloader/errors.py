@@ -24,6 +24,12 @@ class ConfigError(LoadError):
     exit_code = 2
 
 
+class MissingColumnError(ConfigError):
+    """An option or file names a column that the source does not have."""
+
+    column: str
+
+
 class JobLockedError(LoadError):
     """Another process is running the job."""
 

@@ -13,6 +13,10 @@ from dataloader.errors import LoadError
 BUSY_SECONDS = 60
 
 
+class DamagedError(LoadError):
+    """A stored file cannot be read."""
+
+
 def open_database(path: Path, schema: str, version: int, remedy: str) -> sqlite3.Connection:
     """Connect in autocommit mode, first creating the file, for its owner only, if it is absent.
 
@@ -38,7 +42,7 @@ def open_database(path: Path, schema: str, version: int, remedy: str) -> sqlite3
             f"{path} has format {found}, from a newer dataloader; this one reads format "
             f"{version}. Upgrade dataloader, or use another --meta-db-dir."
         )
-    raise LoadError(f"{path} is damaged: {fault}. {remedy}")
+    raise DamagedError(f"{path} is damaged: {fault}. {remedy}")
 
 
 def _create(path: Path, schema: str, version: int) -> None:

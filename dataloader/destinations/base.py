@@ -39,8 +39,12 @@ class Load:
     """The key columns as the user or the source named them; `open` gets their final names."""
     deletes: bool = False
     """Whether `delete` may be called."""
+    timezone: str = "UTC"
+    """The zone of times that name none."""
     unfinished_run: str | None = None
     """The previous run, if it ended without recording its success."""
+    delivered_before: bool = False
+    """An earlier run of the job reached this destination, so its address is no typing error."""
     retry: Retry = field(default_factory=Retry)
 
 
@@ -66,13 +70,14 @@ class Deleted:
 class Destination(ABC):
     """The runner calls `check`, `open`, any number of `write` and `delete`, `commit`, `close`.
 
-    A dry run calls only `check` and `close`. Calls come from several threads, but only `write`
-    and `delete` overlap, at most `lanes` of them, and never for the same id. A `LoadError` from
-    any method ends the run with its message.
+    A dry run calls only the checks and `close`. Calls come from several threads, but only
+    `write` and `delete` overlap, at most `lanes` of them, and never for the same id. A
+    `LoadError` from any method ends the run with its message.
     """
 
     takes: Shape = "items"
     lanes = 1
+    deletes_per_call = 1000
     keeps_facets_for_good = False
     """Facets cannot be undone here, so a load without any mapping is refused."""
     replaces = False
@@ -99,6 +104,9 @@ class Destination(ABC):
         Return text that differs once the table, file or source is gone and made again, or None
         if it does not exist. When that changes, the job starts from nothing.
         """
+
+    def check_facets(self, facets: Sequence[Facet]) -> None:  # noqa: B027
+        """In a dry run, in place of `open`: raise `ConfigError` where `open` would."""
 
     @abstractmethod
     def open(self, facets: Sequence[Facet], key: Sequence[str]) -> None:

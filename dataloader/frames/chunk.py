@@ -40,8 +40,12 @@ class Chunk:
     unreadable: list[Unreadable] = field(default_factory=list)
     decimal_comma_likely: bool = False
     """The input is of a kind in which `1.234` may well mean 1234."""
+    has_nulls: bool = False
+    """The source has a NULL of its own, so an empty text is a value."""
     originals: list[dict[str, Any]] | None = None
     """The dicts that the frame was made from, which also tell an absent key from None."""
+    places: Sequence[str] | None = None
+    """Where row 1, row 2 and so on lie, for rows that were gathered from many places."""
 
     def __len__(self) -> int:
         return self.rows.height + len(self.unreadable)
@@ -54,6 +58,8 @@ class Chunk:
 
     def place(self, number: int | None) -> str:
         """Say where a row is, such as "orders.csv, line 12"."""
+        if self.places and number:
+            return self.places[number - 1]
         position = "" if number is None else f"{self.unit} {number}"
         return ", ".join(filter(None, (self.origin, self.part, position)))
 

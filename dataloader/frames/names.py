@@ -5,7 +5,7 @@ from __future__ import annotations
 import unicodedata
 from collections.abc import Collection, Iterable
 
-from dataloader.errors import ConfigError, suggestion
+from dataloader.errors import ConfigError, MissingColumnError, suggestion
 
 
 def distinct_names(names: Iterable[str]) -> list[str]:
@@ -40,10 +40,12 @@ def find_column(name: str, columns: Collection[str], asker: str) -> str:
     """As `match_column`, but no match is an error. `asker` is the option or file that names it."""
     match = match_column(name, columns)
     if match is None:
-        raise ConfigError(
+        error = MissingColumnError(
             f"{asker} names the column '{name}', which the source does not have."
             f"{suggestion(name, columns)} The columns are: {_listed(columns)}."
         )
+        error.column = name
+        raise error
     return match
 
 

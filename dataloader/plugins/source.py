@@ -27,6 +27,9 @@ class Input(Protocol):
     def stamp(self) -> str | None:
         """Text that changes with the content and is had without reading it, or None."""
 
+    def start(self) -> None:
+        """Begin to fetch it in the background, since `checksum` will be called."""
+
     def checksum(self) -> str:
         """The SHA-256 of the bytes that the source will read, in hex."""
 
@@ -114,6 +117,14 @@ class DataSource:
     def getIncrementalColumns(self) -> Iterable[str] | None:
         """The columns that can be a cursor, or None for any."""
         return None
+
+    def findColumns(self, names: Collection[str]) -> Iterable[str]:
+        """Look further for columns that `getSchema` lacks, and return the columns known then."""
+        return self.getSchema()
+
+    def getDefaultMapping(self) -> dict[str, Any]:
+        """Options such as `map_title` for items, used when none maps a title, body or file."""
+        return {}
 
     def getSourceName(self) -> str | None:
         """The default of `--source-name`. Called before `connect`."""

@@ -1,0 +1,66 @@
+"""The commands other than a load. Each is a module here, with `add_arguments` and `run`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from importlib import import_module
+
+from dataloader.cli.parser import Parser
+
+COMMANDS = {
+    "inspect": "show a source's columns, and suggest a facets file and a command",
+    "search": "search the local store",
+    "status": "show jobs, their marks and their history",
+    "rejects": "show or export a job's rejected rows",
+    "replay": "load a job's rejected rows again",
+    "reset": "forget or set a job's mark",
+    "plugin": "list, start or check source modules",
+    "handle": "check and publish a file that was dropped off",
+    "flow": "run the steps of a YAML flow",
+    "schedule": "run loads and flows on a schedule",
+    "serve": "show jobs, rejects and search in a browser",
+    "completion": "print the completion script for a shell",
+}
+
+
+def command_parser(name: str) -> Parser:
+    summary = COMMANDS[name]
+    parser = Parser(prog=f"dataloader {name}", description=f"{summary[0].upper()}{summary[1:]}.")
+    module = import_module(f"dataloader.cli.{name}")
+    module.add_arguments(parser)
+    if not hasattr(module, "main"):
+        add_common_arguments(parser)
+    return parser
+
+
+def add_common_arguments(parser: Parser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument("--meta-db-dir", metavar="FOLDER", help="where state is kept")
+    parser.add_argument("--meta-db-file", metavar="NAME", help="name of the state database there")
+    parser.add_argument("-v", "--verbose", action="count", default=0, help="say more")
+
+
+def run_command(name: str, words: Sequence[str]) -> int:
+    """A module that takes a load's options has `main(parser, words)` in place of `run`."""
+    import os
+
+    from dataloader.cli.logs import start_logging
+    from dataloader.state.folder import StateFolder
+
+    parser = command_parser(name)
+    module = import_module(f"dataloader.cli.{name}")
+    if hasattr(module, "main"):
+        return int(module.main(parser, words))
+    args, unknown = parser.parse_known_args(words)
+    if hasattr(args, "words"):  # anything that is no option is something to search for
+        args.words += [word for word in unknown if not word.startswith("--")]
+        unknown = [word for word in unknown if word.startswith("--") and word != "--"]
+    if unknown:
+        parser.refuse(unknown)
+    start_logging(args.verbose)
+    args.folder = StateFolder.at(
+        args.meta_db_dir or os.environ.get("DATALOADER_META_DB_DIR"),
+        args.meta_db_file or os.environ.get("DATALOADER_META_DB_FILE"),
+    )
+    args.meta_db_dir = args.folder.path
+    return int(module.run(args))

@@ -1,0 +1,106 @@
+"""`dataloader OPTIONS`: run a load."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import nullcontext, redirect_stdout
+from typing import TYPE_CHECKING
+
+from dataloader import __version__
+from dataloader.cli.commands import COMMANDS
+from dataloader.cli.logs import start_logging
+from dataloader.cli.output import printable
+from dataloader.cli.parser import Parser
+from dataloader.cli.source_options import parse_with_source
+from dataloader.run.report import Report
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from dataloader.run.setup import Setup
+
+log = logging.getLogger(__name__)
+
+_EXAMPLES = """\
+Loads rows into Squirro, a searchable local store, SQL tables, files or CKAN.
+
+Examples:
+  dataloader --source-file matches.csv
+  dataloader search Arsenal
+  dataloader --source-file news.xlsx --map-id id --map-title headline \\
+      --cluster https://HOST --token TOKEN --project-id PROJECT
+  dataloader --source-type database --db-connection postgresql://HOST/shop \\
+      --input-table orders --incremental-column updated_at \\
+      --destination sqlite:///copy.db --table orders
+  dataloader --source-type excel --help      (adds that source's own options)
+
+Commands:
+"""
+_EPILOG = """\
+Each option is also a variable (--map-id is DATALOADER_MAP_ID) and a key of the
+--config file (map_id). Flags win over variables, and those over the file.
+
+Exit codes: 0 done, 1 failed (safe to run again), 2 wrong options,
+3 done with rejected rows, 75 the job is running already.
+"""
+
+
+def build_parser(program: str) -> Parser:
+    commands = "".join(f"  {name:<12}{summary}\n" for name, summary in COMMANDS.items())
+    parser = Parser(
+        prog=program,
+        usage="%(prog)s [OPTIONS]\n       %(prog)s COMMAND [--help]",
+        description=_EXAMPLES + commands,
+        epilog=_EPILOG,
+    )
+    parser.add_argument("--version", action="version", version=f"dataloader {__version__}")
+    return parser
+
+
+def main(words: Sequence[str], program: str) -> int:
+    parser = build_parser(program)
+    if "--version" in words[:1]:
+        parser.parse_args(words[:1])
+
+    def set_up() -> Setup:
+        given, source = parse_with_source(parser, words)
+        from dataloader.run.setup import configure
+
+        return configure(given, source, squirro=program == "squirro_data_load")
+
+    return run_and_print(set_up, wants_json="--json" in words)
+
+
+def run_and_print(set_up: Callable[[], Setup], *, wants_json: bool) -> int:
+    """Run a load, and print its one report however it ends."""
+    report = Report()
+    wants_json = wants_json or os.environ.get("DATALOADER_JSON", "").lower() in ("1", "true")
+    logs_to_file = False
+    try:
+        setup = set_up()
+        wants_json = setup.options.json
+        start_logging(setup.options.verbose, setup.options.log_file)
+        logs_to_file = bool(setup.options.log_file)
+        from dataloader.run.runner import run
+
+        keeps_stdout = not wants_json or setup.options.destination == "-"
+        with nullcontext() if keeps_stdout else redirect_stdout(sys.stderr):
+            run(setup, report)
+    except (Exception, KeyboardInterrupt) as error:
+        if report.error is None:
+            log.debug("The load failed here:", exc_info=True)
+            report.fail(error)
+
+    lines = [f"error: {report.error}"] if report.error else []
+    if report.source_name and (report.read or not report.error):
+        lines.append(report.totals())
+    for line in lines:
+        if logs_to_file:
+            log.log(logging.ERROR if report.error else max(log.getEffectiveLevel(), 20), "%s", line)
+        print("\n".join(map(printable, line.split("\n"))), file=sys.stderr)
+    if wants_json:
+        print(report.to_json())
+    return report.exit_code

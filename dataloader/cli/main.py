@@ -1,0 +1,80 @@
+"""The entry points of `dataloader` and `squirro_data_load`."""
+
+from __future__ import annotations
+
+import atexit
+import gc
+import io
+import logging
+import os
+import signal
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from types import FrameType
+from typing import NoReturn
+
+from dataloader.cli.commands import COMMANDS, run_command
+from dataloader.cli.output import printable
+from dataloader.errors import ConfigError, LoadError, suggestion
+from dataloader.run.report import message_of
+
+log = logging.getLogger(__name__)
+
+
+def main() -> NoReturn:
+    _main("dataloader")
+
+
+def squirro_main() -> NoReturn:
+    _main("squirro_data_load")
+
+
+def _main(program: str) -> NoReturn:
+    signal.signal(signal.SIGTERM, _interrupt)
+    # Rows are many small objects without cycles, and threads return often from C calls.
+    gc.set_threshold(20_000)
+    sys.setswitchinterval(0.0005)
+    for stream, errors in ((sys.stdout, "surrogateescape"), (sys.stderr, "backslashreplace")):
+        if isinstance(stream, io.TextIOWrapper):  # cron's locale is often plain ASCII
+            stream.reconfigure(encoding="utf-8", errors=errors)
+    try:
+        code = _dispatch(sys.argv[1:], program)
+        sys.stdout.flush()
+    except BrokenPipeError:  # as in `dataloader status | head`
+        os._exit(0)
+    except (Exception, KeyboardInterrupt) as error:
+        log.debug("The command failed here:", exc_info=True)
+        for line in f"error: {message_of(error)}".split("\n"):
+            print(printable(line), file=sys.stderr)
+        code = error.exit_code if isinstance(error, LoadError) else 1
+    _exit(code)
+
+
+def _dispatch(words: Sequence[str], program: str) -> int:
+    if words and words[0] in COMMANDS:
+        return run_command(words[0], words[1:])
+    if words and not words[0].startswith("-"):
+        hint = suggestion(words[0], COMMANDS) or " To read a file, put --source-file before it."
+        raise ConfigError(f"There is no command '{words[0]}'.{hint}")
+    from dataloader.cli import load
+
+    has_variables = any(name.startswith("DATALOADER_") for name in os.environ)
+    asks_nothing = not words and not has_variables and sys.stdin.isatty()
+    return load.main(["--help"] if asks_nothing else words, program)
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    raise KeyboardInterrupt(signal.Signals(number).name)
+
+
+def _exit(code: int) -> NoReturn:
+    """After a failure, threads may still be in a request or in polars: leave without them."""
+    if code in (0, 3) or threading.active_count() == 1:
+        sys.exit(code)
+    atexit._run_exitfuncs()
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError):
+            stream.flush()
+    os._exit(code)

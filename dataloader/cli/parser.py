@@ -1,0 +1,78 @@
+"""argparse, set up for our options and error messages."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Iterable, Sequence
+from typing import Any, NoReturn
+
+from dataloader.arguments import Argument
+from dataloader.errors import ConfigError, suggestion
+
+_TITLES = {
+    "source": "What to read",
+    "mapping": "Mapping",
+    "shaping": "Shaping",
+    "destination": "Where it goes",
+    "tables": "Tables",
+    "incremental": "Loading only what changed",
+    "run": "The run",
+    "legacy": "Accepted for old Squirro scripts",
+}
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **keywords: Any) -> None:
+        keywords.setdefault("formatter_class", argparse.RawDescriptionHelpFormatter)
+        super().__init__(**{**keywords, "allow_abbrev": False})
+
+    def error(self, message: str) -> NoReturn:
+        raise ConfigError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+    def refuse(self, unknown: Sequence[str]) -> NoReturn:
+        """Name the first unknown flag, but no value: it may be a secret."""
+        flag = next((word.partition("=")[0] for word in unknown if word.startswith("-")), None)
+        if flag is None:
+            self.error("a value stands without its flag; quote values that hold spaces")
+        raise ConfigError(
+            f"There is no option {flag} here.{suggestion(flag, self._option_string_actions)} "
+            f"See `{self.prog} --help`."
+        )
+
+
+def add_options(parser: argparse.ArgumentParser, arguments: Iterable[Argument]) -> None:
+    """Add flags that leave their values as text, and are absent from the result unless given."""
+    listed = list(arguments)
+    for group in dict.fromkeys([*_TITLES, *(argument.group for argument in listed)]):
+        if members := [argument for argument in listed if argument.group == group]:
+            section = parser.add_argument_group(_TITLES.get(group, group.capitalize()))
+            for argument in members:
+                flags = filter(None, (argument.flag, argument.long_flag))
+                section.add_argument(*flags, **_keywords(argument))
+
+
+def help_text(argument: Argument) -> str:
+    text = str(argument.help)
+    if argument.default not in (None, False, (), [], "") and not argument.is_secret:
+        shown = f"{argument.default:g}" if type(argument.default) is float else argument.default
+        return text if "default" in text else f"{text} (default: {shown})".strip()
+    return f"{text} (required)".strip() if argument.required else text
+
+
+def _keywords(argument: Argument) -> dict[str, Any]:
+    keywords: dict[str, Any] = {
+        "dest": argument.name,
+        "default": argparse.SUPPRESS,
+        "help": help_text(argument).replace("%", "%%"),
+        "action": argument.action,
+    }
+    if argument.action in ("store_const", "append_const"):
+        keywords["const"] = argument.const
+    elif argument.action not in ("store_true", "store_false", "count"):
+        choices = argument.choices and "{" + ",".join(map(str, argument.choices)) + "}"
+        keywords.update(nargs=argument.nargs, metavar=argument.metavar or choices or None)
+        if argument.nargs == "?":
+            keywords["const"] = argument.const
+        elif argument.type == "bool" and not argument.is_list:
+            keywords.update(nargs="?", const=True, metavar="{true,false}")
+    return keywords

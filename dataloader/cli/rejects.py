@@ -1,0 +1,67 @@
+"""`dataloader rejects JOB`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from contextlib import closing
+
+from dataloader.cli.output import print_json, print_table
+from dataloader.state.job import JobState
+from dataloader.state.lock import job_lock
+from dataloader.state.overview import job_with_rejects
+from dataloader.state.rejects import Rejects
+
+_SHOWN = 50
+_FIELDS = ("number", "place", "column", "reason", "id", "row", "text", "run")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "A terminal gets a table. A pipe or a file gets CSV, to mend and replay."
+    parser.add_argument("job", metavar="JOB", help="job id, its start, or source name")
+    action = parser.add_mutually_exclusive_group()
+    action.add_argument("-o", "--export", metavar="FILE", help="write them to this CSV file")
+    action.add_argument("--clear", action="store_true", help="close them without loading them")
+
+
+def run(args: argparse.Namespace) -> int:
+    job = job_with_rejects(args.folder, args.job)
+    with closing(JobState(args.folder, job)) as state:
+        rejects = Rejects(state)
+        count = len(rejects)
+        if args.clear:
+            with job_lock(args.folder, job.job_id):
+                rejects.clear()
+            print(f"Closed {count:,} rejects.", file=sys.stderr)
+        elif args.json:
+            listed = [{name: getattr(reject, name) for name in _FIELDS} for reject in rejects]
+            print_json({"job_id": job.job_id, "open_rejects": count, "rejects": listed})
+        elif args.export or not sys.stdout.isatty():
+            _export(state, args.export)
+        else:
+            _show(rejects, count)
+    return 0
+
+
+def _export(state: JobState, path: str | None) -> None:
+    from dataloader.state.rejects_csv import export_csv
+
+    pieces = export_csv(Rejects(state), state.fact("columns", []))
+    if path in (None, "-"):
+        sys.stdout.writelines(pieces)
+        return
+    private = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+    with open(private, "w", encoding="utf-8", newline="") as file:
+        file.writelines(pieces)
+
+
+def _show(rejects: Rejects, count: int) -> None:
+    if not count:
+        print("No open rejects.")
+        return
+    print_table(
+        ("Place", "Column", "Reason"),
+        ((reject.place, reject.column, reject.reason) for reject in rejects.page(0, _SHOWN)),
+    )
+    print(f"\n{count:,} open. To mend them: --export FILE, edit it, then `replay JOB FILE`.")

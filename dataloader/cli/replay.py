@@ -1,0 +1,34 @@
+"""`dataloader replay JOB [FILE]`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from dataloader.cli.load import run_and_print
+from dataloader.cli.parser import Parser, add_options
+from dataloader.run.options import REPLAY_ARGUMENTS
+
+if TYPE_CHECKING:
+    from dataloader.run.setup import Setup
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.usage = "%(prog)s JOB [FILE] [OPTIONS]"
+    parser.epilog = "Options default to those of the job's last load. Give secrets again."
+    parser.add_argument("job", metavar="JOB", help="job id, its start, or source name")
+    parser.add_argument("file", nargs="?", metavar="FILE", help="a mended export of the rejects")
+    add_options(parser, REPLAY_ARGUMENTS.values())
+
+
+def main(parser: Parser, words: Sequence[str]) -> int:
+    def set_up() -> Setup:
+        args, unknown = parser.parse_known_intermixed_args(words)
+        if unknown:
+            parser.refuse(unknown)
+        from dataloader.run.replay_setup import configure_replay
+
+        given = vars(args)
+        return configure_replay(given.pop("job"), given.pop("file"), given)
+
+    return run_and_print(set_up, wants_json="--json" in words)

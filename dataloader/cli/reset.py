@@ -1,0 +1,30 @@
+"""`dataloader reset JOB`."""
+
+from __future__ import annotations
+
+import argparse
+
+from dataloader.cli.output import print_json, printable
+from dataloader.errors import ConfigError
+from dataloader.state.lock import job_lock
+from dataloader.state.overview import found_jobs
+from dataloader.state.reset import reset_job
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("job", metavar="JOB", help="job id, its start, or source name")
+    parser.add_argument("--mark", metavar="VALUE", help="go on from this number or ISO time")
+
+
+def run(args: argparse.Namespace) -> int:
+    with found_jobs(args.folder, args.job) as (_, jobs), job_lock(args.folder, jobs[0].job_id):
+        if jobs[0].kind != "load":
+            raise ConfigError(f"{jobs[0].job_id} is a {jobs[0].kind}; only loads have a mark.")
+        marks = [reset_job(args.folder, job, args.mark) for job in jobs]
+    if args.json:
+        print_json({"job_id": jobs[0].job_id, "mark": marks[0]})
+        return 0
+    for job, mark in zip(jobs, marks, strict=True):
+        rows = "every row" if mark is None else f"the rows from {mark} on"
+        print(printable(f"{job.job_id} -> {job.destination}: the next run sends {rows}."))
+    return 0

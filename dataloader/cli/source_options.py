@@ -1,0 +1,61 @@
+"""Parses a command line whose flags depend on the source that it names."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from contextlib import redirect_stdout
+from typing import TYPE_CHECKING, Any
+
+from dataloader.arguments import Argument
+from dataloader.cli.parser import Parser, add_options
+from dataloader.errors import ConfigError
+from dataloader.run.options import ARGUMENTS
+
+if TYPE_CHECKING:
+    from dataloader.plugins.source import DataSource
+
+_SOURCE_FILE = Argument(
+    "source_file",
+    "files to read: paths, globs or URLs (default: piped standard input)",
+    nargs="+",
+    action="extend",
+    metavar="PATH",
+)
+_DECIDING = (
+    *(ARGUMENTS[name] for name in ("source_type", "source_script")),
+    *(Argument(name, nargs="?") for name in ("config", "member")),
+    _SOURCE_FILE,
+)
+
+
+def parse_with_source(
+    parser: Parser, words: Sequence[str], loader_arguments: Iterable[Argument] = ARGUMENTS.values()
+) -> tuple[dict[str, Any], DataSource]:
+    """Return the options that were given, and the source. Prints the help if it is asked for."""
+    first_pass = Parser(prog=parser.prog, add_help=False)
+    add_options(first_pass, _DECIDING)
+    deciding = vars(first_pass.parse_known_args(words)[0])
+    arguments = {argument.name: argument for argument in loader_arguments}
+    if not deciding and {"-h", "--help"} & set(words):
+        add_options(parser, [_SOURCE_FILE, *arguments.values()])
+        parser.print_help()
+        parser.exit()
+
+    from dataloader.run.setup import SOURCE_FILE, choose_source, declared_arguments
+
+    with redirect_stdout(sys.stderr):  # a plugin may print as it is imported
+        source = choose_source(deciding)
+        own = {SOURCE_FILE.name: SOURCE_FILE, **declared_arguments(source)}
+    own = {name: one for name, one in own.items() if not (one.squirro and name in arguments)}
+    parser.conflict_handler = "resolve"
+    add_options(
+        parser, [*(one for name, one in arguments.items() if name not in own), *own.values()]
+    )
+    given, unknown = parser.parse_known_args(words)
+    if unknown and os.path.exists(unknown[0]):
+        raise ConfigError(f"To read {unknown[0]}, put --source-file before it.")
+    if unknown:
+        parser.refuse(unknown)
+    return vars(given), source

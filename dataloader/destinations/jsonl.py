@@ -1,0 +1,68 @@
+"""Items as JSON Lines, in a file or on standard output."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import polars as pl
+
+from dataloader.destinations.base import Destination, Load, Refusal
+from dataloader.destinations.options import DestinationOptions
+from dataloader.destinations.output_file import OutputFile
+from dataloader.errors import ConfigError
+from dataloader.mapping.records import JSON, Facet
+
+
+class JsonLinesDestination(OutputFile):
+    """A complete run replaces the file; any other adds its items at the end."""
+
+    can_append = True
+
+    def check(self, load: Load) -> str | None:
+        incarnation = super().check(load)
+        self.upserts = load.extent not in ("complete", "limited")
+        return incarnation
+
+    def open(self, facets: Sequence[Facet], key: Sequence[str]) -> None:
+        pass
+
+    def write(self, records: pl.DataFrame) -> Sequence[Refusal]:
+        self.draft.write(_lines(records))
+        self.written += records.height
+        return ()
+
+
+class StandardOutput(Destination):
+    identity = "standard output"
+
+    def __init__(self, options: DestinationOptions, data_folder: Path) -> None:
+        super().__init__(options, data_folder)
+        # Taken now, as the run sends whatever a plugin prints to standard error.
+        self._stream = sys.stdout
+
+    def check(self, load: Load) -> str | None:
+        if load.deletes:
+            raise ConfigError(
+                "Nothing can be deleted from standard output. Leave out --map-flag and "
+                "--delete-missing, or choose another --destination."
+            )
+        self.upserts = load.extent not in ("complete", "limited")
+        return self.incarnation()
+
+    def incarnation(self) -> str | None:
+        return "stream"
+
+    def open(self, facets: Sequence[Facet], key: Sequence[str]) -> None:
+        self._stream.flush()
+
+    def write(self, records: pl.DataFrame) -> Sequence[Refusal]:
+        self._stream.buffer.write(_lines(records))
+        self._stream.buffer.flush()
+        return ()
+
+
+def _lines(records: pl.DataFrame) -> bytes:
+    joined: bytes = records[JSON].str.join("\n").cast(pl.Binary).item()
+    return joined + b"\n"

@@ -1,0 +1,126 @@
+"""Pushes and deletes items."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import polars as pl
+
+from dataloader.destinations.base import Deleted, Destination, Load, Refusal
+from dataloader.destinations.batches import bisect_refused, cut_by_size
+from dataloader.destinations.options import DestinationOptions
+from dataloader.destinations.squirro.project import Project
+from dataloader.errors import ConfigError, LoadError
+from dataloader.mapping.records import JSON, Facet
+from dataloader.secrets import without_credentials
+from dataloader.squirro_api import Client, cluster_url, explain
+
+_REQUEST_BYTES = 3_000_000
+_LANES = 4
+# A mistyped address should not take the full two minutes to show.
+_FIRST_CONTACT_SECONDS = 10
+
+
+class SquirroDestination(Destination):
+    keeps_facets_for_good = True
+    deletes_per_call = 1
+
+    def __init__(self, options: DestinationOptions, data_folder: Path) -> None:
+        super().__init__(options, data_folder)
+        needed = {"cluster": options.cluster, "token": options.token}
+        for name, value in {**needed, "project_id": options.project_id}.items():
+            if not value:
+                raise ConfigError(
+                    f"A load into Squirro needs --{name.replace('_', '-')} "
+                    f"(or DATALOADER_{name.upper()})."
+                )
+        self.lanes = options.parallel_uploaders or _LANES
+        self._cluster = cluster_url(options.cluster)
+        self._request_bytes = _REQUEST_BYTES
+        self._source: str | None = None
+        self._threads = threading.local()
+        self._clients: list[Client] = []
+
+    @property
+    def identity(self) -> str:
+        return f"{without_credentials(self._cluster)}, project {self.options.project_id}"
+
+    def check(self, load: Load) -> str | None:
+        patience = load.retry.seconds if load.delivered_before else _FIRST_CONTACT_SECONDS
+        client = Client(
+            self._cluster, replace(load.retry, seconds=min(patience, load.retry.seconds))
+        )
+        self._clients.append(client)
+        client.log_in(self.options.token or "")
+        client.policy = load.retry
+        self._project = Project(client, self.options, load.source_name)
+        self._source = self._project.find_source()
+        return self._source
+
+    def check_facets(self, facets: Sequence[Facet]) -> None:
+        self._project.facet_changes(facets)
+
+    def incarnation(self) -> str | None:
+        return self._source
+
+    def open(self, facets: Sequence[Facet], key: Sequence[str]) -> None:
+        self._project.declare(self._project.facet_changes(facets))
+        self._source = self._source or self._project.create_source()
+
+    def cut(self, records: pl.DataFrame) -> Iterable[pl.DataFrame]:
+        sizes = records[JSON].str.len_bytes() + 1
+        return cut_by_size(records, sizes, self._request_bytes, self.options.batch_size)
+
+    def write(self, records: pl.DataFrame) -> Sequence[Refusal]:
+        items = records[JSON]
+        return list(
+            bisect_refused(lambda start, stop: self._push(items[start:stop]), 0, len(items))
+        )
+
+    def delete(self, ids: Sequence[str]) -> Deleted:
+        reasons = map(self._delete, ids)
+        return Deleted(refused=[Refusal(at, reason) for at, reason in enumerate(reasons) if reason])
+
+    def close(self) -> None:
+        for client in self._clients:
+            client.session.close()
+
+    @property
+    def _client(self) -> Client:
+        if not hasattr(self._threads, "client"):
+            self._threads.client = self._clients[0].for_thread()
+            self._clients.append(self._threads.client)
+        client: Client = self._threads.client
+        return client
+
+    def _push(self, items: pl.Series) -> str | None:
+        payload = b"[%b]" % items.str.join(",").cast(pl.Binary).item()
+        if len(items) > 1 and len(payload) > self._request_bytes + 1:
+            return "over the size that the server has since refused"
+        reply = self._client.push(self._project.id, self._source or "", payload)
+        if reply.status_code == 202:
+            return None
+        if reply.status_code not in (400, 413, 422):
+            raise LoadError(
+                f"Squirro at {self._cluster} did not take the items ({explain(reply)}). Check that "
+                "the token is still valid and the source still exists, then run again."
+            )
+        if reply.status_code == 413 and len(items) > 1:
+            self._request_bytes = min(self._request_bytes, len(payload) // 2 + 1)
+        return f"Squirro refused the item ({explain(reply)})"
+
+    def _delete(self, item_id: str) -> str | None:
+        if item_id in ("", ".", ".."):
+            return "this id cannot be put into Squirro's delete address"
+        reply = self._client.remove(self._project.id, item_id)
+        if reply.status_code == 204:
+            return None
+        if reply.status_code not in (400, 404, 414, 422):
+            raise LoadError(
+                f"Squirro at {self._cluster} did not delete '{item_id}' ({explain(reply)}). "
+                "Check that the token's user may delete items, then run again."
+            )
+        return f"Squirro did not delete the item ({explain(reply)})"

@@ -1,0 +1,68 @@
+"""Finds source classes, by entry point or in a user's file."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import EntryPoint, entry_points
+from typing import TypeVar
+
+from dataloader.errors import ConfigError, LoadError, describe, suggestion
+from dataloader.plugins import squirro_names
+from dataloader.plugins.scripts import load_module, only_subclass
+from dataloader.plugins.source import DataSource
+
+GROUP = "dataloader.sources"
+
+T = TypeVar("T")
+
+
+def installed(group: str) -> dict[str, EntryPoint]:
+    return {entry.name: entry for entry in entry_points(group=group)}
+
+
+def load_installed(entry: EntryPoint, base: type[T]) -> type[T]:
+    squirro_names.install()
+    try:
+        kind = entry.load()
+    except LoadError:
+        raise
+    except Exception as error:
+        raise ConfigError(
+            f"Cannot import '{entry.name}' ({entry.value}): {describe(error)}. "
+            "Install its package again."
+        ) from error
+    if not (isinstance(kind, type) and issubclass(kind, base)):
+        raise ConfigError(f"'{entry.name}' ({entry.value}) is not a subclass of {base.__name__}.")
+    return kind
+
+
+def source_class(source_type: str) -> type[DataSource]:
+    known = installed(GROUP)
+    entry = known.get(source_type) or known.get(source_type.lower())
+    if entry is None:
+        raise ConfigError(
+            f"There is no --source-type '{source_type}'.{suggestion(source_type, known)} "
+            f"Installed are: {', '.join(sorted(known))}."
+        )
+    return load_installed(entry, DataSource)
+
+
+def script_class(script: str) -> type[DataSource]:
+    return only_subclass(load_module(script), DataSource)
+
+
+def file_of(kind: type) -> str | None:
+    return getattr(sys.modules.get(kind.__module__), "__file__", None)
+
+
+@contextmanager
+def blamed_on(kind: type, failure: type[LoadError] = LoadError) -> Iterator[None]:
+    """Report an exception in a source with its file and line."""
+    try:
+        yield
+    except LoadError:
+        raise
+    except (Exception, SystemExit) as error:  # sys.exit(0) in a plugin is no finished read
+        raise failure(f"The source failed: {describe(error, file_of(kind))}") from error

@@ -1,0 +1,74 @@
+"""Imports a user's Python file."""
+
+from __future__ import annotations
+
+import hashlib
+import sys
+from importlib.machinery import SourceFileLoader
+from importlib.util import module_from_spec, spec_from_loader
+from os import PathLike
+from pathlib import Path
+from types import ModuleType
+from typing import TypeVar
+
+from dataloader.errors import ConfigError, describe
+from dataloader.plugins import squirro_names
+
+T = TypeVar("T")
+
+
+class _UncachedLoader(SourceFileLoader):
+    # Cached bytecode misses an edit of equal size within one second.
+    def path_stats(self, path: str) -> dict[str, float]:
+        raise OSError
+
+
+def load_module(path: str | PathLike[str]) -> ModuleType:
+    """Run the file as a module that can import the modules beside it and those in `pkg`."""
+    file = Path(path).resolve()
+    if not file.is_file():
+        raise ConfigError(f"There is no file {file}. Check the path.")
+    squirro_names.install()
+    for folder in (file.parent, file.parent / "pkg", Path.cwd() / "pkg"):
+        # Last in the path, so that a plugin named csv.py does not hide the library.
+        if folder.is_dir() and str(folder) not in sys.path:
+            sys.path.append(str(folder))
+    name = f"{file.stem.replace('.', '_')}_{hashlib.sha256(bytes(file)).hexdigest()[:8]}"
+    loader = _UncachedLoader(name, str(file))
+    spec = spec_from_loader(name, loader)
+    assert spec
+    module = sys.modules[name] = module_from_spec(spec)
+    try:
+        loader.exec_module(module)
+    except (Exception, SystemExit) as error:
+        del sys.modules[name]
+        raise ConfigError(f"Cannot import {describe(error, str(file))}{_hint(error)}") from error
+    return module
+
+
+def only_subclass(module: ModuleType, base: type[T]) -> type[T]:
+    """The one class of this kind in the module. Bases of another class there do not count."""
+    found = {
+        value
+        for value in vars(module).values()
+        if isinstance(value, type) and issubclass(value, base) and value is not base
+    }
+    found = {kind for kind in found if kind.__module__ == module.__name__} or found
+    leaves = [kind for kind in found if not any(kind in other.__mro__[1:] for other in found)]
+    if not leaves:
+        raise ConfigError(f"{module.__file__} has no subclass of {base.__name__}. Define one.")
+    if len(leaves) > 1:
+        names = ", ".join(sorted(kind.__name__ for kind in leaves))
+        raise ConfigError(
+            f"{module.__file__} has several subclasses of {base.__name__}: {names}. "
+            "Keep one in this file."
+        )
+    return leaves[0]
+
+
+def _hint(error: BaseException) -> str:
+    if not isinstance(error, ImportError) or not error.name:
+        return ""
+    if error.name.split(".")[0] == "squirro":
+        return ". That exists only on a Squirro server: remove the import."
+    return ". Install it where dataloader is installed, or put it beside the file."

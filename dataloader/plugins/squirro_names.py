@@ -1,0 +1,33 @@
+"""Makes the import names of Squirro's loader work, without installing a `squirro` package."""
+
+from __future__ import annotations
+
+import sys
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+_EXPORTS = {
+    "squirro": {},
+    "squirro.dataloader": {"DataSource": "dataloader.plugins.source"},
+    "squirro.dataloader.data_source": {"DataSource": "dataloader.plugins.source"},
+    "squirro.sdk": dict.fromkeys(("PipeletV1", "require"), "dataloader.mapping.pipelet_api"),
+}
+
+
+class _SquirroModule(ModuleType):
+    def __getattr__(self, name: str) -> Any:
+        home = _EXPORTS[self.__name__].get(name)
+        if home is None:
+            raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
+        return getattr(import_module(home), name)
+
+
+def install() -> None:
+    for name in _EXPORTS:
+        if not isinstance(sys.modules.get(name), _SquirroModule):
+            module = sys.modules[name] = _SquirroModule(name)
+            module.__path__ = []
+            parent, _, child = name.rpartition(".")
+            if parent:
+                setattr(sys.modules[parent], child, module)

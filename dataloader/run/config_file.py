@@ -1,0 +1,73 @@
+"""Reads the file given with --config."""
+
+from __future__ import annotations
+
+import glob
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from dataloader.arguments import Argument
+from dataloader.errors import ConfigError
+
+
+class ConfigFile:
+    def __init__(self, path: str, section: str | None = None) -> None:
+        """`section` is the dotted way to the options, where they are not at the top."""
+        self.path = Path(path)
+        typed, spelled = _parse(self.path)
+        for name in section.split(".") if section else ():
+            if not isinstance(typed, dict) or name not in typed:
+                raise ConfigError(f"{path} has no section '{section}'.")
+            typed, spelled = typed[name], spelled.get(name, typed[name])
+        if not isinstance(typed, dict):
+            raise ConfigError(f"{path} must hold options by name, such as `map_id: id`.")
+        self.values = option_names(typed)
+        self._spelled = option_names(spelled)
+
+    def value(self, argument: Argument) -> Any:
+        value = self.values.get(argument.name)
+        if value is not None and argument.type in ("str", "password", "path"):
+            # As written: YAML would make 83 of the token 0123, and false of the column `no`.
+            value = self._spelled.get(argument.name, value)
+        value = argument.read(value)
+        if value is None or argument.type != "path":
+            return value
+        return list(map(self._locate, value)) if argument.is_list else self._locate(value)
+
+    def _locate(self, path: str) -> str:
+        """A relative path means the file beside this one, if it is there."""
+        beside = self.path.parent / path
+        is_there = beside.exists() or glob.glob(path, root_dir=self.path.parent, recursive=True)
+        return str(beside) if is_there else path
+
+
+def option_names(values: Mapping[Any, Any]) -> dict[str, Any]:
+    return {str(name).lstrip("-").replace("-", "_"): value for name, value in values.items()}
+
+
+def _parse(path: Path) -> tuple[Any, Any]:
+    """The content with YAML's types, and with every scalar as it is spelled."""
+    try:
+        text = path.read_text("utf-8-sig")
+    except (OSError, UnicodeDecodeError) as error:
+        reason = getattr(error, "strerror", "it is not UTF-8 text")
+        raise ConfigError(f"Cannot read the --config file {path}: {reason}.") from None
+    if path.suffix.lower() in (".json", ".hjson"):
+        import hjson
+
+        try:
+            content = hjson.loads(text, object_pairs_hook=dict)
+        except hjson.HjsonDecodeError as error:
+            raise ConfigError(f"{path}, line {error.lineno}: {error.msg}.") from None
+        return content, content
+
+    import yaml
+
+    try:
+        return yaml.safe_load(text) or {}, yaml.load(text, yaml.BaseLoader) or {}
+    except (yaml.YAMLError, ValueError) as error:
+        # Its own message quotes the line, which may hold a secret.
+        mark = getattr(error, "problem_mark", None)
+        line = f", line {mark.line + 1}" if mark else ""
+        raise ConfigError(f"{path}{line}: {getattr(error, 'problem', 'not YAML')}.") from None

@@ -1,0 +1,172 @@
+"""Carries chunks from the reader through mapping to the destination, on its own thread."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable
+from functools import partial
+
+import polars as pl
+
+from dataloader.destinations.base import Destination
+from dataloader.errors import LoadError
+from dataloader.frames import Chunk, Unreadable, chunk_from_rows
+from dataloader.mapping.mapper import Mapper
+from dataloader.mapping.records import ID, ROW, ROW_ID, Facet, Mapped
+from dataloader.run.lanes import Lanes
+from dataloader.run.parcel import POSITION, Parcel, position, rejects_of
+from dataloader.run.report import Report
+from dataloader.run.sender import Sender
+from dataloader.run.sifter import Sifter
+from dataloader.run.tally import Tally
+from dataloader.state.job import JobState
+from dataloader.state.ledger import Ledger
+from dataloader.state.presence import Presence
+from dataloader.state.rejects import Reject
+
+_GRACE_SECONDS = 1.5
+
+Maker = Callable[[], Chunk]
+"""Makes a chunk, so that turning dicts into a frame is off the source's thread."""
+
+
+class Conveyor:
+    def __init__(
+        self,
+        mapper: Mapper,
+        destination: Destination,
+        state: JobState,
+        tally: Tally,
+        report: Report,
+        *,
+        ledger: Ledger | None,
+        skips_unchanged: bool,
+        presence: Presence | None,
+        observers: Iterable[Callable[[Chunk], object]],
+    ) -> None:
+        self._mapper = mapper
+        self._destination = destination
+        self._state = state
+        self._tally = tally
+        self._report = report
+        self._presence = presence
+        self._observers = list(observers)
+        self._sender = Sender(destination, state, ledger, tally, report)
+        judge = ledger if skips_unchanged else None
+        self._sifter = Sifter(self._sender, tally, state, judge, upserts=destination.upserts)
+        self._worker = Lanes(1, "map")
+        self._worker.submit(mapper.start)
+        self._declared: list[Facet] | None = None
+        self._chunks = 0
+        self.unidentified: Reject | None = None
+        """A reject without an id: it could be any item."""
+
+    @property
+    def lanes(self) -> Lanes:
+        return self._sender.lanes
+
+    def put(self, make: Maker) -> None:
+        self._worker.submit(partial(self._map, make))
+
+    def look_ahead(self, chunk: Chunk) -> bool:
+        """Show rows past --limit to the mapper. Return whether it needs to see more."""
+        self._worker.drain()
+        if self._mapper.is_waiting:
+            self._mapper.look_ahead(chunk)
+        return self._mapper.is_waiting
+
+    def drain(self) -> None:
+        self._worker.drain()
+        self.lanes.drain()
+
+    def finish(self) -> None:
+        """Deliver what was held back, and wait for every answer."""
+        self._worker.submit(self._finish)
+        self.drain()
+
+    def close(self, stop: threading.Event) -> None:
+        stop.set()
+        for lanes in (self._worker, self.lanes):
+            lanes.abort(LoadError("The run has ended."))
+        for lanes in (self._worker, self.lanes):
+            lanes.settle(_GRACE_SECONDS)
+        self._sifter.close()
+
+    def _map(self, make: Maker) -> None:
+        with self._report.timing("map"):
+            chunk = make()
+            self._tally.add(read=len(chunk))
+            for observe in self._observers:
+                observe(chunk)
+        self._pass_on(self._mapper.feed(chunk))
+
+    def _finish(self) -> None:
+        self._pass_on(self._mapper.finish())
+        self._sifter.finish()
+        self._open()
+
+    def _pass_on(self, results: Iterable[tuple[Chunk, Mapped]]) -> None:
+        remaining = iter(results)
+        while True:
+            with self._report.timing("map"):
+                result = next(remaining, None)
+            if result is None:
+                return
+            self._account(*result)
+
+    def _account(self, chunk: Chunk, mapped: Mapped) -> None:
+        self._chunks += 1
+        faults = [(fault, position(self._chunks, fault.row)) for fault in mapped.faults]
+        rejects = [self._unreadable(chunk, row) for row in chunk.unreadable]
+        rejects += rejects_of(chunk, faults)
+        self._tally.reject(rejects, len(rejects))
+        records = mapped.records
+        with_records = records[ROW].n_unique() if ROW_ID in records else records.height
+        dropped = chunk.rows.height - len(faults) - with_records
+        self._tally.add(dropped=dropped)
+        if self._presence:
+            self._note_presence(self._presence, chunk, records, rejects, dropped)
+        self._tally.check_budget()
+        if records.height:
+            self._open()
+            at = pl.col(ROW).cast(pl.Int64) + position(self._chunks, 0)
+            self._sifter.put(Parcel(chunk, records.with_columns(**{POSITION: at})))
+
+    def _unreadable(self, chunk: Chunk, row: Unreadable) -> Reject:
+        item_id = None
+        columns = self._mapper.id_columns
+        if row.row and columns and all(name in row.row for name in columns):
+            ids = chunk_from_rows([{name: row.row[name] for name in columns}]).rows
+            item_id = self._mapper.ids(ids)[0] if ids.height else None
+        return Reject(
+            place=chunk.place(row.number) or (f"id {item_id}" if item_id else "a row"),
+            reason=row.reason,
+            column=row.column,
+            id=item_id,
+            row=row.row,
+            text=row.text,
+            origin=chunk.origin,
+            position=position(self._chunks, chunk.rows.height),
+        )
+
+    def _note_presence(
+        self,
+        presence: Presence,
+        chunk: Chunk,
+        records: pl.DataFrame,
+        rejects: list[Reject],
+        dropped: int,
+    ) -> None:
+        presence.note("produced", records[ID].to_list())
+        presence.note("rejected", [reject.id for reject in rejects if reject.id])
+        if (dropped or ROW_ID in records) and self._mapper.id_columns:
+            presence.note("reread", self._mapper.ids(chunk.rows).to_list())
+        self.unidentified = self.unidentified or next((r for r in rejects if not r.id), None)
+
+    def _open(self) -> None:
+        """Not before the first record is ready, so that a wrong mapping leaves nothing behind."""
+        if self._declared != self._mapper.facets:
+            self.lanes.drain()
+            self._declared = list(self._mapper.facets)
+            self._destination.open(self._declared, self._mapper.key_names)
+            self._state.record(incarnation=self._destination.incarnation())

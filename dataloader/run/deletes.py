@@ -1,0 +1,83 @@
+"""--delete-missing: removes what this job delivered and the source no longer has."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable
+from functools import partial
+
+import polars as pl
+
+from dataloader.destinations.base import Destination
+from dataloader.errors import LoadError
+from dataloader.mapping.records import ID
+from dataloader.run.lanes import Lanes
+from dataloader.run.parcel import POSITION
+from dataloader.run.report import Report
+from dataloader.run.tally import Tally
+from dataloader.state.job import DELETED, JobState
+from dataloader.state.ledger import DIGEST, Ledger
+from dataloader.state.rejects import Reject
+
+log = logging.getLogger(__name__)
+
+
+def refuse_excess(missing: int, known: int, max_deletes: int | None) -> None:
+    """A source that is cut short looks like a mass delete."""
+    # A single delete is allowed in a small job too, unless it is all there is.
+    allowed = max(known // 5, int(known > 1)) if max_deletes is None else max_deletes
+    if missing > allowed:
+        limit = "a fifth" if max_deletes is None else f"--max-deletes {max_deletes}"
+        raise LoadError(
+            f"--delete-missing would remove {missing:,} of {known:,} items, more than {limit}, so "
+            f"nothing was deleted. If the source is complete, run with --max-deletes {missing}."
+        )
+
+
+class Remover:
+    def __init__(
+        self,
+        destination: Destination,
+        state: JobState,
+        ledger: Ledger,
+        tally: Tally,
+        report: Report,
+    ) -> None:
+        self._destination = destination
+        self._state = state
+        self._ledger = ledger
+        self._tally = tally
+        self._report = report
+
+    def remove(self, pages: Iterable[dict[str, bool]], lanes: Lanes) -> None:
+        """Each page holds ids, with whether they may never have reached the destination."""
+        for page in pages:
+            records = pl.DataFrame({ID: list(page), "in_doubt": list(map(bool, page.values()))})
+            records = records.with_columns(**{DIGEST: pl.lit(DELETED), POSITION: pl.lit(0)})
+            requests = list(records.iter_slices(self._destination.deletes_per_call))
+            for request, batch in zip(requests, self._ledger.enter(requests, 0), strict=True):
+                lanes.submit(partial(self._delete, request, batch))
+        lanes.drain()
+
+    def _delete(self, request: pl.DataFrame, batch: int) -> None:
+        outcome = self._destination.delete(request[ID].to_list())
+        rejects = []
+        for refusal in outcome.refused:
+            item_id = request[ID][refusal.index]
+            if request["in_doubt"][refusal.index]:
+                log.warning("id %s: %s; it may never have arrived.", item_id, refusal.reason)
+            else:
+                place = f"id {item_id}"
+                rejects.append(
+                    Reject(place=place, reason=refusal.reason, id=item_id, action="delete")
+                )
+        provisional = self._destination.acknowledges_on_commit
+        deleted = request.height - len(outcome.absent) - len(outcome.refused)
+        with self._state.transaction(durable=False):
+            self._tally.accept(request, provisional=provisional, deleted=deleted)
+            self._tally.add(not_deleted=len(outcome.refused))
+            self._tally.reject(rejects, rows=0)
+            if not provisional:
+                self._ledger.confirm(batch)
+        if rejects:
+            self._report.status = "rejected"

@@ -1,0 +1,75 @@
+"""Runs a bounded number of requests side by side."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Callable
+
+
+class Lanes:
+    """Starts tasks in order. The first failure drops those that wait, and reaches the caller.
+
+    Its threads are daemons, unlike an executor's, so a hung server cannot hold up Ctrl-C.
+    """
+
+    def __init__(self, count: int, name: str, backlog: int | None = None) -> None:
+        self._count = count
+        self._name = name
+        self._backlog = backlog or count
+        self._waiting: deque[Callable[[], None]] = deque()
+        self._running = self._started = 0
+        self._failure: BaseException | None = None
+        self._changed = threading.Condition()
+
+    def submit(self, task: Callable[[], None]) -> None:
+        """Queue a task, waiting while the backlog is full."""
+        with self._changed:
+            self._wait(lambda: len(self._waiting) < self._backlog)
+            self._waiting.append(task)
+            if self._started < min(self._count, self._running + len(self._waiting)):
+                self._started += 1
+                threading.Thread(target=self._work, name=self._name, daemon=True).start()
+            self._changed.notify_all()
+
+    def drain(self) -> None:
+        """Wait until every task is done."""
+        with self._changed:
+            self._wait(lambda: not self._waiting and not self._running)
+
+    def abort(self, reason: BaseException) -> None:
+        with self._changed:
+            self._failure = self._failure or reason
+            self._waiting.clear()
+            self._changed.notify_all()
+
+    def settle(self, seconds: float) -> None:
+        """After `abort`, give the running tasks this long to end."""
+        with self._changed:
+            self._changed.wait_for(lambda: not self._running, seconds)
+
+    def _wait(self, is_ready: Callable[[], bool]) -> None:
+        self._changed.wait_for(lambda: self._failure is not None or is_ready())
+        if self._failure is not None:
+            raise self._failure
+
+    def _work(self) -> None:
+        while task := self._next():
+            try:
+                task()
+            except BaseException as error:
+                self.abort(error)
+            finally:
+                del task  # it holds a chunk
+                with self._changed:
+                    self._running -= 1
+                    self._changed.notify_all()
+
+    def _next(self) -> Callable[[], None] | None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._waiting or self._failure is not None)
+            if not self._waiting:
+                return None
+            self._running += 1
+            self._changed.notify_all()
+            return self._waiting.popleft()

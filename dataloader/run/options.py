@@ -1,0 +1,109 @@
+"""The options of a load. Each has one name: --map-id, map_id and DATALOADER_MAP_ID."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from dataloader.arguments import Argument, arguments_of, option, switch
+from dataloader.destinations.options import DestinationOptions
+from dataloader.mapping.options import MappingOptions
+from dataloader.retry import DEFAULT_SECONDS
+
+_source = partial(option, group="source", squirro=True)
+_run = partial(option, group="run")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(MappingOptions, DestinationOptions):
+    source_type: str | None = _source(
+        "installed source, such as csv, excel, json or database (default: by the file's extension)",
+        metavar="TYPE",
+    )
+    source_script: str | None = _source("your own source module", type="path", metavar="FILE.py")
+    source_batch_size: int = _source(
+        "rows asked of getDataBatch at a time", 1000, type="int", minimum=1, metavar="N"
+    )
+
+    incremental_column: str | None = option(
+        "send only new and changed rows, and ask the source for those from this column's last "
+        "highest value on",
+        group="incremental",
+        metavar="COLUMN",
+        squirro=True,
+    )
+    changed_only: bool = switch(
+        "skip unchanged files, and send only new and changed rows", group="incremental"
+    )
+    delete_missing: bool = switch(
+        "delete what this job delivered and the source no longer has", group="incremental"
+    )
+    max_deletes: int | None = option(
+        "most items that --delete-missing may remove (default: a fifth)",
+        type="int",
+        minimum=0,
+        metavar="N",
+        group="incremental",
+    )
+    reset: bool = switch("forget the mark and send everything", group="incremental", squirro=True)
+    job_id: str | None = option(
+        "name of the job's lock and state (default: from what is read)",
+        metavar="ID",
+        group="incremental",
+        squirro=True,
+    )
+
+    config: str | None = _run("YAML or JSON file of options", type="path", metavar="FILE")
+    dry_run: bool = switch("read and check everything, write nothing", group="run", squirro=True)
+    limit: int | None = _run("read only the first N rows", type="int", minimum=0, metavar="N")
+    max_rejects: int | None = _run(
+        "fail after more than N rejected rows (default: when most of 1,000 or more fail)",
+        type="int",
+        minimum=0,
+        metavar="N",
+    )
+    retry_seconds: float = _run(
+        "how long to retry a server that fails", DEFAULT_SECONDS, type="duration", metavar="TIME"
+    )
+    meta_db_dir: str | None = _run(
+        "folder for state, rejects, downloads and the local store (default: your data folder)",
+        type="path",
+        metavar="FOLDER",
+        squirro=True,
+    )
+    meta_db_file: str | None = _run(
+        "name of the state database in that folder", metavar="NAME", squirro=True
+    )
+    notify: Sequence[str] = _run(
+        "apprise URL to tell about the result",
+        (),
+        type="password",
+        action="append",
+        metavar="URL",
+    )
+    notify_on: str = _run(
+        "which results to tell: failure, problem (failure or rejects) or always",
+        "problem",
+        choices=("failure", "problem", "always"),
+        metavar="WHEN",
+    )
+    json: bool = switch("print the report as JSON", group="run")
+    verbose: int = _run("say more; twice for debugging", 0, action="count", flag="-v", squirro=True)
+    log_file: str | None = _run("log to this file", type="path", metavar="FILE", squirro=True)
+
+    transform_items: bool = switch("ignored", group="legacy", squirro=True)
+    pipeline2: bool = switch("ignored", group="legacy", squirro=True)
+    source_profile: str | None = option("ignored", metavar="NAME", group="legacy", squirro=True)
+
+    @property
+    def wants_ledger(self) -> bool:
+        return bool(self.incremental_column or self.changed_only or self.delete_missing)
+
+
+ARGUMENTS: dict[str, Argument] = {argument.name: argument for argument in arguments_of(Options)}
+REPLAY_ARGUMENTS = {
+    name: argument
+    for name, argument in ARGUMENTS.items()
+    if argument.group not in ("source", "incremental", "legacy") and name != "limit"
+}

@@ -1,0 +1,144 @@
+"""Takes rows from a source, on the caller's thread, and passes them on as chunks."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import polars as pl
+
+from dataloader.errors import LoadError
+from dataloader.frames import Chunk, chunk_from_rows
+from dataloader.plugins.discovery import blamed_on, file_of
+from dataloader.plugins.source import DataSource, offers_frames
+from dataloader.run.conveyor import Conveyor
+
+_CHUNK_BYTES = 4_000_000
+_MOST_ROWS = 10_000
+_LINGER_SECONDS = 0.25
+
+
+class Reader:
+    """Gathers a plugin's small batches into chunks; a source that pauses has its rows sent on."""
+
+    def __init__(
+        self, source: DataSource, batch_size: int, limit: int | None, conveyor: Conveyor
+    ) -> None:
+        self._source = source
+        self._batch_size = batch_size
+        self._allowed = float("inf") if limit is None else limit
+        self._conveyor = conveyor
+        self._rows: list[dict[Any, Any]] = []
+        self._rows_per_chunk = 1000
+        self._next_number = 1
+        self._flushed_at = time.monotonic()
+        self._lock = threading.RLock()
+        source._on_unreadable = self._add_chunk
+
+    def read(self) -> None:
+        frames = offers_frames(self._source)
+        done = threading.Event()
+        if not frames:
+            threading.Thread(target=self._flush_when_idle, args=[done], daemon=True).start()
+        try:
+            for batch in self._batches(frames):
+                if frames:
+                    self._add_chunk(chunk := self._as_chunk(batch))
+                else:
+                    self._add_rows(rows := self._as_rows(batch))
+                if not self._allowed:
+                    self._flush()
+                    if not self._conveyor.look_ahead(chunk if frames else chunk_from_rows(rows)):
+                        break
+        except LoadError:
+            self._flush()  # so that the next run need not send these rows
+            raise
+        finally:
+            done.set()
+        self._flush()
+
+    def _batches(self, frames: bool) -> Iterator[Any]:
+        method = self._source.getFrames if frames else self._source.getDataBatch
+        with blamed_on(type(self._source)):
+            batches = iter(method(self._batch_size) or ())
+            try:
+                while (batch := next(batches, None)) is not None:
+                    yield batch
+            finally:
+                getattr(batches, "close", lambda: None)()
+
+    def _as_chunk(self, frame: Any) -> Chunk:
+        if isinstance(frame, pl.DataFrame):
+            self._next_number += frame.height
+            return Chunk(frame, numbering=self._next_number - frame.height)
+        if not isinstance(frame, Chunk):
+            raise self._wrong_yield("getFrames", "polars frames", frame)
+        return frame
+
+    def _as_rows(self, batch: Any) -> list[dict[Any, Any]]:
+        """Copy the rows, since a plugin may fill the same list or dicts again."""
+        if isinstance(batch, Mapping | str | bytes) or not isinstance(batch, Iterable):
+            raise self._wrong_yield("getDataBatch", "lists of dicts", batch)
+        with blamed_on(type(self._source)):
+            rows = list(batch)
+            if set(map(type, rows)) <= {dict}:
+                return list(map(dict.copy, rows))
+            for at, row in enumerate(rows):
+                if not hasattr(row, "keys"):
+                    raise self._wrong_yield("getDataBatch", "a dict for each row", row, at)
+            return list(map(dict, rows))
+
+    def _wrong_yield(self, method: str, wanted: str, got: Any, offset: int = 0) -> LoadError:
+        function = getattr(self._source, method)
+        line = getattr(getattr(function, "__code__", None), "co_firstlineno", "?")
+        return LoadError(
+            f"{file_of(type(self._source))}, line {line}: {method} must yield {wanted}, but gave "
+            f"{type(got).__name__} at row {self._next_number + len(self._rows) + offset}."
+        )
+
+    def _add_chunk(self, chunk: Chunk) -> None:
+        with self._lock:
+            self._flush()
+            if len(chunk) > self._allowed:
+                chunk = chunk.head(int(self._allowed))
+            self._allowed -= len(chunk)
+            self._conveyor.put(lambda: chunk)
+
+    def _add_rows(self, rows: list[dict[Any, Any]]) -> None:
+        if len(rows) > self._allowed:
+            rows = rows[: int(self._allowed)]
+        self._allowed -= len(rows)
+        with self._lock:
+            start = 0
+            while start < len(rows):
+                room = max(1, self._rows_per_chunk - len(self._rows))
+                self._rows += rows[start : start + room]
+                start += room
+                if len(self._rows) >= self._rows_per_chunk:
+                    self._flush()
+
+    def _flush(self) -> None:
+        with self._lock:
+            rows, first = self._rows, self._next_number
+            if rows:
+                self._rows = []
+                self._next_number += len(rows)
+                self._conveyor.put(lambda: self._to_chunk(rows, first))
+            self._flushed_at = time.monotonic()
+
+    def _to_chunk(self, rows: list[dict[Any, Any]], first_number: int) -> Chunk:
+        chunk = chunk_from_rows(rows, first_number)
+        # A Python value takes about 60 bytes more than its place in a frame.
+        row_bytes = chunk.rows.estimated_size() / len(rows) + 60 * len(rows[0]) + 1
+        self._rows_per_chunk = max(1, min(_MOST_ROWS, int(2 * _CHUNK_BYTES / row_bytes)))
+        return chunk
+
+    def _flush_when_idle(self, done: threading.Event) -> None:
+        # A failure further on stays in the conveyor, and reaches the reading thread from there.
+        with suppress(Exception):
+            while not done.wait(_LINGER_SECONDS / 2):
+                if time.monotonic() - self._flushed_at > _LINGER_SECONDS:
+                    self._flush()

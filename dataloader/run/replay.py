@@ -1,0 +1,92 @@
+"""A job's open rejects as a source."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby, islice
+from typing import Any
+
+from dataloader.errors import ConfigError
+from dataloader.frames import Chunk, chunk_from_rows
+from dataloader.plugins.source import DataSource
+from dataloader.state.catalog import Job
+from dataloader.state.job import JobState
+from dataloader.state.rejects import Reject, Rejects
+from dataloader.values import encode
+
+log = logging.getLogger(__name__)
+
+Mended = Iterable[tuple[int, dict[str, Any]]]
+"""The number of a reject, with the cells of its line in an edited export."""
+
+
+class ReplaySource(DataSource):
+    def __init__(self, job: Job, mended: Mended | None = None) -> None:
+        self._job = job
+        self._mended = mended
+        self._replayed: list[int] = []
+        self.failed_deletes: dict[str, bool] = {}
+
+    def job_at(self, destination: str) -> Job:
+        if destination != self._job.destination:
+            raise ConfigError(
+                f"These rejects belong to a load into {self._job.destination}, not {destination}."
+            )
+        return self._job
+
+    def open(self, state: JobState) -> None:
+        self._state = state
+        self._rejects = Rejects(state)
+
+    def retire(self) -> None:
+        """Close the replayed rejects. Those that failed again were saved under new numbers."""
+        self._rejects.retire(self._replayed)
+
+    def getPrimaryKey(self) -> Sequence[str]:
+        return list(self._state.fact("primary_key", ()))
+
+    def getSchema(self) -> list[str]:
+        return list(self._state.fact("columns", ()))
+
+    def getFrames(self, batch_size: int) -> Iterator[Chunk]:
+        for origin, group in groupby(self._rows(), key=lambda reject: reject.origin):
+            while page := list(islice(group, batch_size)):
+                chunk = chunk_from_rows([reject.row or {} for reject in page])
+                places = [reject.place.partition(" (id ")[0] for reject in page]
+                yield replace(chunk, origin=origin, places=places)
+
+    def _rows(self) -> Iterator[Reject]:
+        unsplit = 0
+        for reject in self._rejects if self._mended is None else self._edited(self._mended):
+            if reject.action == "delete" and reject.id:
+                self.failed_deletes[reject.id] = False
+            elif reject.row is None:
+                unsplit += 1
+                continue
+            else:
+                yield reject
+            self._replayed.append(reject.number)
+        if unsplit:
+            log.warning(
+                "%d rejects stay open, as their lines could not be split into cells. Mend the "
+                "input and load it again, or fill in their cells in an export and replay that.",
+                unsplit,
+            )
+
+    def _edited(self, mended: Mended) -> Iterator[Reject]:
+        for number, cells in mended:
+            reject = self._rejects.numbered([number]).get(number)
+            if reject is None:
+                log.warning("Reject %d is no longer open, so its line is left out.", number)
+            elif reject.row is None and not any(cells.values()):
+                yield reject
+            else:
+                # A cell that was not edited keeps its type.
+                before = reject.row or {}
+                row = {
+                    name: before.get(name) if text == (encode(before.get(name))[1] or "") else text
+                    for name, text in cells.items()
+                }
+                yield replace(reject, row=row)

@@ -1,0 +1,109 @@
+"""The account of a run."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from dataloader.errors import JobLockedError, LoadError, describe
+from dataloader.secrets import redact
+
+REJECTS_EXIT_CODE = 3
+
+
+@dataclass
+class Report:
+    """After a finished run, read = delivered + unchanged + dropped + rejected, in source rows."""
+
+    job_id: str | None = None
+    status: str = "running"
+    """success, unchanged (no input was read), rejected (some rows were), failed or locked."""
+    read: int = 0
+    delivered: int = 0
+    unchanged: int = 0
+    dropped: int = 0
+    rejected: int = 0
+    open_rejects: int = 0
+    deleted: int = 0
+    mark: Any = None
+    seconds: float = 0.0
+    error: str | None = None
+
+    not_deleted: int = 0
+    """Deletes that the destination did not carry out."""
+    repeated: int = 0
+    """Rows noticed to have the id of an earlier row of this run."""
+    source_name: str | None = None
+    destination: str | None = None
+    checksum: str | None = None
+    dry_run: bool = False
+    notes: list[str] = field(default_factory=list)
+    exit_code: int = 0
+    details: dict[str, Any] = field(default_factory=dict, repr=False)
+    """Kept in the history, not printed: see `state.catalog.Run`."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return {one.name: getattr(self, one.name) for one in fields(self) if one.repr}
+
+    def to_json(self) -> str:
+        from dataloader.values import to_json
+
+        return to_json(self.to_dict())
+
+    def totals(self) -> str:
+        """The line that ends a run."""
+        counts = [f"{self.read:,} read", f"{self.delivered:,} delivered"]
+        for name in ("unchanged", "dropped", "rejected", "deleted", "not_deleted"):
+            if count := getattr(self, name):
+                counts.append(f"{count:,} {name.replace('_', ' ')}")
+        if self.repeated:
+            counts.append(f"{self.repeated:,} with a repeated id")
+        outcome = {"unchanged": "unchanged, ", "failed": "failed after "}.get(self.status, "")
+        line = f"{self.source_name} -> {self.destination}: {outcome}{', '.join(counts)}"
+        line += f" in {self.seconds:.1f} s"
+        if self.dry_run:
+            return f"{line} (dry run: nothing was written)"
+        if self.open_rejects:
+            import shlex
+
+            command = f"dataloader rejects {shlex.quote(self.job_id or '')}"
+            line += f"; open rejects: {self.open_rejects:,} ({command})"
+        return line
+
+    def conclude(self) -> None:
+        """Set the status of a run that came to its end."""
+        if self.rejected or self.status == "rejected":
+            self.status, self.exit_code = "rejected", REJECTS_EXIT_CODE
+        elif self.status == "running":
+            self.status = "success"
+
+    def fail(self, error: BaseException) -> None:
+        self.status = "locked" if isinstance(error, JobLockedError) else "failed"
+        self.exit_code = error.exit_code if isinstance(error, LoadError) else 1
+        self.error = message_of(error)
+
+    @contextmanager
+    def timing(self, stage: str) -> Iterator[None]:
+        start = time.perf_counter()
+        try:
+            yield
+        finally:
+            timings = self.details.setdefault("timings", {})
+            timings[stage] = round(timings.get(stage, 0) + time.perf_counter() - start, 4)
+
+
+def message_of(error: BaseException) -> str:
+    """What to tell the user about any exception, without secrets."""
+    if isinstance(error, LoadError):
+        text = str(error)
+    elif isinstance(error, KeyboardInterrupt):
+        text = f"Stopped by {str(error) or 'Ctrl-C'}. Nothing is lost: run it again to finish."
+    elif isinstance(error, OSError):
+        place = f"{error.filename}: " if error.filename else ""
+        text = f"{place}{error.strerror or error}."
+    else:
+        text = f"Unexpected {describe(error)}. Run with -vv to see where."
+    return redact(text).encode(errors="backslashreplace").decode()

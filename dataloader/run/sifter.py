@@ -1,0 +1,104 @@
+"""Decides which records to send: the last version of each id, unless it is there already."""
+
+from __future__ import annotations
+
+import orjson
+import polars as pl
+
+from dataloader.frames import Spool
+from dataloader.mapping.records import ID, ROW, ROW_ID
+from dataloader.run.parcel import WEIGHT, Parcel
+from dataloader.run.sender import Sender
+from dataloader.run.tally import Tally
+from dataloader.state.inputs import input_number
+from dataloader.state.job import UNKNOWN, JobState
+from dataloader.state.ledger import DIGEST, Ledger, digests
+
+
+class Sifter:
+    def __init__(
+        self,
+        sender: Sender,
+        tally: Tally,
+        state: JobState,
+        ledger: Ledger | None,
+        *,
+        upserts: bool,
+    ) -> None:
+        """With a `ledger`, unchanged records are left out."""
+        self._sender = sender
+        self._tally = tally
+        self._state = state
+        self._ledger = ledger
+        self._upserts = upserts
+        self._held: Spool[Parcel] | None = None
+
+    def put(self, parcel: Parcel, *, may_hold: bool = True) -> None:
+        records = parcel.records
+        if not records.height:
+            return
+        digest = digests(records) if self._ledger else pl.lit(UNKNOWN, pl.Int64)
+        records = records.with_columns(**{DIGEST: digest})
+        if self._ledger and not self._upserts:
+            # Each version of an id is a row of its own there.
+            records = records.with_columns(pl.concat_str(ID, DIGEST, separator=" "))
+        repeats = 0
+        if self._upserts:
+            ids = records[ID].drop_nulls()
+            repeats = len(ids) - ids.n_unique()
+        sent_before = 0
+        if self._ledger:
+            records, sent_before = self._changed(self._ledger, parcel, records, may_hold)
+        clashes = 0
+        if records.height:
+            records = records.with_columns(**{WEIGHT: pl.col(ROW).is_first_distinct()})
+            latest = records
+            if repeats:
+                weight = pl.col(WEIGHT).sum().over(ID)
+                latest = records.with_columns(weight).filter(pl.col(ID).is_last_distinct())
+            clashes = self._sender.send(Parcel(parcel.chunk, records), latest)
+        self._tally.add(repeated=repeats + max(sent_before, clashes))
+
+    def finish(self) -> None:
+        """Now that the last version of each held id is known, pass it on."""
+        for number, parcel in enumerate(self._held or ()):
+            rows = self._state.sql("SELECT id FROM temp.held WHERE parcel = ?", [number])
+            is_last = pl.col(ID).is_in([item_id for (item_id,) in rows])
+            outdated = parcel.records.filter(~is_last).height
+            self._tally.add(unchanged=outdated, repeated=outdated)
+            self.put(Parcel(parcel.chunk, parcel.records.filter(is_last)), may_hold=False)
+
+    def close(self) -> None:
+        if self._held is not None:
+            self._held.close()
+
+    def _changed(
+        self, ledger: Ledger, parcel: Parcel, records: pl.DataFrame, may_hold: bool
+    ) -> tuple[pl.DataFrame, int]:
+        # A row that became several items cannot be held back in part.
+        may_hold = may_hold and self._upserts and ROW_ID not in records
+        source = input_number(parcel.chunk.origin)
+        comparison = ledger.compare(records, source, hold_repeated=may_hold)
+        if comparison.repeated:
+            is_held = records[ID].is_in(comparison.repeated)
+            self._hold(parcel.part(records.filter(is_held)), comparison.repeated)
+            records = records.filter(~is_held)
+        if len(comparison.changed) == records.height:
+            return records, comparison.sent_before
+        is_changed = records[ID].is_in(comparison.changed)
+        changed = records.filter(is_changed)
+        unchanged_rows = records[ROW].n_unique() - changed[ROW].n_unique()
+        self._tally.accept(records.filter(~is_changed), unchanged=unchanged_rows)
+        return changed, comparison.sent_before
+
+    def _hold(self, parcel: Parcel, ids: list[str]) -> None:
+        """Sending an id's earlier version, then its later one, on every run would never end."""
+        if self._held is None:
+            self._held = Spool()
+            self._state.sql("CREATE TEMP TABLE held (id TEXT PRIMARY KEY, parcel INTEGER)")
+            self._state.sql("CREATE INDEX temp.held_by_parcel ON held (parcel)")
+        self._state.sql(
+            "REPLACE INTO temp.held SELECT value, ? FROM json_each(?)",
+            [len(self._held), orjson.dumps(ids).decode()],
+        )
+        self._held.append(parcel)

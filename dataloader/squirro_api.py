@@ -1,0 +1,158 @@
+"""Squirro's own client, under our retry policy and with its traps closed."""
+
+from __future__ import annotations
+
+import logging
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+import requests
+
+from dataloader import secrets
+from dataloader.errors import ConfigError, LoadError
+from dataloader.retry import Retry, is_transient
+
+with warnings.catch_warnings():  # the import changes the warning filters
+    import squirro_client
+    from squirro_client import exceptions
+
+logging.getLogger("urllib3.util.retry").setLevel(logging.NOTSET)
+# It logs tokens at DEBUG, and tracebacks for faults that we retry.
+logging.getLogger("squirro_client").setLevel(logging.CRITICAL)
+
+_TIMEOUT_SECONDS = (10, 120)
+
+
+def cluster_url(cluster: str | None, flag: str = "--cluster") -> str:
+    """Check the address. Without one, the client would talk to Squirro's public hosts."""
+    try:
+        parts = urlsplit(cluster or "")
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not cluster or not valid:
+        raise ConfigError(f"{flag} takes an address such as https://HOST, not {cluster!r}.")
+    return cluster.rstrip("/")
+
+
+class Client(squirro_client.SquirroClient):  # type: ignore[misc]
+    """Use one per thread: the base class refreshes its token without locking."""
+
+    def __init__(self, cluster: str, retry: Retry) -> None:
+        self.cluster = cluster
+        self.policy = retry
+        super().__init__(
+            None,
+            None,
+            cluster=cluster,
+            timeout_secs=_TIMEOUT_SECONDS,
+            retry_total=0,
+            retry_status_forcelist=frozenset(),
+            retry_respect_retry_after_header=False,
+        )
+
+    def log_in(self, token: str) -> None:
+        self.refresh_token = token
+        reply = self._send(self._try_login)
+        if reply.status_code != 200:
+            raise ConfigError(
+                f"Squirro at {self.cluster} refused the login ({explain(reply)}). Check that the "
+                "address is the cluster's, and that the token is a user's refresh token."
+            )
+
+    def for_thread(self) -> Client:
+        twin = Client(self.cluster, self.policy)
+        twin.tenant = self.tenant
+        twin._on_token_refresh(self.access_token, self.refresh_token)
+        return twin
+
+    def push(self, project: str, source: str, items: bytes) -> requests.Response:
+        """Send a JSON array of items. Only 202 means that they were taken."""
+        url = f"{self.cluster}/api/provider/v1/{self.tenant}/projects/{project}/sources/{source}"
+        return self._perform_request(
+            "post",
+            f"{url}/push_items",
+            params={"priority": 0},
+            data=items,
+            headers={"Content-Type": "application/json"},
+            # A redirected POST turns into a GET, whose answer says nothing about the items.
+            allow_redirects=False,
+        )
+
+    def remove(self, project: str, item_id: str) -> requests.Response:
+        """Delete an item. `delete_item` leaves the id unquoted, so that `a?b` would delete `a`."""
+        url = f"{self.topic_api_url}/{self.version}/{self.tenant}/projects/{project}/items"
+        return self._perform_request("delete", f"{url}/{quote(item_id, safe='')}")
+
+    @contextmanager
+    def explaining(self, action: str) -> Iterator[None]:
+        """Turn the client's exceptions into messages."""
+        try:
+            yield
+        except exceptions.SquirroError as error:
+            failure = ConfigError if error.status_code in (401, 403, 404) else LoadError
+            raise failure(
+                f"Squirro at {self.cluster} would not {action} "
+                f"({error.status_code or 'no JSON reply'}: {error.error}). "
+                "Check the project id, and that the token's user may do this."
+            ) from error
+
+    def _perform_request(self, method: str, url: str, **keywords: Any) -> requests.Response:
+        perform = super()._perform_request
+
+        def attempt() -> requests.Response:
+            reply: requests.Response = perform(method, url, **keywords)
+            if reply.status_code != 401:
+                return reply
+            # The base class hides a failed refresh, which may be a passing fault.
+            login = self._try_login()
+            if is_transient(login.status_code):
+                return login
+            return perform(method, url, **keywords) if login.ok else reply
+
+        return self._send(attempt)
+
+    def _try_login(self) -> requests.Response:
+        reply = requests.Response()
+        try:
+            self.authenticate(refresh_token=self.refresh_token)
+            reply.status_code = 200
+        except exceptions.SquirroError as error:
+            if error.status_code is None:
+                raise
+            # Status 200 here is a page that is not Squirro's.
+            reply.status_code = 404 if error.status_code == 200 else error.status_code
+            reply.reason = str(error.error)
+        return reply
+
+    def _send(self, request: Callable[[], requests.Response]) -> requests.Response:
+        def attempt() -> requests.Response:
+            try:
+                return request()
+            except (exceptions.ConnectionError, exceptions.RetryError) as error:
+                raise requests.ConnectionError() from error
+
+        try:
+            return self.policy.send(f"Squirro at {self.cluster}", attempt)
+        except requests.RequestException as error:
+            raise LoadError(
+                f"Squirro at {self.cluster} could not be reached: {error.__cause__ or error}. "
+                "For a private certificate authority, set REQUESTS_CA_BUNDLE."
+            ) from error
+
+    def _on_token_refresh(self, access_token: str, refresh_token: str) -> None:
+        secrets.remember(access_token)
+        secrets.remember(refresh_token)
+        super()._on_token_refresh(access_token, refresh_token or self.refresh_token)
+
+
+def explain(reply: requests.Response) -> str:
+    """The status and Squirro's reason. A proxy's error page gives its status text instead."""
+    try:
+        reason = reply.json()["error"]
+    except (ValueError, KeyError, TypeError):
+        reason = reply.reason
+    return f"{reply.status_code}: {str(reason)[:300]}"

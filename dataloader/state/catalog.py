@@ -1,0 +1,177 @@
+"""The list of jobs, and the history of their runs."""
+
+from __future__ import annotations
+
+import json
+import sqlite3
+from dataclasses import dataclass, field
+from typing import Any
+
+from dataloader.errors import ConfigError, suggestion
+from dataloader.sqlite import open_database
+from dataloader.state.folder import StateFolder
+from dataloader.state.lock import now
+
+FORMAT = 1
+_SCHEMA = """
+CREATE TABLE jobs (
+    key TEXT PRIMARY KEY, job_id TEXT NOT NULL, kind TEXT NOT NULL, name TEXT NOT NULL,
+    destination TEXT NOT NULL, options TEXT NOT NULL, last_success TEXT
+);
+CREATE TABLE runs (
+    number INTEGER PRIMARY KEY, job TEXT NOT NULL, started TEXT NOT NULL, finished TEXT,
+    status TEXT NOT NULL, report TEXT NOT NULL DEFAULT '{}', details TEXT NOT NULL DEFAULT '{}'
+);
+CREATE INDEX runs_of_job ON runs (job, number);
+CREATE TABLE source_names (
+    destination TEXT, holder TEXT, name TEXT NOT NULL, PRIMARY KEY (destination, holder)
+)
+"""
+FINISHED = ("success", "unchanged", "rejected")
+"""The statuses of a run that accounted for every row."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """A job id with one set of plugin options and one destination."""
+
+    key: str
+    job_id: str
+    kind: str = "load"
+    """One of load, flow and handler."""
+    name: str = ""
+    """A load's source name, or the name of the flow or handler."""
+    destination: str = ""
+    options: dict[str, Any] = field(default_factory=dict)
+    """Those of the latest run, without secrets."""
+    last_success: str | None = None
+
+
+@dataclass(frozen=True)
+class Run:
+    number: int
+    job: str
+    """The job's key."""
+    started: str
+    finished: str | None
+    status: str
+    """A report's status, or "running" until the run ends, or "killed" if it never did."""
+    report: dict[str, Any]
+    """As `--json` printed it; empty until the run ends."""
+    details: dict[str, Any]
+    """`options`, `timings` in seconds per stage, a flow's `steps`, a handler's `files`."""
+
+
+class Catalog:
+    def __init__(self, folder: StateFolder) -> None:
+        self.folder = folder
+        remedy = "Restore it from a backup, or remove it to begin a new history."
+        self._db = open_database(folder.catalog, _SCHEMA, FORMAT, remedy)
+        # A power cut may lose the last line of history; marks and ledgers are kept elsewhere.
+        self._db.execute("PRAGMA synchronous = NORMAL")
+
+    def close(self) -> None:
+        self._db.close()
+
+    def jobs(self) -> list[Job]:
+        return [_job(row) for row in self._db.execute("SELECT * FROM jobs ORDER BY name, key")]
+
+    def job(self, key: str) -> Job | None:
+        row = self._db.execute("SELECT * FROM jobs WHERE key = ?", [key]).fetchone()
+        return row and _job(row)
+
+    def find(self, wanted: str) -> list[Job]:
+        """The entries of the job with this key, id or name, or whose id starts so."""
+        jobs = self.jobs()
+        found = (
+            [job for job in jobs if wanted in (job.key, job.job_id)]
+            or [job for job in jobs if wanted == job.name]
+            or [job for job in jobs if wanted and job.job_id.startswith(wanted)]
+        )
+        ids = sorted({job.job_id for job in found})
+        if len(ids) > 1:
+            raise ConfigError(f"'{wanted}' fits several jobs. Name one of: {', '.join(ids)}.")
+        if not found:
+            raise unknown_job(wanted, self.folder, jobs)
+        return found
+
+    def runs(self, job: str, limit: int, before: int | None = None) -> list[Run]:
+        """The job's latest runs, newest first; with `before`, those below that number."""
+        rows = self._db.execute(
+            "SELECT * FROM runs WHERE job = ? AND number < ? ORDER BY number DESC LIMIT ?",
+            [job, before or 2**62, limit],
+        )
+        return [_run(row) for row in rows]
+
+    def run(self, number: int) -> Run | None:
+        row = self._db.execute("SELECT * FROM runs WHERE number = ?", [number]).fetchone()
+        return row and _run(row)
+
+    def claim_name(self, destination: str, holder: str, wanted: str, *, exact: bool) -> str:
+        """The holder's source name there: the one it had, else `wanted`, made distinct."""
+        holder = f"named {wanted}" if exact else holder
+        with self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            held = "SELECT holder, name FROM source_names WHERE destination = ?"
+            names: dict[str, str] = dict(self._db.execute(held, [destination]))
+            if holder not in names:
+                taken = not exact and wanted in names.values()
+                names[holder] = f"{wanted}-{holder[:6]}" if taken else wanted
+                claim = [destination, holder, names[holder]]
+                self._db.execute("INSERT INTO source_names VALUES (?, ?, ?)", claim)
+        return names[holder]
+
+    def start_run(self, job: Job) -> int:
+        """Record the job and a run of it. The caller holds the job's lock."""
+        options = json.dumps(job.options, default=str)
+        with self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            self._db.execute(
+                "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, NULL) ON CONFLICT (key) "
+                "DO UPDATE SET name = excluded.name, options = excluded.options",
+                [job.key, job.job_id, job.kind, job.name, job.destination, options],
+            )
+            self._db.execute(
+                "UPDATE runs SET status = 'killed' WHERE status = 'running' "
+                "AND number = (SELECT max(number) FROM runs WHERE job = ?)",
+                [job.key],
+            )
+            started = self._db.execute(
+                "INSERT INTO runs (job, started, status) VALUES (?, ?, 'running')", [job.key, now()]
+            )
+        return started.lastrowid or 0
+
+    def finish_run(self, number: int, status: str, report: str, details: dict[str, Any]) -> None:
+        with self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            self._db.execute(
+                "UPDATE runs SET finished = ?, status = ?, report = ?, details = ? "
+                "WHERE number = ?",
+                [now(), status, report, json.dumps(details, default=str), number],
+            )
+            if status in FINISHED:
+                self._db.execute(
+                    "UPDATE jobs SET last_success = ? "
+                    "WHERE key = (SELECT job FROM runs WHERE number = ?)",
+                    [now(), number],
+                )
+
+
+def unknown_job(wanted: str, folder: StateFolder, jobs: list[Job]) -> ConfigError:
+    names = [name for job in jobs for name in (job.job_id, job.name)]
+    return ConfigError(
+        f"There is no job '{wanted}' in {folder.path}.{suggestion(wanted, names)} "
+        "`dataloader status` lists the jobs."
+    )
+
+
+def _job(row: sqlite3.Row) -> Job:
+    key, job_id, kind, name, destination, options, last_success = row
+    return Job(key, job_id, kind, name, destination, json.loads(options), last_success)
+
+
+def _run(row: sqlite3.Row) -> Run:
+    from dataloader.values import from_json
+
+    number, job, started, finished, status, report, details = row
+    return Run(number, job, started, finished, status, from_json(report), json.loads(details))

@@ -1,0 +1,68 @@
+"""Where state lives."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from dataloader.errors import ConfigError
+
+CATALOG_NAME = "state.db"
+
+
+def default_folder() -> Path:
+    from platformdirs import user_data_path
+
+    return user_data_path("dataloader", appauthor=False)
+
+
+@dataclass(frozen=True)
+class StateFolder:
+    path: Path
+    catalog_name: str = CATALOG_NAME
+
+    @classmethod
+    def at(cls, folder: str | Path | None, catalog_name: str | None = None) -> StateFolder:
+        path = Path(folder).expanduser().absolute() if folder else default_folder()
+        return cls(path, catalog_name or CATALOG_NAME)
+
+    @property
+    def catalog(self) -> Path:
+        return self.path / self.catalog_name
+
+    @property
+    def locks(self) -> Path:
+        return self.path / "locks"
+
+    @property
+    def jobs(self) -> Path:
+        return self.path / f"{Path(self.catalog_name).name}.jobs"
+
+    def job(self, key: str) -> Path:
+        return self.jobs / f"{key}.db"
+
+    def prepare(self) -> None:
+        """Create the folders, and refuse at once if they cannot be written."""
+        try:
+            for folder in (self.path, self.locks, self.jobs):
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                if not os.access(folder, os.W_OK | os.X_OK):
+                    raise PermissionError(0, "it is read-only")
+        except OSError as error:
+            raise ConfigError(
+                f"Cannot keep state in {self.path}: {error.strerror}. "
+                "Give --meta-db-dir a folder that you may write to."
+            ) from error
+
+    def copy_job(self, key: str, scratch: Path) -> StateFolder:
+        """A copy of one job's state for a dry run to work on."""
+        copy = StateFolder(scratch, Path(self.catalog_name).name)
+        copy.prepare()
+        for original, twin in ((self.catalog, copy.catalog), (self.job(key), copy.job(key))):
+            if original.exists():
+                with closing(sqlite3.connect(original)) as a, closing(sqlite3.connect(twin)) as b:
+                    a.backup(b)
+        return copy

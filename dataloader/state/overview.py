@@ -1,0 +1,70 @@
+"""How each job stands, for `status` and the web pages. Nothing here writes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from typing import Any
+
+from dataloader.errors import ConfigError, LoadError
+from dataloader.state.catalog import Catalog, Job, Run, unknown_job
+from dataloader.state.folder import StateFolder
+from dataloader.state.job import JobState
+from dataloader.state.lock import lock_holder
+from dataloader.state.rejects import Rejects
+
+
+@contextmanager
+def found_jobs(folder: StateFolder, wanted: str) -> Iterator[tuple[Catalog, list[Job]]]:
+    """The job that the user named: an entry for each destination that it has."""
+    if not folder.catalog.exists():
+        raise unknown_job(wanted, folder, [])
+    with closing(Catalog(folder)) as catalog:
+        yield catalog, catalog.find(wanted)
+
+
+def describe_job(catalog: Catalog, job: Job, runs: int) -> dict[str, Any]:
+    """The job with its latest runs, newest first."""
+    holder = lock_holder(catalog.folder, job.job_id)
+    history = [describe_run(run, holder) for run in catalog.runs(job.key, runs)]
+    overview = {
+        "job_id": job.job_id,
+        "key": job.key,
+        "kind": job.kind,
+        "name": job.name,
+        "destination": job.destination,
+        "status": history[0]["status"] if history else None,
+        "last_success": job.last_success,
+        "mark": None,
+        "open_rejects": 0,
+        "locked_by": holder,
+        "state_error": None,
+        "runs": history,
+    }
+    if job.kind == "load" and (job.last_success or catalog.folder.job(job.key).exists()):
+        try:
+            with closing(JobState(catalog.folder, job)) as state:
+                overview.update(mark=state.mark, open_rejects=len(Rejects(state)))
+        except LoadError as error:
+            overview.update(status="damaged", state_error=str(error))
+    return overview
+
+
+def describe_run(run: Run, holder: str | None) -> dict[str, Any]:
+    if run.status == "running" and not holder:
+        run = replace(run, status="killed")
+    times = {"number": run.number, "started": run.started, "finished": run.finished}
+    return {**times, **run.report, "status": run.status}
+
+
+def job_with_rejects(folder: StateFolder, wanted: str) -> Job:
+    """Of the named job's entries, the one that has open rejects, or else the first."""
+    with found_jobs(folder, wanted) as (catalog, jobs):
+        having = [job for job in jobs if describe_job(catalog, job, 0)["open_rejects"]]
+    if jobs[0].kind != "load":
+        raise ConfigError(f"{jobs[0].job_id} is a {jobs[0].kind}; only loads have rejects.")
+    if len(having) > 1:
+        choices = "; ".join(f"{job.key} ({job.name} -> {job.destination})" for job in having)
+        raise ConfigError(f"'{wanted}' has rejects in several loads. Name one: {choices}.")
+    return (having or jobs)[0]

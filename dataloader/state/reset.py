@@ -1,0 +1,55 @@
+"""Starts a job again, from nothing or from a given mark."""
+
+from __future__ import annotations
+
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+from dataloader.errors import ConfigError
+from dataloader.sqlite import DamagedError
+from dataloader.state.catalog import Job
+from dataloader.state.folder import StateFolder
+from dataloader.state.job import JobState
+from dataloader.state.mark import parse_mark
+
+
+def reset_job(folder: StateFolder, job: Job, mark: str | None) -> Any:
+    """Return the new mark. Damaged state is set aside, not removed. The caller holds the lock."""
+    if mark is not None and not job.options.get("incremental_column"):
+        raise ConfigError(f"The job {job.job_id} last ran without --incremental-column.")
+    try:
+        return _reset(folder, job, mark)
+    except DamagedError:
+        path = folder.job(job.key)
+        for file in path.parent.glob(f"{path.name}*"):
+            file.replace(file.with_name(f"damaged-{file.name}"))
+        return _reset(folder, job, mark)
+
+
+def _reset(folder: StateFolder, job: Job, mark: str | None) -> Any:
+    with closing(JobState(folder, replace(job, last_success=None))) as state, state.transaction():
+        before = state.mark
+        state.reset()
+        if mark is not None:
+            state.mark = _like(before, mark)
+            state.record(cursor=job.options["incremental_column"])
+        return state.mark
+
+
+def _like(before: Any, text: str) -> Any:
+    """A plugin that yields its cursor as text gets text back."""
+    value = parse_mark(text.strip())
+    if isinstance(before, str):
+        return text
+    if before is not None and _family(value) != _family(before):
+        raise ConfigError(f"--mark must be of the same kind as the present mark, {before}.")
+    if hasattr(before, "hour") and not hasattr(value, "hour"):
+        value = parse_mark(f"{value}T00:00:00")
+    if getattr(before, "tzinfo", None) and not value.tzinfo:
+        value = parse_mark(f"{value.isoformat()}+00:00")
+    return value
+
+
+def _family(value: Any) -> str:
+    return "time" if hasattr(value, "year") else "text" if isinstance(value, str) else "number"
