@@ -88,7 +88,7 @@ class ColumnReader:
             return tidied(texts_of(column))
         if self.rule.data_type is not None:
             column = to_text(column)
-        if column.dtype in (pl.String, MIXED):
+        if column.dtype in (pl.String, MIXED) and not cells.chunk.has_nulls:
             return without(column, to_text(column) == "")
         return column
 

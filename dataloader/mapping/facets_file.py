@@ -11,8 +11,9 @@ import polars as pl
 from dataloader.errors import ConfigError, suggestion
 from dataloader.mapping.numbers import DECIMAL_DIGITS, MARKS
 from dataloader.mapping.options import MappingOptions
-from dataloader.mapping.settings_file import SettingsFile, read_text
+from dataloader.mapping.settings_file import SettingsFile
 from dataloader.mapping.time_formats import checked_format
+from dataloader.textfile import read_text
 
 NUMBER_TYPES = ("int", "float", "decimal")
 TIME_TYPES = ("datetime", "date")
@@ -102,9 +103,9 @@ def read_facets(options: MappingOptions) -> SettingsFile | None:
 def rules_of(file: SettingsFile) -> list[Rule]:
     rules = []
     for column, given in file.settings(KEYS).items():
-        keys = {}
+        keys: dict[str, Any] = {}
         for key, value in given.items():
-            if value == "":
+            if isinstance(value, str) and not value:
                 continue
             try:
                 keys[key] = _checked(key, value, given)

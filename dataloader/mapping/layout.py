@@ -55,6 +55,10 @@ class Layout:
         self._unlisted: Collection[str] | None = None
         self._taken: dict[str, Column] = {}
 
+    def named_columns(self) -> list[str]:
+        names = [*self._readers, *self._renames, *self._keep, *self._drop, *self._hash]
+        return [name for name in names if not re.search("[*?]", name)]
+
     def find(self, name: str, asker: str) -> str:
         """The source column that a setting names. A source may not know its columns ahead."""
         column = find_column(name, self._schema, asker) if self._schema else name

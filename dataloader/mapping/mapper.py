@@ -15,7 +15,7 @@ from dataloader.frames import Chunk, Spool, match_column, to_rows
 from dataloader.mapping import option_checks
 from dataloader.mapping.facets_file import read_facets, rules_of
 from dataloader.mapping.ids import Digests
-from dataloader.mapping.items import ItemBuilder
+from dataloader.mapping.items import COLUMN_OPTIONS, ItemBuilder
 from dataloader.mapping.layout import Layout
 from dataloader.mapping.options import MappingOptions
 from dataloader.mapping.readings import Readings
@@ -79,6 +79,13 @@ class Mapper:
         by_id = [self._options.map_id] if self._options.map_id else []
         by_key = list(self._options.key)
         return (by_id or by_key if self._shape == "items" else by_key or by_id) or list(primary_key)
+
+    def named_columns(self) -> list[str]:
+        """The columns that the settings name, for a source that must read on to find them."""
+        options = self._options
+        mapped = [getattr(options, name) for name in ("map_id", "map_flag", *COLUMN_OPTIONS)]
+        names = [*mapped, *options.map_body, *options.key, *self._layout.named_columns()]
+        return list(dict.fromkeys(filter(None, names)))
 
     def bind(
         self, columns: list[str], source_name: str, primary_key: Sequence[str], *, needs_ids: bool
@@ -202,9 +209,9 @@ class Mapper:
             field.name: value
             for field in dataclasses.fields(MappingOptions)
             if (value := getattr(self._options, field.name))
-            and value != field.default
+            and value != field.default  # so that a new option changes no job's fingerprint
             and not field.name.endswith("_file")
-            and field.name not in ("facets", "pipelets_error_behavior")
+            and field.name not in ("facets", "escape_templates", "pipelets_error_behavior")
         }
         code = self._user_code.definition if self._user_code else None
         return hashlib.sha256(to_json([self._shape, settings, facets, code]).encode()).hexdigest()

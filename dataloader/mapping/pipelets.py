@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from dataloader.errors import ConfigError, describe, suggestion
-from dataloader.mapping.settings_file import SettingsFile, read_text
+from dataloader.mapping.settings_file import SettingsFile
 from dataloader.plugins.scripts import load_module
+from dataloader.textfile import read_text
 
 Item = dict[str, Any]
 BEFORE, AFTER = "before templating", "after templating"

@@ -30,19 +30,23 @@ class RowFilter:
                 "--filter sees one row at a time, so it takes no subquery, file or aggregate."
             )
         try:
-            self._condition = pl.sql_expr(f"({condition}\n)")
+            parsed = pl.sql_expr(f"({condition}\n)")
         except pl.exceptions.PolarsError as error:
             raise ConfigError(
                 f"--filter is not a SQL condition: {_first_line(error)}. "
                 """Write it like: status = 'open' AND "Unit Price" > 10"""
             ) from None
-        self.names = list(dict.fromkeys(self._condition.meta.root_names()))
+        self.names = list(dict.fromkeys(parsed.meta.root_names()))
+        # Only a whole query knows the columns' types, and so reads '2024-03-05' as a date.
+        self._query = f"SELECT ({condition}\n) FROM self"
 
     def keeps(self, columns: Mapping[str, pl.Series], height: int) -> pl.Series:
         """Which rows pass. As in SQL, a comparison with an empty cell does not."""
-        frame = pl.DataFrame({name: _comparable(values) for name, values in columns.items()})
+        frame = pl.DataFrame(
+            {name: _comparable(values) for name, values in columns.items()}, height=height
+        )
         try:
-            result = frame.select(self._condition).to_series()
+            result = frame.sql(self._query).to_series()
         except pl.exceptions.PolarsError as error:
             raise ConfigError(
                 f"--filter cannot be worked out: {_first_line(error)}. Columns are text unless the "
@@ -51,7 +55,7 @@ class RowFilter:
         if result.dtype not in (pl.Boolean, pl.Null):
             raise ConfigError("--filter must be true or false for a row, like: amount > 10")
         result = result.cast(pl.Boolean).fill_null(False).alias("")
-        return result if columns else result.new_from_index(0, height)
+        return result if len(result) == height else result.new_from_index(0, height)
 
 
 def _comparable(values: pl.Series) -> pl.Series:

@@ -5,23 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from dataloader.errors import ConfigError, suggestion
 from dataloader.values import exact_number
-
-
-def read_text(path: str, flag: str) -> str:
-    """The text of a file that the user wrote."""
-    try:
-        data = Path(path).read_bytes()
-        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except OSError as error:
-        raise ConfigError(f"Cannot read {flag} {path}: {error.strerror}.") from None
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise ConfigError(f"{path}, line {line}: not UTF-8. Save the file as UTF-8.") from None
 
 
 @dataclass(frozen=True)
@@ -66,6 +53,8 @@ class SettingsFile:
             raise ConfigError(f"{self.name} must hold one object, like {{name: {{key: value}}}}.")
         result = {}
         for entry, settings in self.entries.items():
+            if entry == "$schema" and isinstance(settings, str):  # for editors
+                continue
             if not isinstance(settings, Mapping | None):
                 raise self.error(f"the settings of '{entry}' must be an object in {{ }}.", entry)
             for key in settings or ():

@@ -12,7 +12,7 @@ from jinja2 import meta
 from markupsafe import Markup
 
 from dataloader.errors import ConfigError, describe
-from dataloader.mapping.settings_file import read_text
+from dataloader.textfile import read_text
 
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 
@@ -67,7 +67,7 @@ class Template:
             ) from None
         except RecursionError:
             raise ConfigError(f"{path}: the template is nested too deeply.") from None
-        self.definition = list(self._loader.texts.values())
+        self.definition = [escapes, *self._loader.texts.values()]
         self._globals, self._template.globals = dict(self._template.globals), {}
 
     def render(self, row: dict[str, Any], item: dict[str, Any], html: Sequence[str] = ()) -> str:
