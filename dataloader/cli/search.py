@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import os
+import re
 import shutil
 import sys
 import textwrap
 from collections.abc import Callable
 
-from dataloader.cli.output import print_json, print_table, printable
+from dataloader.cli.output import bold, print_json, print_table, printable
 from dataloader.destinations.store import search as store
 from dataloader.destinations.store.highlight import Passage
 from dataloader.destinations.store.query import Query, Range
@@ -100,9 +100,8 @@ def _print_passage(passage: Passage, label: str = "     ") -> None:
     )
     width = max(shutil.get_terminal_size().columns, 20)
     text = textwrap.fill(marked, width, initial_indent=label, subsequent_indent=" " * len(label))
-    coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     if text:
-        print(text.replace(_OPEN, "\x1b[1;33m" * coloured).replace(_CLOSE, "\x1b[0m" * coloured))
+        print(re.sub(f"{_OPEN}([^{_CLOSE}]*){_CLOSE}", lambda match: bold(match[1]), text))
 
 
 def _counted(counts: dict[str, int]) -> str:

@@ -11,7 +11,6 @@ import sys
 
 from dataloader.cli.output import print_json
 from dataloader.errors import ConfigError, needs_extra
-from dataloader.state.folder import StateFolder
 
 # Not DATALOADER_TOKEN, which is Squirro's or CKAN's.
 _TOKEN_VARIABLE = "DATALOADER_SERVE_TOKEN"
@@ -45,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
 
     token = args.token or os.environ.get(_TOKEN_VARIABLE)
     names = [args.host, *args.allow_host, *([socket.gethostname()] if token else [])]
-    app = create_app(StateFolder.at(args.meta_db_dir), Access(token, names))
+    app = create_app(args.folder, Access(token, names))
     with _listen(args.host, args.port, has_token=bool(token)) as listener:
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
         server = create_server(app, sockets=[listener], max_request_body_size=4096)

@@ -35,7 +35,9 @@ def create_app(folder: StateFolder, access: Access) -> Flask:
     app.config["STATE_FOLDER"] = folder
     app.jinja_options = {"trim_blocks": True, "lstrip_blocks": True, "undefined": StrictUndefined}
     app.jinja_env.filters.update(formats.FILTERS)
-    app.jinja_env.globals.update(link=formats.link, chart=chart)
+    app.jinja_env.globals.update(
+        link=formats.link, chart=chart, COUNTS=formats.COUNTS, OUTCOMES=formats.OUTCOMES
+    )
     for views in (jobs.views, rejects.views, search.views):
         app.register_blueprint(views)
         app.register_blueprint(views, name=f"{views.name}_api", url_prefix=API)

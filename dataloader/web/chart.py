@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from dataloader.state.catalog import Run
-from dataloader.web.overview import ROW_COUNTS
+from dataloader.web.formats import OUTCOMES
+
+Run = dict[str, Any]
 
 _FEWEST_SLOTS = 20
 _THINNEST = 2.5  # so that one rejected row in a million still shows
@@ -29,7 +31,7 @@ class Chart:
 
 
 def rows(runs: Sequence[Run]) -> Chart:
-    return _chart(runs, ROW_COUNTS)
+    return _chart(runs, OUTCOMES)
 
 
 def durations(runs: Sequence[Run]) -> Chart:
@@ -38,7 +40,7 @@ def durations(runs: Sequence[Run]) -> Chart:
 
 def _chart(runs: Sequence[Run], names: Sequence[str]) -> Chart:
     """`runs` come newest first, and the newest is drawn at the right."""
-    amounts = [{name: float(run.report.get(name) or 0) for name in names} for run in runs]
+    amounts = [{name: float(run.get(name) or 0) for name in names} for run in runs]
     top = _round_up(max((sum(amount.values()) for amount in amounts), default=0))
     slot = 100 / max(len(runs), _FEWEST_SLOTS)
     bars = []

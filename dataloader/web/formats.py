@@ -12,6 +12,8 @@ from flask import request
 
 from dataloader.values import encode
 
+OUTCOMES = ("delivered", "unchanged", "dropped", "rejected")
+COUNTS = ("read", *OUTCOMES, "deleted")
 TONES = ("bad", "warn", "busy", "good")
 """In the order in which jobs need attention."""
 

@@ -3,56 +3,80 @@
 from __future__ import annotations
 
 from collections import Counter
+from typing import Any
 
 from flask import Blueprint, Response, abort
 
+from dataloader.state.catalog import Catalog
+from dataloader.state.overview import describe_job, describe_run
 from dataloader.web.formats import TONES, tone
-from dataloader.web.overview import Standing, find_job, open_catalog, run_summary, standings
-from dataloader.web.pages import answer, number_parameter
+from dataloader.web.pages import answer, find_job, number_parameter, open_catalog, state_folder
 
 _PAGE = 50
+_RUNS_IN_OVERVIEW = 20
 
 views = Blueprint("jobs", __name__)
+
+
+def all_jobs(runs: int) -> list[dict[str, Any]]:
+    if not state_folder().catalog.exists():
+        return []
+    with open_catalog() as catalog:
+        return [describe_job(catalog, job, runs) for job in catalog.jobs()]
 
 
 @views.get("/jobs")
 @views.get("/")
 def overview() -> Response:
     page = number_parameter("page", 1)
-    with standings() as jobs:
-        jobs.sort(key=lambda job: (TONES.index(tone(job.status)), -_last_number(job)))
-        shown = jobs[(page - 1) * _PAGE : page * _PAGE]
-        return answer(
-            "jobs.html",
-            {"total": len(jobs), "jobs": [job.as_json() for job in shown]},
-            jobs=shown,
-            tones=Counter(tone(job.status) for job in jobs),
-            page=page,
-            has_more=len(jobs) > page * _PAGE,
-        )
+    jobs = sorted(all_jobs(runs=1), key=_urgency)
+    if shown := jobs[(page - 1) * _PAGE : page * _PAGE]:
+        with open_catalog() as catalog:
+            shown = [_described(catalog, job["key"], _RUNS_IN_OVERVIEW) for job in shown]
+    return answer(
+        "jobs.html",
+        {"total": len(jobs), "jobs": shown},
+        jobs=shown,
+        tones=Counter(map(_tone, jobs)),
+        page=page,
+        has_more=len(jobs) > page * _PAGE,
+    )
 
 
 @views.get("/jobs/<key>")
 def job(key: str) -> Response:
     before = number_parameter("before", 0, least=0)
     with open_catalog() as catalog:
-        standing = Standing(catalog, find_job(catalog, key))
-        runs = standing.runs(_PAGE + 1, before)
-    older = runs[_PAGE - 1].number if len(runs) > _PAGE else None
-    data = {**standing.as_json(), "runs": list(map(run_summary, runs[:_PAGE])), "older": older}
-    return answer(
-        "job.html", data, standing=standing, runs=runs[:_PAGE], older=older, before=before
-    )
+        found = _described(catalog, key)
+        runs = [
+            describe_run(one, found["locked_by"]) for one in catalog.runs(key, _PAGE + 1, before)
+        ]
+    older = runs[_PAGE - 1]["number"] if len(runs) > _PAGE else None
+    data = {**found, "runs": runs[:_PAGE], "older": older}
+    return answer("job.html", data, job=found, runs=runs[:_PAGE], older=older, before=before)
 
 
 @views.get("/runs/<int(max=999999999999999):number>")
 def run(number: int) -> Response:
     with open_catalog() as catalog:
-        found = catalog.run(number) or abort(404, f"There is no run {number}.")
-        standing = Standing(catalog, find_job(catalog, found.job))
-    found = standing.settled(found)
-    return answer("run.html", vars(found), standing=standing, run=found)
+        stored = catalog.run(number) or abort(404, f"There is no run {number}.")
+        owner = _described(catalog, stored.job)
+        # A run that has not ended has no details, but its options are the job's.
+        is_latest = owner["runs"][0]["number"] == number
+        options = find_job(catalog, stored.job).options if is_latest else {}
+    found = {"options": options, **stored.details, **describe_run(stored, owner["locked_by"])}
+    return answer("run.html", {**found, "key": stored.job}, job=owner, run=found)
 
 
-def _last_number(job: Standing) -> int:
-    return job.last_run.number if job.last_run else 0
+def _described(catalog: Catalog, key: str, runs: int = 1) -> dict[str, Any]:
+    return describe_job(catalog, find_job(catalog, key), runs)
+
+
+def _tone(job: dict[str, Any]) -> str:
+    """Open rejects need attention even after a clean run."""
+    of_run = tone(job["status"])
+    return "warn" if of_run == "good" and job["open_rejects"] else of_run
+
+
+def _urgency(job: dict[str, Any]) -> tuple[int, int]:
+    return TONES.index(_tone(job)), -max((run["number"] for run in job["runs"]), default=0)

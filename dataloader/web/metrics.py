@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from datetime import datetime
+from typing import Any
 
 from flask import Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, Gauge, generate_latest
 
 from dataloader.state.catalog import FINISHED
-from dataloader.web.overview import ROW_COUNTS, Standing, standings
+from dataloader.web.formats import COUNTS
+from dataloader.web.jobs import all_jobs
 
 # Prometheus sets a label named `job` itself.
 _LABELS = ("key", "job_id", "name", "destination")
@@ -34,24 +36,22 @@ def metrics() -> Response:
         )
         for name, meaning in _GAUGES.items()
     }
-    with standings() as jobs:
-        for standing in jobs:
-            labels = [getattr(standing.job, label) for label in _LABELS]
-            for name, value, *outcome in _samples(standing):
-                gauges[name].labels(*labels, *outcome).set(value)
+    for job in all_jobs(runs=2):
+        for name, value, *outcome in _samples(job):
+            gauges[name].labels(*(job[label] for label in _LABELS), *outcome).set(value)
     return Response(generate_latest(registry), content_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
-def _samples(standing: Standing) -> Iterator[tuple[str, float] | tuple[str, float, str]]:
-    success = standing.job.last_success
+def _samples(job: dict[str, Any]) -> Iterator[tuple[str, float] | tuple[str, float, str]]:
+    success = job["last_success"]
     timestamp = datetime.fromisoformat(success).timestamp() if success else 0
     yield "last_success_timestamp_seconds", timestamp
-    yield "running", standing.status == "running"
-    if not standing.stored.fault:
-        yield "open_rejects", standing.stored.open_rejects
-    if run := next((run for run in standing.runs(2) if run.status != "running"), None):
-        yield "last_run_failed", run.status not in FINISHED
-        if run.report:
-            yield "last_run_duration_seconds", float(run.report.get("seconds", 0))
-            for outcome in ("read", *ROW_COUNTS, "deleted"):
-                yield "last_run_rows", run.report.get(outcome, 0), outcome
+    yield "running", job["status"] == "running"
+    if not job["state_error"]:
+        yield "open_rejects", job["open_rejects"]
+    if run := next((run for run in job["runs"] if run["status"] != "running"), None):
+        yield "last_run_failed", run["status"] not in FINISHED
+        if "seconds" in run:  # a killed run has no report
+            yield "last_run_duration_seconds", float(run["seconds"])
+            for outcome in COUNTS:
+                yield "last_run_rows", run[outcome], outcome

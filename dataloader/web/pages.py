@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from contextlib import closing
 from typing import Any, cast
 
 from flask import Response, abort, current_app, render_template, request
 
+from dataloader.state.catalog import Catalog, Job
 from dataloader.state.folder import StateFolder
 from dataloader.values import to_json
 
@@ -14,6 +16,16 @@ API = "/api"
 
 def state_folder() -> StateFolder:
     return cast(StateFolder, current_app.config["STATE_FOLDER"])
+
+
+def open_catalog() -> closing[Catalog]:
+    if not state_folder().catalog.exists():  # opening would create it
+        abort(404, "No job has run yet.")
+    return closing(Catalog(state_folder()))
+
+
+def find_job(catalog: Catalog, key: str) -> Job:
+    return catalog.job(key) or abort(404, "There is no such job.")
 
 
 def number_parameter(name: str, default: int, least: int = 1, most: int = 10**15) -> int:

@@ -5,16 +5,17 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 from flask import Blueprint, Response, abort, stream_with_context
 from werkzeug.utils import secure_filename
 
+from dataloader.state.catalog import Job
 from dataloader.state.job import JobState
 from dataloader.state.rejects import Reject, Rejects
-from dataloader.web.overview import find_job, job_state, open_catalog
-from dataloader.web.pages import answer, number_parameter
+from dataloader.web.pages import answer, find_job, number_parameter, open_catalog, state_folder
 
 _GROUPS_A_PAGE = 25
 _EXAMPLES = 5
@@ -49,7 +50,7 @@ def grouped(key: str) -> Response:
     page, chosen = number_parameter("page", 1), number_parameter("group", 0, least=0)
     with open_catalog() as catalog:
         job = find_job(catalog, key)
-    with job_state(job) as state:
+    with _state_of(job) as state:
         reasons = _by_reason(state) if state else []
         total = sum(len(numbers) for _, numbers in reasons)
         if chosen:
@@ -82,7 +83,7 @@ def download(key: str) -> Response:
         job = find_job(catalog, key)
 
     def pieces() -> Iterator[str]:
-        with job_state(job) as state:
+        with _state_of(job) as state:
             if state:
                 yield from export_csv(Rejects(state), state.fact("columns", []))
 
@@ -90,6 +91,11 @@ def download(key: str) -> Response:
     name = secure_filename(f"{job.name} rejects.csv")
     response.headers.set("Content-Disposition", "attachment", filename=name)
     return response
+
+
+def _state_of(job: Job) -> AbstractContextManager[JobState | None]:
+    exists = state_folder().job(job.key).exists()  # opening would create it
+    return closing(JobState(state_folder(), job)) if exists else nullcontext()
 
 
 def _by_reason(state: JobState) -> list[tuple[tuple[str | None, str], list[int]]]:

@@ -32,7 +32,9 @@ _NOTHING = orjson.Fragment(b"")
 def stored(value: Value) -> Value:
     """A long text is kept as a digest: enough to filter by, and no second copy of each body."""
     if isinstance(value, str) and len(value) > LONGEST_VALUE:
-        return DIGEST_MARK + blake2b(value.encode(), digest_size=12).hexdigest()
+        return (
+            DIGEST_MARK + blake2b(value.encode(errors="surrogatepass"), digest_size=12).hexdigest()
+        )
     return value
 
 

@@ -21,7 +21,7 @@ VERSION = 1
 
 _REMEDY = "Remove it and its -wal and -shm files; the next run of each job loads everything again."
 _SCHEMA = """
-PRAGMA page_size = 16384;
+PRAGMA page_size = 8192;
 CREATE TABLE store (incarnation TEXT NOT NULL, index_is_stale INTEGER NOT NULL);
 INSERT INTO store VALUES (lower(hex(randomblob(16))), 0);
 CREATE TABLE sources (number INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE);
@@ -40,6 +40,7 @@ CREATE TABLE items (
     UNIQUE (source, id)
 );
 CREATE TABLE retired (number INTEGER PRIMARY KEY);
+CREATE TRIGGER retire AFTER DELETE ON items BEGIN INSERT INTO retired VALUES (old.number); END;
 CREATE TABLE columns (
     field TEXT NOT NULL,
     block INTEGER NOT NULL,
@@ -50,7 +51,7 @@ CREATE VIRTUAL TABLE words USING fts5(
     title, text, content = '', tokenize = "ascii tokenchars '+#*&%$=<>'"
 );
 INSERT INTO words (words, rank) VALUES
-    ('hashsize', 33554432), ('automerge', 16), ('crisismerge', 64), ('pgsz', 16000)
+    ('hashsize', 33554432), ('automerge', 16), ('crisismerge', 64), ('pgsz', 8000)
 """
 
 

@@ -21,8 +21,19 @@ from dataloader.values import to_json
 
 LARGEST_ITEM = 100_000_000
 
+_WRITER_SETTINGS = """
+PRAGMA synchronous = FULL;  -- the ledger trusts an acknowledgement, also after a power cut
+PRAGMA recursive_triggers = ON;  -- or a replaced item would not be retired
+PRAGMA secure_delete = FAST;
+PRAGMA busy_timeout = 200;
+PRAGMA cache_size = -16000;
+PRAGMA wal_autocheckpoint = 8000;  -- only to start the log anew; see _copy_log
+"""
 # CROSS JOIN fixes the order: each id given is looked up, and the source is never scanned.
-_GIVEN_ITEMS = "({}) AS given CROSS JOIN items ON source = given.column1 AND id = given.column2"
+_UNCHANGED = """
+SELECT json_group_array(column3) FROM ({}) CROSS JOIN items
+ON source = column1 AND id = column2 AND json = column4
+"""
 
 
 class StoreDestination(Destination):
@@ -97,8 +108,9 @@ class StoreDestination(Destination):
 
     def delete(self, ids: Sequence[str]) -> Deleted:
         with self._transaction() as db:
-            removed = self._retire(db, ids)
-        return Deleted(absent=[place for place, id in enumerate(ids) if id not in removed])
+            statement = "DELETE FROM items WHERE source = ? AND id = ?"
+            removed = [db.execute(statement, (self._source, id)).rowcount for id in ids]
+        return Deleted(absent=[place for place, count in enumerate(removed) if not count])
 
     def commit(self) -> None:
         with self._transaction() as db:
@@ -116,11 +128,7 @@ class StoreDestination(Destination):
             self._writer = database.connect(self.data_folder)
             self._reader = database.connect(self.data_folder)
             self._connections = [self._writer, self._reader]
-            # The ledger trusts an acknowledgement, so it has to outlast a power cut.
-            self._writer.executescript(
-                "PRAGMA synchronous = FULL; PRAGMA secure_delete = FAST; PRAGMA busy_timeout = 200;"
-                "PRAGMA cache_size = -16000; PRAGMA journal_size_limit = 64000000"
-            )
+            self._writer.executescript(_WRITER_SETTINGS)
 
     def _upsert(self, items: dict[str, str]) -> None:
         with self._preparing:
@@ -139,32 +147,27 @@ class StoreDestination(Destination):
                 "(SELECT ifnull(max(number), 0) FROM retired))"
             ).fetchone()
             numbers = range(first, first + len(items))
-            self._retire(db, items)
             rows = [
                 (n, self._source, *item) for n, item in zip(numbers, items.items(), strict=True)
             ]
-            execute_on(db, "INSERT INTO items {}", rows)
+            execute_on(db, "REPLACE INTO items {}", rows)
             execute_on(db, "INSERT OR IGNORE INTO facets {}", keywords)
             index.add(db, numbers, entries)
+        self._copy_log()
+
+    def _copy_log(self) -> None:
+        """Move what was committed into the main file, while the other lane already writes."""
+        with self._preparing, database.explained(self.data_folder):
+            self._require_open()
+            self._reader.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
     def _drop_unchanged(self, items: dict[str, str]) -> None:
         self._require_open()
-        given = [(self._source, id, place, text) for place, (id, text) in enumerate(items.items())]
-        query = f"SELECT json_group_array(column3) FROM {_GIVEN_ITEMS} AND json = column4"
+        given = [(self._source, id, place, items[id]) for place, id in enumerate(sorted(items))]
         with database.explained(self.data_folder):
-            for (unchanged,) in execute_on(self._reader, query, given):
+            for (unchanged,) in execute_on(self._reader, _UNCHANGED, given):
                 for place in orjson.loads(unchanged):
                     del items[given[place][1]]
-
-    def _retire(self, db: sqlite3.Connection, ids: Iterable[str]) -> set[str]:
-        """Remove the items with these ids, and return the ids that were there."""
-        given = [(self._source, id, place) for place, id in enumerate(ids)]
-        query = f"SELECT json_group_array(json_array(number, column3)) FROM {_GIVEN_ITEMS}"
-        found = [pair for (text,) in execute_on(db, query, given) for pair in orjson.loads(text)]
-        numbers = (to_json([number for number, _ in found]),)
-        db.execute("INSERT INTO retired SELECT value FROM json_each(?)", numbers)
-        db.execute("DELETE FROM items WHERE number IN (SELECT value FROM json_each(?))", numbers)
-        return {given[place][1] for _, place in found}
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:

@@ -61,6 +61,8 @@ def stored_facets(db: sqlite3.Connection, source: int | None) -> dict[str, Store
 
 
 def with_value(items: Selection, facet: StoredFacet, text: str) -> Selection:
+    if facet.is_ordered and text.strip():
+        return within(items, facet, query.Range(text, text))
     wanted = {columns.stored(text), query.number(text)}
     return items.having(facet.field, wanted.__contains__)
 

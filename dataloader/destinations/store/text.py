@@ -26,6 +26,8 @@ _UNSPACED = re.compile(
 _PLAIN_LETTERS = str.maketrans(
     {"ø": "o", "ł": "l", "đ": "d", "ð": "d", "ħ": "h", "ı": "i", "æ": "ae", "œ": "oe", "þ": "th"}
 )
+# Normalising turns these into letters, which must not join the word beside them.
+_SPELLED_OUT = str.maketrans({sign: f" {sign} " for sign in "™℠℡№"})
 _ATTRIBUTES = r"""(?:[\s/](?:[^<>"']++|"[^"<]*+"|'[^'<]*+'|["'])*+)?>"""
 _INLINE_TAG = re.compile(
     rf"</?(?:abbr|b|em|font|i|mark|s|small|span|strong|sub|sup|u|wbr){_ATTRIBUTES}", re.IGNORECASE
@@ -71,7 +73,8 @@ def body_text(item: dict[str, Any]) -> str:
 
 
 def _fold_run(run: str) -> str:
-    return "".join(map(_fold_character, unicodedata.normalize("NFKC", run)))
+    run = unicodedata.normalize("NFKC", run.translate(_SPELLED_OUT))
+    return "".join(map(_fold_character, run))
 
 
 @cache
