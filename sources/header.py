@@ -57,9 +57,14 @@ class Row:
 
     @property
     def is_title(self) -> bool:
-        first, *others = self.filled
-        is_detail = first.endswith(":") and not all(text.endswith(":") for text in others)
-        return not others or is_detail or self.is_comment
+        labels, values = self.filled[::2], self.filled[1::2]
+        is_detail = all(one.endswith(":") for one in labels) and not "".join(values).endswith(":")
+        return not values or is_detail or self.is_comment
+
+    @property
+    def is_sentence(self) -> bool:
+        """It was split at commas that are punctuation."""
+        return all(cell.startswith(" ") for cell in self.cells[1:])
 
 
 def find_header(rows: Sequence[Row]) -> int:
@@ -76,11 +81,12 @@ def _heads_table(above: Sequence[Row], row: Row, below: Sequence[Row]) -> bool:
         return False
     if all(one.is_comment for one in above):
         # A header may itself be written as a comment.
-        return len(above[-1].filled) < len(row.filled) or len(above[-1].cells) != len(row.cells)
+        last = above[-1]
+        return last.is_sentence or len(last.filled) != len(row.filled)
     widest = max((len(one.filled) for one in above if not one.is_title), default=1)
     width = len(row.filled)
-    if not row.after_gap and all(cell.startswith(" ") for cell in row.cells[1:]):
-        return False  # a sentence with commas
+    if row.is_sentence and not row.after_gap and not (below and below[0].has_values):
+        return False
     if not below:
         return widest == 1 and (row.after_gap or width > 2)
     if widest > 1 and width == 2:
@@ -99,15 +105,19 @@ def report_header(rows: Sequence[Row], index: int, label: str, words: Wording) -
     """Say what was not taken for data, and loudly where it could be."""
     above, header = rows[:index], rows[index]
     place = f"{label}, {words.unit} {header.number}"
-    if sum(not row.is_title for row in above) > _MOST_DETAILS:
+    # Names above numbers are surely a header. Words above words may be the first row of data.
+    evident = header.after_gap or any(row.has_values for row in rows[index + 1 :])
+    one_word = index == 1 and len(above[0].cells) == 1 and len(above[0].cells[0].split()) == 1
+    if sum(not row.is_title for row in above) > _MOST_DETAILS or (one_word and not evident):
         raise ConfigError(
-            f"{place} looks like a header, but a table stands above it. "
+            f"{place} looks like the header, but so does {words.unit} {rows[0].number}. "
             f"Say where the header is with {words.header_flag}."
         )
     if above:
-        plain = all(row.is_title for row in above) and (header.after_gap or len(header.filled) > 2)
+        titles = all(row.is_title for row in above) and len(above) < 6
+        plain = all(row.is_comment for row in above) or (titles and evident)
         log.log(
-            logging.INFO if plain and len(above) < 6 and not header.has_values else logging.WARNING,
+            logging.INFO if plain and not header.has_values else logging.WARNING,
             "%s is taken for the header, and what stands above it (%r%s) is not loaded. "
             "If that is wrong, give %s.",
             *(place, " ".join(above[0].filled)[:60], " and more" * (index > 1), words.header_flag),

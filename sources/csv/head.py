@@ -56,7 +56,7 @@ class _Reading:
 def read_head(text: Text, args: Namespace) -> Layout:
     """Leave `text` at the first row of data."""
     names = given_names(args.csv_columns)
-    reading = _settled_reading(text, args, search=not (names or args.csv_header_line))
+    reading = _settled_reading(text, args, names)
     if not reading.rows:
         if args.csv_header_line and text.line > 1:
             raise ConfigError(
@@ -85,7 +85,8 @@ def read_head(text: Text, args: Namespace) -> Layout:
     return Layout(dialect, names or record.cells, spare, args.csv_pad_short_rows)
 
 
-def _settled_reading(text: Text, args: Namespace, search: bool) -> _Reading:
+def _settled_reading(text: Text, args: Namespace, names: list[str]) -> _Reading:
+    search = not (names or args.csv_header_line)
     quote = _character(args.csv_quotechar, "--csv-quotechar")
     escape = _character(args.csv_escapechar, "--csv-escapechar")
     delimiter = _character(args.csv_delimiter, "--csv-delimiter")
@@ -103,7 +104,9 @@ def _settled_reading(text: Text, args: Namespace, search: bool) -> _Reading:
             for one in delimiter or _DELIMITERS
             if one not in (quote, escape)
         ]
-        best = _best([reading for reading in readings if reading.rows] or readings[:1])
+        filled = [one for one in readings if one.rows]
+        fitting = [one for one in filled if len(one.header.cells) == len(names)]
+        best = _best(fitting or filled or readings)
         has_table = len(best.rows) > best.index + 1 and len(best.header.filled) > 1
         if best.complete or (text.stalled and has_table):
             return best

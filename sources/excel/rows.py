@@ -76,19 +76,25 @@ def read_rows(sheet: Sheet, boundaries: Boundaries, names: list[str]) -> Iterato
 
 
 def _numbered_rows(sheet: Sheet, boundaries: Boundaries) -> Iterator[NumberedRow]:
+    """The rows within the boundaries that are not empty."""
     cells = sheet.cells
+    empty = [None] * cells.width
     # calamine begins at row 1, and ends before any last rows that hold only formulas.
-    stored = cells.iter_rows(preserve_errors=True, empty_as_none=True) if cells.height else ()
+    stored = cells.iter_rows(preserve_errors=True, empty_as_none=True) if cells.height else iter(())
     last = max((cells.end or (-1, 0))[0] + 1, max(sheet.uncalculated, default=0))
-    rows = enumerate(chain(stored, repeat([None] * cells.width)), 1)
-    return islice(rows, (boundaries.first or 1) - 1, max(0, last - boundaries.dropped))
+    rows: Iterator[list[Any]] = chain(stored, repeat(empty))
+    wanted = islice(
+        enumerate(rows, 1), (boundaries.first or 1) - 1, max(0, last - boundaries.dropped)
+    )
+    return (row for row in wanted if row[1] != empty or row[0] in sheet.uncalculated)
 
 
 def _filled_rows(sheet: Sheet, boundaries: Boundaries) -> Iterator[Row]:
-    gap = False
+    above = 0
     for number, cells in _numbered_rows(sheet, boundaries):
-        row = Row(number, [encode(_value(cell))[1] or "" for cell in cells], gap)
-        if not (gap := not row.filled):
+        row = Row(number, _texts(cells), after_gap=number > above + 1)
+        if row.filled:
+            above = number
             yield row
 
 
@@ -109,7 +115,7 @@ def _unreadable(sheet: Sheet, row: NumberedRow, names: Sequence[str]) -> Unreada
     number, cells = row
     position = sheet.uncalculated[number] - (sheet.cells.start or (0, 0))[1]
     # Given as text, not as a row: a replay would load it without the formula's result.
-    text = "\t".join(encode(_value(cell))[1] or "" for cell in cells)
+    text = "\t".join(_texts(cells))
     column = names[position] if 0 <= position < len(names) else None
     return Unreadable(number, _no_result(sheet, number), text, column)
 
@@ -129,6 +135,10 @@ def _column(name: str, cells: Sequence[Any]) -> pl.Series:
         # calamine gives a time of midnight as a date.
         cells = [datetime.combine(one, time()) if type(one) is date else one for one in cells]
     return to_column(name, cells)
+
+
+def _texts(cells: Sequence[Any]) -> list[str]:
+    return [encode(_value(cell))[1] or "" for cell in cells]
 
 
 def _value(cell: Any) -> Any:

@@ -85,6 +85,9 @@ def test_a_table_reads_the_same_however_it_is_saved(read, form):
         (",value\nx,y\nz,w\n", ["column_1", "value"], [["x", "y"], ["z", "w"]]),
         ("#,name\nx,y\nz,w\n", ["#", "name"], [["x", "y"], ["z", "w"]]),
         ("# id,name\nx,y\nz,w\n", ["# id", "name"], [["x", "y"], ["z", "w"]]),
+        ("# Ann, today\na,b\nx,y\n", ["a", "b"], [["x", "y"]]),
+        ("Q:,A,N\nx,y,z\nu,v,w\n", ["Q:", "A", "N"], [["x", "y", "z"], ["u", "v", "w"]]),
+        ("Title\na, b\n1, 2\n", ["a", "b"], [["1", "2"]]),
         ("GDP\nland,2020,2021\nCH,1,2\n", ["land", "2020", "2021"], [["CH", "1", "2"]]),
         ("firm,sales\nShell,3\nTotal,3\n", ["firm", "sales"], [["Shell", "3"], ["Total", "3"]]),
         ("a,b\n", ["a", "b"], []),
@@ -155,6 +158,7 @@ def test_a_file_cut_off_in_a_quoted_cell_fails(read, end):
         ("\ufeff" + PLAIN, {"csv_encoding": "UTF-8-SIG"}),
         ('a,b,"c\nd,e,f\n' + PLAIN, {"csv_header_line": 3}),
         (BODY, {"csv_columns": NAMES}),
+        (SEMICOLONS.split("\n", 1)[1], {"csv_columns": NAMES}),
         (BODY, {"csv_columns": ["id,name,city"]}),
         ("a,b,c\n" + BODY, {"csv_columns": NAMES, "csv_header_line": 1}),
         (PLAIN.removesuffix(",\n"), {"csv_pad_short_rows": True}),
@@ -196,9 +200,13 @@ def test_a_row_that_may_be_data_is_not_passed_over_in_silence(read, caplog, cont
     assert [flag in one.message for one in caplog.records if one.levelname == "WARNING"] == [True]
 
 
-def test_a_table_above_a_wider_one_is_not_taken_for_details(read):
-    with pytest.raises(ConfigError, match=r"line 23 .* --csv-header-line"):
-        read("key,value\n" + "a,b\n" * 20 + "\n" + PLAIN)
+@pytest.mark.parametrize(
+    ("content", "line"),
+    [("key,value\n" + "a,b\n" * 20 + "\n" + PLAIN, 23), ("tags\nred|green\nup|down\n", 2)],
+)
+def test_two_possible_headers_stop_the_load(read, content, line):
+    with pytest.raises(ConfigError, match=f"line {line} .* line 1.* --csv-header-line"):
+        read(content)
 
 
 def test_a_nameless_column_appears_with_its_first_value(read, small_blocks):

@@ -219,7 +219,7 @@ def test_the_content_decides_the_format():
 def test_a_cut_off_workbook_fails(save, share):
     path = Path(save([NAMES, *CELLS * 200]))
     path.write_bytes(path.read_bytes()[: int(path.stat().st_size * share)])
-    with pytest.raises(LoadError, match="Get the file again"):
+    with pytest.raises(LoadError, match="Get the file again|Get a complete copy"):
         read(str(path))
 
 
@@ -234,3 +234,18 @@ def test_limits(monkeypatch):
     monkeypatch.setattr(workbook, "MAX_UNPACKED_BYTES", 1000)
     with pytest.raises(LoadError, match="unpacks to more than"):
         read(xlsx(TABLE))
+
+
+def test_the_command_loads_a_sheet_and_names_a_bad_row(cli, write):
+    path = xlsx(Other=[["a", "b"]], Prices=[["Prices"], [], *TABLE, [3, "x", "=1+1"]])
+    facets = write("facets.json", '{price: {data_type: "float"}}')
+    result = cli(
+        *("--source-file", path, "--excel-sheet", "2", "--destination", "-"),
+        *("--map-id", "id", "--map-created-at", "day", "--facets-file", facets),
+        code=3,
+    )
+    assert result.items == [
+        {"id": "1", "created_at": "2024-03-04T00:00:00", "keywords": {"price": [2.5]}},
+        {"id": "2", "keywords": {"price": [3.0]}},
+    ]
+    assert "in.xlsx, Prices, row 6" in result.err
