@@ -114,7 +114,7 @@ class ColumnReader:
         if default is None or not values.has_nulls():
             return values
         if self._shape == "rows" and self.rule.data_type is None and not self.rule.delimiter:
-            return _filled_untyped(values, default[0])
+            return _filled_untyped(values, self.rule.default_value)
         if len(default) > 1 and not isinstance(values.dtype, pl.List):
             values = as_lists(values)
         return _filled(values, default.implode() if values.dtype == pl.List else default)
@@ -208,13 +208,13 @@ def _filled(values: pl.Series, default: pl.Series) -> pl.Series:
     return values.zip_with(values.is_not_null(), default.new_from_index(0, len(values)))
 
 
-def _filled_untyped(values: pl.Series, default: str) -> pl.Series:
-    """Keep the source's type where the default fits it."""
-    dtype = pl.String if values.dtype == pl.Null else values.dtype
-    if not dtype.is_nested():
-        fitted = pl.Series([default]).cast(dtype, strict=False) if dtype != pl.Boolean else None
-        if fitted is not None and not fitted.has_nulls():
-            return _filled(values.cast(dtype), fitted)
+def _filled_untyped(values: pl.Series, default: Any) -> pl.Series:
+    """The column keeps its type where the default has it too, and otherwise holds both."""
+    fill = to_column("", [default])
+    if values.dtype in (pl.String, pl.Null):
+        return _filled(values.cast(pl.String), to_text(fill))
+    if values.dtype == fill.dtype:
+        return _filled(values, fill)
     return to_column("", [default if value is None else value for value in to_values(values)])
 
 

@@ -13,7 +13,7 @@ from dataloader.mapping.faults import Cells
 from dataloader.mapping.options import MappingOptions
 from dataloader.mapping.readings import DATE_ORDER, DECIMAL_MARK, Readings
 from dataloader.mapping.series import is_empty, nulls, of_kind, placed, texts_of, unread, without
-from dataloader.mapping.time_formats import TIME, in_range, to_utc
+from dataloader.mapping.time_formats import COUNTS, TIME, in_range, to_utc
 from dataloader.mapping.times import likely_order, read_formatted, read_times
 
 _NO_VALUE = (
@@ -52,15 +52,26 @@ def convert(
     if values.null_count() > column.null_count():
         positions = unread(values, column)
         texts = texts_of(column.gather(positions))
-        cells.at(positions).reject(~means_no_value(texts), texts, _expectation(rule))
+        _reject_unread(texts, rule, cells.at(positions))
     return values
+
+
+def _reject_unread(texts: pl.Series, rule: Rule, cells: Cells) -> None:
+    expectation = _expectation(rule)
+    if rule.data_type in TIME_TYPES and rule.input_format_string not in COUNTS:
+        hint = f"to read a count, set input_format_string to one of {', '.join(COUNTS)}"
+        cells.reject(texts.str.contains(r"^[0-9]{5,}(\.[0-9]+)?$"), texts, f"{expectation}; {hint}")
+    elif rule.data_type in NUMBER_TYPES:
+        hint = "if the sign beside it may be left out, name it as unit in the facets file"
+        cells.reject(texts.str.contains(r"[\p{Sc}%]"), texts, f"{expectation}; {hint}")
+    cells.reject(~means_no_value(texts), texts, expectation)
 
 
 def _expectation(rule: Rule) -> str:
     if rule.data_type in TIME_TYPES:
         if rule.input_format_string:
             return f"is not a date in the format {rule.input_format_string}"
-        return "is not a date in a known spelling; input_format_string can name another"
+        return "is not a date in a spelling that can be read without input_format_string"
     if rule.data_type == "int":
         return "is not a whole number within 64 bits"
     if rule.scale is not None:

@@ -160,7 +160,10 @@ class Layout:
         is_listed = is_kept or reader is not self._plain or source in self._renames
         if not is_listed and (self._unlisted is None or source in self._unlisted):
             return None
-        derived = lower_snake(source) if self._options.lower_snake else source
+        # A facet keeps the file's spelling, so that a header in another case makes no new one.
+        is_named = self._shape == "items" and source in self._readers
+        spelling = reader.rule.column if is_named else source
+        derived = lower_snake(spelling) if self._options.lower_snake else spelling
         return self._renames.get(source) or reader.rule.name or derived
 
     def _is_fixed(self, source: str, name: str | None) -> bool:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from dataloader.errors import ConfigError
+from dataloader.errors import ConfigError, LoadError
 from dataloader.frames import Chunk, Spool, match_column, to_rows
 from dataloader.mapping import option_checks
 from dataloader.mapping.facets_file import read_facets, rules_of
@@ -162,6 +162,8 @@ class Mapper:
         if self._held is None:
             return
         for chunk in self._held:
+            if self.stop.is_set():
+                raise LoadError("Stopped while sending the rows that were held back.")
             yield chunk, self._mapped(chunk, self._reader.read(chunk, self._readings))
         self._held.close()
         self._held = None

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from itertools import islice, product
 
 import polars as pl
 
 from dataloader.errors import ConfigError
-from dataloader.frames import KIND, MIXED, TEXT
-from dataloader.mapping.series import nulls
+from dataloader.frames import KIND, MIXED
+from dataloader.mapping.series import is_empty, nulls, texts_of
 from dataloader.mapping.times import read_times
 
 # polars runs a subquery's table function, and so opens its file, while it is still parsing.
@@ -43,10 +44,10 @@ class RowFilter:
     def keeps(self, columns: Mapping[str, pl.Series], height: int) -> pl.Series:
         """Which rows pass. As in SQL, a comparison with an empty cell does not."""
         frame = pl.DataFrame(
-            {name: _comparable(values) for name, values in columns.items()}, height=height
+            {name: _comparable(one) for name, one in columns.items()} or None, height=height
         )
         try:
-            result = frame.sql(self._query).to_series()
+            result = self._evaluate(frame)
         except pl.exceptions.PolarsError as error:
             raise ConfigError(
                 f"--filter cannot be worked out: {_first_line(error)}. Columns are text unless the "
@@ -57,18 +58,30 @@ class RowFilter:
         result = result.cast(pl.Boolean).fill_null(False).alias("")
         return result if len(result) == height else result.new_from_index(0, height)
 
+    def _evaluate(self, frame: pl.DataFrame) -> pl.Series:
+        """A column with no value in this chunk has no telling type, so it takes one that fits."""
+        empty = [one.name for one in frame if is_empty(one) and one.dtype in (pl.Null, pl.String)]
+        errors = []
+        for dtypes in islice(product((pl.String, pl.Null), repeat=len(empty)), 256):
+            blanks = [
+                nulls(frame.height, t).alias(name) for name, t in zip(empty, dtypes, strict=True)
+            ]
+            try:
+                return frame.with_columns(blanks).sql(self._query).to_series()
+            except pl.exceptions.PolarsError as error:
+                errors.append(error)
+        raise errors[0]
+
 
 def _comparable(values: pl.Series) -> pl.Series:
+    """A column of several Python types, as the one type that they share."""
     if values.dtype != MIXED:
         return values
-    kinds, texts = set(values.struct.field(KIND).drop_nulls().unique()), values.struct.field(TEXT)
-    if not kinds:
-        return nulls(len(values), pl.Null)
+    texts = texts_of(values)
+    kinds = set(values.struct.field(KIND).filter(texts.is_not_null()).unique())
     if kinds <= {"int", "float", "decimal"}:
-        return texts.cast(pl.Float64, strict=False)
-    if kinds <= {"date", "datetime"}:
-        return read_times(texts.alias(""), None)
-    return texts
+        return texts.cast(pl.Int128 if kinds == {"int"} else pl.Float64, strict=False)
+    return read_times(texts, None) if kinds <= {"date", "datetime"} else texts
 
 
 def _first_line(error: Exception) -> str:

@@ -22,17 +22,20 @@ def give_ids(items: list[dict[str, Any]], row_id: str) -> None:
     """Make each id text. Items of one row that lack an id, or share one, are numbered."""
     taken = set()
     last_number: dict[str, int] = {}
-    for item in items:
+    for position, item in enumerate(items):
         given = item.get("id")
         if type(given) is not str:
-            is_whole = isinstance(given, float) and given.is_integer()
-            given = encode(int(given) if is_whole else given)[1]  # type: ignore[arg-type]
+            given = int(given) if isinstance(given, float) and given.is_integer() else given
+            given = encode(given)[1]
         stem = name = given if given and not given.isspace() else row_id
         while name in taken:
             last_number[stem] = last_number.get(stem, 1) + 1
             name = f"{stem}#{last_number[stem]}"
         taken.add(name)
-        item["id"] = name
+        if (
+            item.get("id") is not name
+        ):  # a copy, since a pipelet may return one dict again and again
+            items[position] = {**item, "id": name}
 
 
 class ItemWriter:

@@ -32,8 +32,8 @@ def test_hjson_as_editors_save_it(load, write, encoding, line_end):
     file = write("facets.json", LOOSE.replace("\n", line_end).encode(encoding))
     loaded = load("Opened,Tags,other\n5.3.2024,a| b ||c,x\n, | ,y\n", facets_file=file)
     assert [item["keywords"] for item in loaded.items] == [
-        {"opened_at": ["2024-03-05T00:00:00"], "Tags": ["a", "b", "c"]},
-        {"opened_at": ["1970-01-01T00:00:00"], "Tags": ["none"]},
+        {"opened_at": ["2024-03-05T00:00:00"], "tags": ["a", "b", "c"]},
+        {"opened_at": ["1970-01-01T00:00:00"], "tags": ["none"]},
     ]
 
 
@@ -42,7 +42,7 @@ def test_server_keys_reach_squirro(cli, write, squirro):
     cli("--source-file", "in.csv", "--facets-file", write("f.json", LOOSE), *squirro.flags)
     facets = {facet["name"]: facet for facet in squirro.facets.values()}
     assert facets["opened_at"]["data_type"] == "datetime"
-    assert (facets["Tags"]["display_name"], facets["Tags"]["visible"]) == ("Größe", False)
+    assert (facets["tags"]["display_name"], facets["tags"]["visible"]) == ("Größe", False)
 
 
 @pytest.mark.parametrize("text", ["", "{\n// nothing yet\n}", '{"$schema": "facets.schema.json"}'])

@@ -161,7 +161,8 @@ def test_a_later_input_may_spell_a_mapped_column_in_another_case(load):
 
 def test_a_flagged_row_needs_only_its_id(cli, write, squirro):
     flags = ["--map-id", "id", "--map-flag", "op", "--facets", '{n: {data_type: "int", min: 1}}']
-    write("in.csv", "id,n,op\n1,1,i\n2,2,\n1,junk, D\n")
+    cli("--source-file", write("in.csv", "id,n,op\n1,1,i\n"), *flags, *squirro.flags)
+    write("in.csv", "id,n,op\n2,2,\n1,junk, D\n")
     report = cli("--source-file", "in.csv", *flags, "--json", *squirro.flags).json
     assert (report["rejected"], report["deleted"], list(squirro.items)) == (0, 1, ["2"])
 

@@ -152,3 +152,24 @@ def test_a_row_is_dropped_only_when_the_filter_could_judge_it(table):
 )
 def test_refusals(refusal, options, expected):
     assert expected in refusal(ORDERS, **{"destination": "out.parquet", **options})
+
+
+def test_a_filter_copes_with_chunks_in_which_a_column_is_empty(load):
+    chunks = [{"n": 11, "t": "ab"}, {"n": "", "t": "ab"}], [{"n": "", "t": None}], [{"x": 1}]
+    loaded = load(*chunks, filter="n > 10 AND t LIKE 'a%'")
+    assert (loaded.keywords("n"), loaded.report.dropped) == ([["11"]], 3)
+
+
+@pytest.mark.parametrize(
+    ("value", "default", "filled"),
+    [(1, 0, 0), (1, "none", "none"), (True, False, False), (date(2024, 3, 5), date.min, date.min)],
+)
+def test_a_default_keeps_the_sources_type_where_it_can(load, value, default, filled):
+    facets = {"v": {"default_value": default}}
+    loaded = load([{"v": value}, {"v": None}], facets=facets, destination="out.parquet")
+    assert loaded.table["v"][1] == filled
+
+
+def test_a_decimal_without_a_scale_keeps_every_digit(table):
+    result = table("v\n1.5\n0.12345678901234567890\n", facets={"v": {"data_type": "decimal"}}).table
+    assert result["v"].to_list() == [Decimal("1.5"), Decimal("0.12345678901234567890")]

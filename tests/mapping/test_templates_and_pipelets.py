@@ -162,10 +162,10 @@ def test_a_pipelet_must_give_items(load, pipelet):
 
 
 def test_flagged_rows_bypass_pipelets(cli, write, pipelet, squirro):
-    write("in.csv", "id,t,op\n1,a,\n2,b,\n1,,d\n")
     flags = ["--map-id", "id", "--map-title", "t", "--map-flag", "op", *squirro.flags]
     file = pipelet("return {**item, 'title': item['title'].upper()}")
-    cli("--source-file", "in.csv", "--pipelets-file", file, *flags)
+    for rows in ("1,a,\n2,b,\n", "1,,d\n"):
+        cli("--source-file", write("in.csv", "id,t,op\n" + rows), "--pipelets-file", file, *flags)
     assert squirro.items == {"2": {"id": "2", "title": "B"}}
 
 
@@ -188,3 +188,10 @@ def test_flagged_rows_bypass_pipelets(cli, write, pipelet, squirro):
 def test_broken_pipelets_are_refused(refusal, write, code, entry, expected):
     write("p.py", code)
     assert expected in refusal(CSV, pipelets_file=write("p.json", entry))
+
+
+def test_a_pipelet_may_return_one_dict_again_and_again(load, pipelet):
+    loaded = load(
+        CSV, **MAPPING, pipelets_file=pipelet("return self.config", config={"title": "t"})
+    )
+    assert [item["id"] for item in loaded.items] == ["1", "2"]
