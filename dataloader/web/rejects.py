@@ -21,7 +21,7 @@ _GROUPS_A_PAGE = 25
 _EXAMPLES = 5
 _ROWS_A_PAGE = 100
 # What differs between rows that fail in the same way: a quoted value, or a place.
-_PARTICULARS = re.compile(r"""(?<!\w)(?:'.*?'|".*?")(?!\w)|(?<=\bline )\d+""", re.DOTALL)
+_PARTICULARS = re.compile(r"""(?:^|(?<=\s))(?:'.*?'|".*?")(?!\w)|(?<=\bline )\d+""", re.DOTALL)
 
 views = Blueprint("rejects", __name__)
 
@@ -34,6 +34,12 @@ class Group:
     reason: str
     count: int
     rejects: list[Reject]
+
+    @property
+    def heading(self) -> str:
+        reasons = {reject.reason for reject in self.rejects}
+        is_shared = len(reasons) == 1 and len(self.rejects) == self.count
+        return reasons.pop() if is_shared else self.reason.removeprefix("… ")
 
     @property
     def columns(self) -> list[str]:

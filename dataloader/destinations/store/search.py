@@ -156,7 +156,7 @@ class _Search:
         for name, span in query.ranges:
             items = facets.within(items, self._facet(name), span)
         if query.created != Range():
-            times = bounds("the items' time", query.created, of_times=True)
+            times = bounds("created_at", query.created, of_times=True)
             items = facets.between(items, columns.CREATED_AT, times)
         return items
 
