@@ -115,6 +115,6 @@ def _read_text(content: bytes, mime_type: str | None) -> tuple[str | None, str]:
         return None, mime_type
     found = chardet.detect(content, prefer_superset=True, max_bytes=max(len(content), 1))
     with suppress(UnicodeError):
-        if encoding := found["encoding"]:
-            return content.decode(encoding), found["mime_type"] or "text/plain"
-    return None, found["mime_type"] or "application/octet-stream"
+        if (encoding := found["encoding"]) and "\0" not in (text := content.decode(encoding)):
+            return text, found["mime_type"] or "text/plain"
+    return None, (not encoding and found["mime_type"]) or "application/octet-stream"

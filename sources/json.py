@@ -17,6 +17,7 @@ class JsonSource(FileSource):
     """Each object is a row. A nested field is the column `outer.inner`, and a list is one value."""
 
     extensions = EXTENSIONS["json"]
+    columns_come_late = True
 
     def getArguments(self) -> list[dict[str, Any]]:
         return [

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import json
 import re
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, BinaryIO
 
@@ -18,6 +18,7 @@ from dataloader.frames import Chunk, Unreadable
 WHOLE_DOCUMENT = "."
 _CHUNK_CHARS = 2_000_000
 _CHUNK_RECORDS = 10_000
+_KEYS_KEPT = 1000
 _ONE_LINE_OBJECT = re.compile(r"\{.*\},?\s*")
 
 Run = tuple[Sequence[Any], Sequence[int]]
@@ -63,6 +64,7 @@ class _Reader:
     def __init__(self, text: JsonText, label: str, path: str | None, is_lines: bool) -> None:
         self._text, self._label, self._path, self._is_lines = text, label, path, is_lines
         self._keys_seen: dict[str, None] = {}
+        self._path_found = self._path_missed = False
 
     def chunks(self) -> Iterator[Chunk]:
         text = self._text
@@ -103,18 +105,19 @@ class _Reader:
         is_first = True
         while text.peek():
             found, numbers = text.objects(in_array=False)
-            self._is_lines |= len(numbers) > 1 and numbers[1] == numbers[0] + 1
             yield found, numbers
             line = text.line
+            self._is_lines |= bool(found) and line == numbers[-1] + 1
             try:
                 record = self._top_record()
             except JsonError as fault:
                 yield [self._bad_line(fault)], [line]
             else:
-                self._is_lines |= text.line == line and not is_first
+                is_one_line = text.line == line
                 text.take(",")
                 if is_first and not (found or self._is_lines or self._path or text.peek()):
                     self._refuse_wrapper(record)
+                self._is_lines |= is_one_line
                 yield [record], [line]
             is_first = False
 
@@ -144,42 +147,40 @@ class _Reader:
             )
 
     def _documents(self, path: str) -> Iterator[Run]:
-        is_first = True
         while self._text.peek():
-            line = self._text.line
-            if (yield from self._follow(path)):
-                is_first = False
-            elif is_first:
-                keys = list(self._keys_seen)
-                raise ConfigError(
-                    f"--json-record-path: {self._label} has no '{path}'.{suggestion(path, keys)} "
-                    f"It has: {', '.join(map(repr, keys[:30])) or 'no keys'}."
-                )
-            else:
-                yield [Unreadable(None, f"the document on line {line} has no '{path}'")], ()
+            yield from self._follow(path, "")
+        if self._path_missed and not self._path_found:
+            keys = list(self._keys_seen)
+            raise ConfigError(
+                f"--json-record-path: {self._label} has no '{path}'.{suggestion(path, keys)} "
+                f"It has: {', '.join(map(repr, keys[:30])) or 'no keys'}."
+            )
 
-    def _follow(self, path: str, prefix: str = "") -> Generator[Run, None, bool]:
-        """Read the value here, going through every array on the way; say if `path` is in it."""
+    def _follow(self, path: str, prefix: str) -> Iterator[Run]:
+        """Look for `path` in the value here, going through every array on the way."""
         text = self._text
-        found: set[bool] = set()
-        if text.peek() == "[":
+        opener, line = text.peek(), text.line
+        leads_on = opener == "["
+        if opener == "[":
             for _ in text.entries("]"):
-                found.add((yield from self._follow(path, prefix)))
-            return found != {False}
-        if text.peek() != "{":
-            return text.value() is None
-        for key in text.keys():  # noqa: SIM118
+                yield from self._follow(path, prefix)
+        elif opener != "{":
+            leads_on = text.value() is None
+        for key in text.keys() if opener == "{" else ():
             name = prefix + key
-            if len(self._keys_seen) < 1000:
+            if len(self._keys_seen) < _KEYS_KEPT:
                 self._keys_seen[name] = None
             if name == path:
+                leads_on = self._path_found = True
                 yield from self._records_here()
-                found.add(True)
             elif path.startswith(name + "."):
-                found.add((yield from self._follow(path, name + ".")))
+                leads_on = True
+                yield from self._follow(path, name + ".")
             else:
                 text.skip()
-        return any(found)
+        if not leads_on:
+            self._path_missed = True
+            yield [Unreadable(None, f"the value on line {line} has no '{path}'")], ()
 
 
 def _lists_of_objects(value: Any, path: str, depth: int = 0) -> Iterator[str]:

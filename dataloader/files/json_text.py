@@ -22,6 +22,7 @@ _MARGIN = 12
 _SPACE = re.compile(r"[ \t\n\r\ufeff\x1e]*")
 _NEXT_IN_ARRAY = re.compile(r"[ \t\n]*,[ \t\n]*(?=\{)")
 _NEXT_AT_TOP = re.compile(r"[ \t\n]*(?=\{)")
+_PART_OF_TOKEN = re.compile(rf"[\w.+\\-]{{0,{_MARGIN - 1}}}")
 _UNREADABLE = (StopIteration, ValueError, ArithmeticError, RecursionError)
 
 
@@ -166,7 +167,7 @@ class JsonText:
         position = self._at if position is None else position
         line = self.line + self._text.count("\n", self._at, position)
         line_start = self._text.rfind("\n", 0, position) + 1 or self._line_start - self._dropped
-        cut_short = self._ended and position >= len(self._text)
+        cut_short = self._ended and bool(_PART_OF_TOKEN.fullmatch(self._text, position))
         return JsonError(reason, line, position - line_start + 1, cut_short=cut_short)
 
     def _diagnosis(self, error: BaseException) -> tuple[str, int]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import posixpath
-from collections.abc import Collection, Generator, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import asdict
 from functools import cached_property
@@ -23,6 +23,7 @@ from dataloader.threads import prefetch
 
 if TYPE_CHECKING:
     from dataloader.files.downloads import Downloads
+    from dataloader.files.lookahead import Lookahead
     from dataloader.files.remote import RemoteFile
     from dataloader.frames import Chunk
 
@@ -51,11 +52,14 @@ class FileSource(DataSource):
     """The format's suffixes, such as ".csv". They choose an archive's members by default."""
     reads_documents = False
     """True to take every file below a folder, each as it is, with nothing unpacked."""
+    columns_come_late = False
+    """True for a format without a header, in which any row may bring a new column."""
 
     filters_by_mark = False
     job_id_covers_options = True
 
     _skipped: Collection[str] = ()
+    _columns: Collection[str] | None = None
 
     def readFile(self, file: DataFile) -> Iterator[Chunk]:
         """Yield the file's rows; for a file without rows, one chunk that has its columns."""
@@ -74,6 +78,8 @@ class FileSource(DataSource):
                 "nargs": "+",
                 "action": "extend",
                 "metavar": "FILE",
+                # The job id covers it, unless --job-id says that other files are the same job.
+                "affects_rows": False,
             },
             *([] if self.reads_documents else _ARCHIVE_ARGUMENTS),
             *map(asdict, arguments_of(Access)),
@@ -107,6 +113,8 @@ class FileSource(DataSource):
 
     def connect(self, inc_column: str | None = None, max_inc_value: Any = None) -> None:
         self.getInputs()
+        if not self.reads_standard_input:
+            self._columns = None
 
     def disconnect(self) -> None:
         self._stop_reading()
@@ -123,12 +131,21 @@ class FileSource(DataSource):
         self._skipped = frozenset(names)
 
     def getSchema(self) -> list[str]:
-        return list(self._columns)
+        return list(self._chunks.columns if self._columns is None else self._columns)
+
+    def findColumns(self, names: Collection[str]) -> list[str]:
+        """Read ahead until these columns have been seen, where they may come late; list all."""
+        from dataloader.frames import match_column
+
+        while (
+            self.columns_come_late
+            and any(match_column(name, self._chunks.columns) is None for name in names)
+            and self._chunks.find_more_columns()
+        ):
+            pass
+        return self.getSchema()
 
     def getFrames(self, batch_size: int) -> Iterator[Chunk]:
-        self.getSchema()
-        while self._peeked:
-            yield self._peeked.pop(0)
         yield from self._chunks
         self._stop_reading()
 
@@ -136,7 +153,6 @@ class FileSource(DataSource):
         return getattr(self.args, name, None)
 
     def _stop_reading(self) -> None:
-        vars(self).pop("_peeked", None)
         if chunks := vars(self).pop("_chunks", None):
             chunks.close()
 
@@ -164,25 +180,16 @@ class FileSource(DataSource):
         return list(inputs.values())
 
     @cached_property
-    def _chunks(self) -> Generator[Chunk, None, None]:
+    def _chunks(self) -> Lookahead:
+        from dataloader.files.lookahead import Lookahead
+
         inputs = [one for one in self._inputs if one.name not in self._skipped]
         for one in inputs:
             one.start()
-        return prefetch(self._read(inputs))
-
-    @cached_property
-    def _peeked(self) -> list[Chunk]:
-        """The chunks up to the first that has columns, or a row."""
-        peeked: list[Chunk] = []
-        for chunk in self._chunks:
-            peeked.append(chunk)
-            if chunk.rows.width or len(chunk):
-                break
-        return peeked
-
-    @cached_property
-    def _columns(self) -> list[str]:
-        return self._peeked[-1].rows.columns if self._peeked else []
+        chunks = Lookahead(prefetch(self._read(inputs)))
+        chunks.find_more_columns()
+        self._columns = chunks.columns
+        return chunks
 
     def _read(self, inputs: Sequence[LocalFile | Pipe | RemoteFile]) -> Iterator[Chunk]:
         earlier: dict[str, None] = {}

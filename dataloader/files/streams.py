@@ -45,6 +45,13 @@ class _Metered(io.RawIOBase):
         head: bytes,
     ) -> None:
         self._stream, self._label, self._count, self._head = stream, label, count, head
+        # Takes what has arrived, so that the rows of a slow pipe need not wait for a full block.
+        self._read = getattr(stream, "read1", stream.read)
+
+    def fileno(self) -> int:
+        if not hasattr(getattr(self._stream, "raw", self._stream), "fileno"):
+            raise io.UnsupportedOperation("a tar file's member has no descriptor")
+        return self._stream.fileno()
 
     def readable(self) -> bool:
         return True
@@ -54,7 +61,7 @@ class _Metered(io.RawIOBase):
             block, self._head = self._head[: len(buffer)], self._head[len(buffer) :]
         else:
             with damage_reported(self._label):
-                block = self._stream.read(min(len(buffer), BLOCK_BYTES))
+                block = self._read(min(len(buffer), BLOCK_BYTES))
             if self._count:
                 self._count(len(block))
         buffer[: len(block)] = block

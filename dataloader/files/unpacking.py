@@ -12,7 +12,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from dataloader.errors import ConfigError, LoadError
 from dataloader.files.datafile import DataFile
@@ -164,7 +164,7 @@ def _decompressed(
 
 
 def _kind(file: DataFile) -> str | None:
-    head = file.stream.read(_HEAD_BYTES)
+    head = _head(file.stream)
     if file.path:
         file.stream.seek(0)
     else:
@@ -179,6 +179,16 @@ def _kind(file: DataFile) -> str | None:
         with damage_reported(file.label):
             raise EOFError("it does not start as such a file does")
     return None
+
+
+def _head(stream: Any) -> bytes:
+    """Enough to hold any signature. A line of text settles it, so a slow pipe is not waited for."""
+    head = b""
+    while block := stream.read1(_HEAD_BYTES - len(head)):
+        head += block
+        if b"\n" in head and b"\0" not in head:
+            break
+    return head
 
 
 def _open_members(

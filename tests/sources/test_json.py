@@ -1,0 +1,257 @@
+import io
+import json
+from contextlib import suppress
+from decimal import Decimal
+from pathlib import Path
+from unittest.mock import patch
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import dataloader
+from dataloader.files import json_reader, json_text
+from dataloader.files.json_reader import read_json
+from dataloader.frames import to_rows
+from tests.files.loading import chunks, failure, ids, load, rows, source
+
+A, B = '{"id": 1, "t": "é"}', '{"id": 2, "t": "b"}'
+BOTH = [{"id": 1, "t": "é"}, {"id": 2, "t": "b"}]
+
+
+@pytest.fixture
+def small_chunks(monkeypatch):
+    monkeypatch.setattr(json_text, "_BLOCK_CHARS", 100)
+    monkeypatch.setattr(json_reader, "_CHUNK_CHARS", 2000)
+
+
+def rejects(name, **options):
+    found = chunks(name, **options)
+    return {row.number: row.reason for chunk in found for row in chunk.unreadable}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        f"[{A},{B}]",
+        f"[{A},{B},]",
+        f"[{A}]\n[{B}]\n[]",
+        f"{A}\n{B}",
+        f"\n{A}\r\n  \r\n{B}\r\n\r\n",
+        f"{A}\r{B}\r",
+        f"{A}{B}",
+        f"{A},\n{B},\n",
+        f"\x1e{A}\n\x1e{B}\n",
+        f"\ufeff{A}\n\ufeff{B}\n",
+        "\n".join(json.dumps(row, indent=2) for row in BOTH),
+        *(f"[{A},{B}]".encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32")),
+    ],
+)
+def test_each_layout_gives_the_same_rows(write, content):
+    assert rows(write("a.json", content)) == BOTH
+
+
+@pytest.mark.parametrize("content", ["", "[]", " \n"])
+def test_no_records(write, content):
+    assert load(write("a.json", content)).read == 0
+
+
+def test_numbers_keep_every_digit(write):
+    numbers = ["0.12345678901234567890", "123456789012345678901234567890", "1.50", "0.1", "7"]
+    write("a.json", "[" + ",".join(f'{{"n": {n}, "list": [{n}]}}' for n in numbers) + "]")
+    dataloader.load(source_file="a.json", destination="out.csv")
+    assert Path("out.csv").read_text().split()[1:] == [f"{n},[{n}]" for n in numbers]
+    assert [type(row["n"]) for row in rows("a.json")] == [Decimal, int, Decimal, float, int]
+
+
+def test_nan_gives_no_value(write):
+    write("a.jsonl", '{"id":1,"n":1.5}\n{"id":2,"n":NaN}\n{"id":3,"n":null}\n')
+    facets = write("facets.json", '{"n": {"data_type": "float"}}')
+    items = load("a.jsonl", map_id="id", map_title="id", facets_file=facets).items
+    assert [item.get("keywords", {}).get("n") for item in items] == [[1.5], None, None]
+
+
+def test_nested_fields_get_dotted_names_and_none_overwrites_another(write):
+    write("a.jsonl", '{"a": {"b": {"c": 1}, "d": [{"e": 2}]}, "a.b.c": 3, "f": {}, "^.*$": 4}')
+    assert rows("a.jsonl") == [{"a.b.c": 1, "a.d": [{"e": 2}], "a.b.c_2": 3, "f": {}, "^.*$": 4}]
+
+
+@pytest.mark.parametrize("mapped", [{}, {"map_title": "note"}])
+def test_a_late_field_and_a_late_type_load(write, small_chunks, mapped):
+    write("a.jsonl", '{"code":12}\n' * 2000 + '{"code":"12B","note":"x"}\n')
+    items = load("a.jsonl", map_id=None, **mapped).items
+    assert len(items) == 2001
+    if mapped:
+        assert items[-1]["title"] == "x"
+    else:
+        assert [item["keywords"] for item in items[-2:]] == [
+            {"code": ["12"]},
+            {"code": ["12B"], "note": ["x"]},
+        ]
+
+
+def test_looking_ahead_for_a_column_loses_no_row(write, small_chunks):
+    reader = source(write("a.jsonl", '{"a":1}\n' * 900 + '{"b":2}\n' + '{"a":3}\n' * 900))
+    reader.connect()
+    assert reader.getSchema() == ["a"]
+    assert reader.findColumns(["B"]) == reader.findColumns(["never"]) == ["a", "b"]
+    found = [row.get("a") for batch in reader.getDataBatch(50) for row in batch]
+    reader.disconnect()
+    assert found == [1] * 900 + [None] + [3] * 900
+
+
+@pytest.mark.parametrize(
+    ("content", "path"),
+    [
+        (f'{{"meta": {{"items": [[0]]}}, "data": {{"items": [{A},{B}]}}, "n": 2}}', "data.items"),
+        (
+            f'{{"pages": [{{"items": [{A}]}}, {{"items": null}}, {{"items": [{B}]}}]}}',
+            "pages.items",
+        ),
+        (f'{{"items": [{A}]}}\n{{"items": []}}\n{{"items": [{B}]}}\n', "items"),
+        (f'[{{"doc": {A}}}, {{"doc": {B}}}]', "doc"),
+        (f'{{"a.b": {{"c": [{A},{B}]}}}}', "a.b.c"),
+    ],
+)
+def test_records_at_a_path(write, content, path):
+    assert rows(write("a.json", content), json_record_path=path) == BOTH
+
+
+def test_an_envelope_is_not_silently_one_row(write):
+    write("a.json", f'{{"count": 2, "data": {{"items": [{A},{B}]}}}}')
+    assert "--json-record-path data.items" in failure("a.json", 2)
+    assert "Did you mean 'data.items'?" in failure("a.json", 2, json_record_path="data.item")
+    assert rows("a.json", json_record_path=".") == [{"count": 2, "data.items": BOTH}]
+    assert rows(write("one.json", A)) == BOTH[:1]
+
+
+@pytest.mark.parametrize(
+    "content", [f'{{"items": [{A}]}}\n{{"error": 1}}\n', f'[{{"items": [{A}]}}, {{"error": 1}}]']
+)
+def test_a_part_without_the_path_is_a_reject(write, content):
+    report = load(write("a.json", content), json_record_path="items")
+    assert (report.delivered, report.rejected) == (1, 1)
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.json"])
+@pytest.mark.parametrize("position", [0, 1, 2])
+@pytest.mark.parametrize(
+    ("line", "reason"),
+    [
+        (b'{"id": 9, "t": "open', "not valid JSON"),
+        (b"{'id': 9}", "double quotes at column 2"),
+        (b"Job finished", "expected an object"),
+        (b"9", "expected an object"),
+        (b'{"id": 9, "id": 8}', "the key 'id' has two different values"),
+        (b'{"t": "\xe9"}', "--json-encoding"),
+        (b'{"t": "\\ud83d"}', "not valid Unicode"),
+        (b'{"n": 1e99999999999999999999}', "too long"),
+        (b'{"n": %s}' % (b"9" * 5000), "too long"),
+        (b'{"a": %s}' % (b"[" * 100 + b"]" * 100), "100 levels"),
+        (b'{"a":' * 100_000 + b"1" + b"}" * 100_000, "100 levels"),
+    ],
+    ids=lambda value: repr(value)[:20],
+)
+def test_a_bad_line_is_a_reject_and_the_rest_load(write, name, position, line, reason):
+    lines = [A.encode(), B.encode()]
+    lines.insert(position, line)
+    found = chunks(write(name, b"\n".join(lines) + b"\n"))
+    (bad,) = [row for chunk in found for row in chunk.unreadable]
+    assert (bad.number, reason in bad.reason) == (position + 1, True), bad.reason
+    assert [row for chunk in found for row in to_rows(chunk.rows)] == BOTH
+    assert [n for chunk in found for n in chunk.numbers] == sorted({1, 2, 3} - {position + 1})
+
+
+def test_a_line_that_ends_early_does_not_swallow_the_next(write):
+    write("a.jsonl", f'{A}\n{{"id": 9, "t":\n{B}\n')
+    assert ids("a.jsonl") == ["1", "2"]
+    assert rejects("a.jsonl") == {2: "not valid JSON: it ends early"}
+
+
+def test_an_entry_that_is_no_object_is_a_reject(write):
+    write("a.json", f"[{A}, 5, null, [1], {B}]")
+    assert ids("a.json") == ["1", "2"]
+    assert list(rejects("a.json")) == [2, 3, 4]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (f"[{A},\n {B} {A}]", "line 2, column 22: not valid JSON: expected ',' or ']'"),
+        ('{\n "a": [\n  {"b": 1}\n  {"b": 2}\n ]\n}', "line 4, column 3"),
+        ("<html>\n<body>Sign in</body>", "line 1, column 1"),
+        (f"[{A}] x\n", "more after the end"),
+        (f"[{A},{B}", "truncated"),
+        (f"{A}\n{B[:-3]}", "truncated"),
+        (f'{A}\n{{"a": tr', "truncated"),
+        (f'{A}\n{{"a": 1.', "truncated"),
+        ("[" * 100_000, "100 levels"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_damage_that_hides_records_fails_the_load(write, content, message):
+    assert message in failure(write("a.json", content))
+
+
+def test_another_encoding(write):
+    write("a.json", f"[{A},{B}]".encode("cp1252"))
+    assert rows("a.json", json_encoding="cp1252") == BOTH
+    assert "no encoding 'nope'" in failure("a.json", 2, json_encoding="nope")
+
+
+def test_limits_on_a_record_and_on_fields(write, small_chunks, monkeypatch):
+    wide = json.dumps([{f"key{n}": n for n in range(10_001)}])
+    assert "10,000 different fields" in failure(write("a.json", wide))
+    monkeypatch.setattr(json_text, "MAX_RECORD_CHARS", 1000)
+    write("a.json", json.dumps({"skipped": BOTH * 100, "items": BOTH * 100}))
+    assert "--json-record-path" in failure("a.json")
+    assert len(rows("a.json", json_record_path="items")) == 200
+
+
+def test_sparse_records_are_cut_into_small_frames(write):
+    found = chunks(write("a.json", json.dumps([{f"key{n}": n} for n in range(1500)])))
+    assert sum(map(len, found)) == 1500
+    assert max(chunk.rows.width * chunk.rows.height for chunk in found) <= 1_000_000
+
+
+scalars = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text()
+keys = st.text('ab{}[],:"\\é', min_size=1)
+values = scalars | st.lists(scalars | st.dictionaries(keys, scalars, max_size=2), max_size=3)
+records = st.lists(st.dictionaries(keys, values, max_size=4), max_size=8)
+
+
+def read(text, block, path=None):
+    with patch.object(json_text, "_BLOCK_CHARS", block):
+        return list(read_json(io.BytesIO(text.encode()), "a", path, is_lines=True))
+
+
+@settings(max_examples=150)
+@given(records, st.integers(1, 200), st.sampled_from([None, 1]), st.booleans())
+def test_any_records_come_back_wherever_the_buffer_ends(records, block, indent, escaped):
+    def dump(value):
+        return json.dumps(value, indent=indent, ensure_ascii=escaped)
+
+    texts = list(map(dump, records))
+    for text, path in (
+        (dump(records), None),
+        (dump({"before": records, "at": records}), "at"),
+        ("\n".join(texts), None),
+    ):
+        found = read(text, block, path)
+        assert [row for chunk in found for row in chunk.originals] == records
+    starts = [sum(text.count("\n") + 1 for text in texts[:n]) + 1 for n in range(len(texts))]
+    assert [number for chunk in found for number in chunk.numbers] == starts
+
+
+@given(records, st.integers(1, 200), st.floats(0, 1, exclude_max=True))
+def test_an_array_cut_anywhere_is_a_failure(records, block, share):
+    text = json.dumps(records)
+    with pytest.raises(dataloader.LoadError, match="truncated"):
+        read(text[: 1 + int((len(text) - 1) * share)], block)
+
+
+@settings(max_examples=300)
+@given(st.text('{}[],:"a1.e-\\\n ', max_size=30), st.integers(1, 20), st.sampled_from([None, "a"]))
+def test_any_text_gives_rows_rejects_or_a_message(text, block, path):
+    with suppress(dataloader.LoadError):
+        assert sum(map(len, read(text, block, path))) == sum(map(len, read(text, 1000, path)))
