@@ -18,8 +18,8 @@ SAMPLE_ROWS = 60
 NUMBER_OR_DATE = re.compile(r"[-+(]?[$€£]? ?\d[\d\s.,:/'TZ+-]*[%$€£)]?")
 
 _PERIOD = re.compile(r"(19|20)\d\d([-/]\d\d?){0,2}|\d\d?[./]\d\d?[./](19|20)\d\d")
-_MOST_DETAILS = 15
-"""More rows of several cells than this are a table of their own."""
+_MOST_NOTES = 15
+"""More rows than this above a header are a table of their own."""
 
 
 class Wording(NamedTuple):
@@ -85,7 +85,7 @@ def _heads_table(above: Sequence[Row], row: Row, below: Sequence[Row]) -> bool:
         return last.is_sentence or len(last.filled) != len(row.filled)
     widest = max((len(one.filled) for one in above if not one.is_title), default=1)
     width = len(row.filled)
-    if row.is_sentence and not row.after_gap and not (below and below[0].has_values):
+    if row.is_sentence and not (below and (row.after_gap or below[0].has_values)):
         return False
     if not below:
         return widest == 1 and (row.after_gap or width > 2)
@@ -97,25 +97,26 @@ def _heads_table(above: Sequence[Row], row: Row, below: Sequence[Row]) -> bool:
         # ",value" is the header of two columns, the first of them nameless.
         return row.after_gap or width > 2 or bool(above[-1].cells[0].strip())
     # Export details, or the names of column groups: narrower, and not followed by their like.
-    is_narrow = widest < width and widest <= max(2, width / 2)
-    return is_narrow and (row.after_gap or below[0].has_values)
+    signs = [widest <= max(2, width / 2), row.after_gap, below[0].has_values]
+    return widest < width and sum(signs) > 1
 
 
 def report_header(rows: Sequence[Row], index: int, label: str, words: Wording) -> None:
     """Say what was not taken for data, and loudly where it could be."""
-    above, header = rows[:index], rows[index]
+    above, header, below = rows[:index], rows[index], rows[index + 1 :]
     place = f"{label}, {words.unit} {header.number}"
-    # Names above numbers are surely a header. Words above words may be the first row of data.
-    evident = header.after_gap or any(row.has_values for row in rows[index + 1 :])
-    one_word = index == 1 and len(above[0].cells) == 1 and len(above[0].cells[0].split()) == 1
-    if sum(not row.is_title for row in above) > _MOST_DETAILS or (one_word and not evident):
+    notes = [row for row in above if not row.is_comment and not row.filled[0].endswith(":")]
+    # Names above numbers are surely a header. Words above words may be a row of data.
+    evident = header.after_gap or any(row.has_values for row in below[:2])
+    like_a_list = len(notes) > 1 or any(_is_one_word(row) for row in notes)
+    if len(notes) > _MOST_NOTES or (like_a_list and not evident):
         raise ConfigError(
             f"{place} looks like the header, but so does {words.unit} {rows[0].number}. "
             f"Say where the header is with {words.header_flag}."
         )
     if above:
-        titles = all(row.is_title for row in above) and len(above) < 6
-        plain = all(row.is_comment for row in above) or (titles and evident)
+        few = len(notes) < min(5, len(header.filled) + header.after_gap)
+        plain = not notes or (evident and few and all(row.is_title for row in notes))
         log.log(
             logging.INFO if plain and not header.has_values else logging.WARNING,
             "%s is taken for the header, and what stands above it (%r%s) is not loaded. "
@@ -128,6 +129,15 @@ def report_header(rows: Sequence[Row], index: int, label: str, words: Wording) -
             "If it is a row of data, name the columns with %s.",
             *(place, words.columns_flag),
         )
+    elif len(header.filled) == 1 and header.cells[0].strip() and below and not below[0].is_title:
+        log.warning(
+            "%s is taken for the header, though it has only one name. If it is a title, give %s.",
+            *(place, words.header_flag),
+        )
+
+
+def _is_one_word(row: Row) -> bool:
+    return len(row.cells) == 1 and len(row.cells[0].split()) == 1
 
 
 def columns_argument(name: str) -> dict[str, Any]:

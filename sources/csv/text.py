@@ -16,7 +16,8 @@ from dataloader.files import DataFile
 from dataloader_sources.csv import encoding as encodings
 from dataloader_sources.csv.encoding import UTF_8, WESTERN
 
-BLOCK_BYTES = 4 << 20
+BLOCK_BYTES = 3 << 20
+"""Larger blocks are a little faster, but a load holds about thirty times this in memory."""
 PATIENCE_SECONDS = 1.0
 """How long rows wait for a slow pipe to fill their block."""
 MAX_ROW_BYTES = 32 << 20

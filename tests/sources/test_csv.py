@@ -56,6 +56,7 @@ SAME_TABLE = {
     "comments": "# Exported: 2024-01-31, 10:00, by Ann, Sales\n# Source: CRM\n" + PLAIN,
     "details": "Exported:,2024-01-31\nBy:,Ann\n" + PLAIN,
     "details and a gap": "Report\nAccount;Main\nCurrency;EUR\n\n" + SEMICOLONS,
+    "a date and a gap": "Period,2024-01-31\n\n" + PLAIN,
     "column groups": "Person,,Place\n" + PLAIN,
 }
 
@@ -88,6 +89,7 @@ def test_a_table_reads_the_same_however_it_is_saved(read, form):
         ("# Ann, today\na,b\nx,y\n", ["a", "b"], [["x", "y"]]),
         ("Q:,A,N\nx,y,z\nu,v,w\n", ["Q:", "A", "N"], [["x", "y", "z"], ["u", "v", "w"]]),
         ("Title\na, b\n1, 2\n", ["a", "b"], [["1", "2"]]),
+        ("Bank,Main,Q1\n\na,b,c,d\n1,2,3,4\n", list("abcd"), [list("1234")]),
         ("GDP\nland,2020,2021\nCH,1,2\n", ["land", "2020", "2021"], [["CH", "1", "2"]]),
         ("firm,sales\nShell,3\nTotal,3\n", ["firm", "sales"], [["Shell", "3"], ["Total", "3"]]),
         ("a,b\n", ["a", "b"], []),
@@ -119,6 +121,7 @@ def test_cells_are_exact(read, content, columns, cells):
         ("id,t\n1,a\nid,t\n2,b\n", ["1", "2"], [3], "repeats the header"),
         ("id,t,n\n1,a,5\nTotal,,5\n", ["1"], [3], "--csv-footer-lines"),
         ("id\nAnn\nDoe, Jo\nRoe, Al\nBob\n", ["Ann", "Bob"], [3, 4], "needs quotes"),
+        ("id\nAnn\nBob\n\nDoe, Jo\n", ["Ann", "Bob"], [5], "needs quotes"),
         ("Title\r\rid,t\r1,a\r2\r", ["1"], [5], "1 cell"),
     ],
 )
@@ -193,7 +196,11 @@ def test_wrong_options(read, options, message):
 
 @pytest.mark.parametrize(
     ("content", "flag"),
-    [("Account,Main\n" + PLAIN, "--csv-header-line"), (BODY, "--csv-columns")],
+    [
+        ("Account,Main\n" + PLAIN, "--csv-header-line"),
+        (BODY, "--csv-columns"),
+        ("Title,\nid,2020\na,1\n", "--csv-header-line"),
+    ],
 )
 def test_a_row_that_may_be_data_is_not_passed_over_in_silence(read, caplog, content, flag):
     read(content)
@@ -202,7 +209,11 @@ def test_a_row_that_may_be_data_is_not_passed_over_in_silence(read, caplog, cont
 
 @pytest.mark.parametrize(
     ("content", "line"),
-    [("key,value\n" + "a,b\n" * 20 + "\n" + PLAIN, 23), ("tags\nred|green\nup|down\n", 2)],
+    [
+        ("key,value\n" + "a,b\n" * 20 + "\n" + PLAIN, 23),
+        ("tags\nred|green\nup|down\n", 2),
+        ("name,\nAnn,\nBob,x\nCy,y\n", 3),
+    ],
 )
 def test_two_possible_headers_stop_the_load(read, content, line):
     with pytest.raises(ConfigError, match=f"line {line} .* line 1.* --csv-header-line"):

@@ -219,7 +219,7 @@ def test_the_content_decides_the_format():
 def test_a_cut_off_workbook_fails(save, share):
     path = Path(save([NAMES, *CELLS * 200]))
     path.write_bytes(path.read_bytes()[: int(path.stat().st_size * share)])
-    with pytest.raises(LoadError, match="Get the file again|Get a complete copy"):
+    with pytest.raises(LoadError, match=r"Get the file again|Get a complete copy"):
         read(str(path))
 
 
