@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -25,6 +26,7 @@ from dataloader.destinations.tabular.modes import (
     nothing_to_replace_with,
 )
 from dataloader.destinations.tabular.refusals import Refusals
+from dataloader.destinations.tabular.types import unnamed
 from dataloader.errors import ConfigError, LoadError
 from dataloader.mapping.records import CELLS, Facet
 
@@ -32,7 +34,7 @@ _ROWS_PER_CALL = 1000
 _BYTES_PER_CALL = 4 << 20
 _MADE_BY = "dataloader_v1_job"
 _APPEND = "dataloader_v1_append"
-"""Holds "JOB RUN LAST": the last row id before an append began, or "done" once it has finished."""
+"""Holds "JOB RUN LAST open" or "... done". LAST is the last row id before the append began."""
 
 
 class CkanDestination(Destination):
@@ -133,7 +135,7 @@ class CkanDestination(Destination):
         possible = keys.drop_nulls()
         found: dict[int, bytes] = {}
         # With several columns the filter finds more than is wanted.
-        filters = {column.name: column.unique().to_list() for column in possible}
+        filters = {column.name: unnamed(column).unique().to_list() for column in possible}
         for page in resource.pages(self._key, filters) if possible.height else ():
             pairs = zip(page[ROW_ID], digests(page[:, 1:], resource.types), strict=True)
             found |= dict(pairs)
@@ -153,9 +155,7 @@ class CkanDestination(Destination):
             self._conform(pl.DataFrame())  # an empty input makes its table too
         if self.replaces and self._last_old_row:
             self._remove_old_rows(self._last_old_row)
-        properties = (
-            {_APPEND: f"{self._job} {self._load.run} done"} if self._mode == "append" else {}
-        )
+        properties = self._append_marker("done") if self._mode == "append" else {}
         # An unfinished run may have delivered rows that this one therefore skips.
         if resource.types and (self._written or self._has_changed or self._load.unfinished_run):
             resource.recount()
@@ -167,7 +167,8 @@ class CkanDestination(Destination):
         return self._resource.id
 
     def has_committed(self, run: str) -> bool:
-        return self._resource.properties.get(_APPEND) == f"{self._job} {run} done"
+        last_run, _, stage = self._last_append()
+        return (last_run, stage) == (run, "done")
 
     def close(self) -> None:
         self._tally.close()
@@ -193,15 +194,24 @@ class CkanDestination(Destination):
 
     def _begin_append(self, last_row: int) -> None:
         resource = self._resource
-        job, *_, last = str(resource.properties.get(_APPEND) or "- done").split()
-        if job == self._job and last.isdecimal() and int(last) < last_row:
-            last_row = int(last)
+        run, before, stage = self._last_append()
+        is_retry = run == self._load.unfinished_run and self._load.extent == "complete"
+        if (stage == "open" or is_retry) and before < last_row:
+            last_row = self._last_old_row = before
             for page in resource.pages([name for name in self._facets if name in resource.types]):
                 left = page.filter(page[ROW_ID] > last_row)
                 self._tally.add(digests(left[:, 1:], resource.types))
                 if left.height < page.height:
                     break
-        resource.patch(**{_APPEND: f"{self._job} {self._load.run} {last_row}"})
+        resource.patch(**self._append_marker("open"))
+
+    def _append_marker(self, stage: str) -> dict[str, str]:
+        return {_APPEND: f"{self._job} {self._load.run} {self._last_old_row} {stage}"}
+
+    def _last_append(self) -> tuple[str, int, str]:
+        marker = str(self._resource.properties.get(_APPEND))
+        found = re.fullmatch(rf"{self._job} (\S+) (\d+) (open|done)", marker)
+        return (found[1], int(found[2]), found[3]) if found else ("", 0, "")
 
     def _conform(self, cells: pl.DataFrame) -> tuple[pl.DataFrame, Refusals]:
         """Add the fields that the table lacks, and return the rows as they are sent."""

@@ -13,7 +13,7 @@ import polars as pl
 
 from dataloader import frames
 from dataloader.destinations.tabular import postgresql
-from dataloader.destinations.tabular.types import ColumnType, declared_type, type_of
+from dataloader.destinations.tabular.types import ColumnType, declared_type, type_of, unnamed
 from dataloader.errors import ConfigError
 from dataloader.mapping.records import Facet
 
@@ -50,10 +50,14 @@ def read_type(declared: str) -> ColumnType:
 
 def sendable(fitted: pl.Series, declared: str) -> pl.Series:
     """Fitted values as text, since CKAN rounds JSON numbers. Null where it would change one."""
-    text = frames.to_text(postgresql.spell_bytes(fitted))
+    text = frames.to_text(unnamed(postgresql.spell_bytes(fitted)))
     if declared == NESTED:
-        return pl.Series(text.name, [each and _if_exact(each) for each in text], pl.String)
-    return (text + "Z").alias(text.name) if read_type(declared).kind == "instant" else text
+        text = pl.Series([each and _if_exact(each) for each in text], dtype=pl.String)
+    elif read_type(declared).kind == "instant":
+        text += "Z"
+    elif declared != "text":
+        text = text.replace("", None)  # as CKAN would
+    return text.alias(fitted.name)
 
 
 def as_records(rows: pl.DataFrame, declared: Sequence[str]) -> orjson.Fragment:
@@ -68,7 +72,7 @@ def as_records(rows: pl.DataFrame, declared: Sequence[str]) -> orjson.Fragment:
 
 def comparable(sent: pl.Series, declared: str) -> pl.Series:
     """The part of a sendable value that is the same when a search gives it back."""
-    kind = read_type(declared).kind
+    sent, kind = unnamed(sent), read_type(declared).kind
     if kind == "decimal":
         return sent.str.replace(r"(\.\d*[1-9])0+$|\.0*$", "${1}").str.strip_prefix("+")
     if kind == "datetime":  # a search shows milliseconds

@@ -14,7 +14,8 @@ from dataloader.destinations.ckan.fields import comparable
 
 def digests(rows: pl.DataFrame, types: Mapping[str, str]) -> list[bytes]:
     """Equal for a row as it is sent and as a search gives it back."""
-    texts = frames.row_texts(pl.DataFrame([comparable(each, types[each.name]) for each in rows]))
+    cells = {each.name: comparable(each, types[each.name]) for each in rows}
+    texts = frames.row_texts(pl.DataFrame(cells))
     return [hashlib.sha256(text.encode()).digest()[:16] for text in texts]
 
 

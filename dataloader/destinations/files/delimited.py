@@ -10,6 +10,7 @@ import polars as pl
 
 from dataloader import frames, spreadsheet
 from dataloader.destinations.files.table_file import TableFile
+from dataloader.destinations.tabular.types import unnamed
 from dataloader.errors import ConfigError
 from dataloader.mapping.records import Facet
 
@@ -67,10 +68,10 @@ class CsvDestination(TableFile):
             return file.read() in b"\r\n"
 
     def _text(self, column: pl.Series) -> pl.Series:
-        text = frames.to_text(column)
+        text = frames.to_text(unnamed(column))
         if self.options.raw_cells or column.dtype.is_numeric():
             return text
-        return text.alias("cell").to_frame().select(spreadsheet.as_text(pl.nth(0))).to_series()
+        return text.to_frame().select(spreadsheet.as_text(pl.nth(0))).to_series()
 
     def _write(self, columns: list[pl.Series]) -> None:
         texts = [self._text(column) for column in columns]

@@ -13,7 +13,14 @@ from dataloader import frames, values
 from dataloader.destinations.base import Refusal
 from dataloader.destinations.files.table_file import TableFile
 from dataloader.destinations.tabular.fitting import fit, misfits
-from dataloader.destinations.tabular.types import TEXT, ColumnType, declared_type, join, type_of
+from dataloader.destinations.tabular.types import (
+    TEXT,
+    ColumnType,
+    declared_type,
+    join,
+    type_of,
+    unnamed,
+)
 from dataloader.errors import LoadError
 from dataloader.mapping.records import CELLS, Facet
 
@@ -93,14 +100,15 @@ class ParquetDestination(TableFile):
         if column.dtype == dtype:
             return column
         if column.null_count() == len(column):
-            return pl.Series(column.name, dtype=dtype).extend_constant(None, len(column))
+            return pl.Series(column.name, dtype=dtype).clear(len(column))
         if wanted.kind in ("time", "duration"):
-            decoded = [values.decode(wanted.kind, text) for text in frames.to_text(column)]
+            decoded = [values.decode(wanted.kind, text) for text in frames.to_text(unnamed(column))]
             return pl.Series(column.name, decoded, dtype)
         fitted = fit(column, wanted, self._load.timezone)
         if lost := misfits(column, fitted):
+            text = frames.to_text(unnamed(column))[lost[0]]
             raise LoadError(
-                f"Cannot write {self.path}: {frames.to_text(column)[lost[0]]!r} in the column "
+                f"Cannot write {self.path}: {text!r} in the column "
                 f"{column.name!r} does not fit {dtype}. Give it a data_type in the facets file."
             )
         return fitted.cast(dtype)

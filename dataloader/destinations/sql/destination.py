@@ -99,9 +99,9 @@ class SqlDestination(Destination):
 
     def has_committed(self, run: str) -> bool:
         with self._errors():
-            last = markers.Appends(self._opened_table, self._load.job).last_run()
+            last = markers.Appends(self._opened_table, self._load.job).last()
             self._opened_table.session.connection.rollback()
-        return last == run
+        return last is not None and last.run == run
 
     def close(self) -> None:
         if self._writer:

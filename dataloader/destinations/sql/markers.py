@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import secrets
+from typing import NamedTuple
 
 import polars as pl
 
@@ -34,8 +35,16 @@ def is_made_by(job: str, description: Description) -> bool:
     return (marker_of(description) or "").startswith(f"{_PREFIX}{job_digest(job)}_")
 
 
+class Append(NamedTuple):
+    run: str
+    fingerprint: str
+    """Of the rows that it brought."""
+    last_attempt: str
+    """The run itself, or the latest of the runs since, none of which is known to have finished."""
+
+
 class Appends:
-    """A row per job, which names its last run that committed an append."""
+    """A row per job about its last committed append, written in that append's transaction."""
 
     def __init__(self, beside: Table, job: str) -> None:
         self._table = type(beside)(beside.session, APPENDS_TABLE, beside.schema)
@@ -44,18 +53,17 @@ class Appends:
     def prepare(self) -> None:
         self._table.start()
         if self._table.describe() is None:
-            text = self._table.type_name(TEXT, keys=2)
-            self._table.create({"job": text, "run": text}, ["job"], None)
+            text = self._table.type_name(TEXT, keys=4)
+            self._table.create(dict.fromkeys(("job", *Append._fields), text), ["job"], None)
 
-    def record(self, run: str) -> None:
-        self._table.upsert(pl.DataFrame({"job": [self._job], "run": [run]}), [TEXT, TEXT], ["job"])
+    def record(self, append: Append) -> None:
+        row = pl.DataFrame([{"job": self._job, **append._asdict()}])
+        self._table.upsert(row, [TEXT] * row.width, ["job"])
 
-    def last_run(self) -> str | None:
+    def last(self) -> Append | None:
         if self._table.describe() is None:
             return None
         session = self._table.session
-        run, job = session.quote("run"), session.quote("job")
-        found = session.run(
-            f"SELECT {run} FROM {self._table.sql} WHERE {job} = {VALUE}", [self._job]
-        )
-        return found.scalar()
+        query = f"SELECT {session.listed(Append._fields)} FROM {self._table.sql}"
+        found = session.run(f"{query} WHERE {session.quote('job')} = {VALUE}", [self._job]).first()
+        return Append(*found) if found else None

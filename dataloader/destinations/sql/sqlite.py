@@ -13,7 +13,7 @@ from dataloader import frames, values
 from dataloader.destinations.sql.session import VALUE
 from dataloader.destinations.sql.table import Column, Description, Table
 from dataloader.destinations.tabular.type_names import read_type_name
-from dataloader.destinations.tabular.types import FLOAT, INT, TEXT, ColumnType
+from dataloader.destinations.tabular.types import FLOAT, INT, TEXT, ColumnType, unnamed
 from dataloader.errors import ConfigError
 
 # Exact decimals are TEXT: under any other type SQLite makes them floats.
@@ -125,7 +125,7 @@ class SqliteTable(Table):
     def parameters(self, column: pl.Series, type_: ColumnType) -> list[Any]:
         if column.dtype.is_temporal():
             # With a space, as SQLite's own functions write it.
-            return frames.to_text(column).str.replace("T", " ", literal=True).to_list()
+            return frames.to_text(unnamed(column)).str.replace("T", " ", literal=True).to_list()
         return column.to_list()
 
     def insert(self, rows: pl.DataFrame, types: Sequence[ColumnType]) -> None:

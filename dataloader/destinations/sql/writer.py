@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -11,7 +12,7 @@ import sqlalchemy as sa
 from dataloader import databases, frames
 from dataloader.destinations.base import Deleted, Load, Refusal
 from dataloader.destinations.sql.layout import Layout
-from dataloader.destinations.sql.markers import Appends
+from dataloader.destinations.sql.markers import Append, Appends
 from dataloader.destinations.sql.table import Table
 from dataloader.destinations.tabular.matching import key_columns
 from dataloader.destinations.tabular.modes import Mode
@@ -19,14 +20,19 @@ from dataloader.destinations.tabular.refusals import Refusals
 from dataloader.errors import LoadError
 from dataloader.mapping.records import Facet
 
+log = logging.getLogger(__name__)
+
 
 class Writer:
     def __init__(self, table: Table, mode: Mode, load: Load) -> None:
-        self._table, self._mode, self._run = table, mode, load.run
+        self._table, self._mode, self._load = table, mode, load
         self._connection = table.session.connection
         self._appends = Appends(table, load.job)
         self.layout = Layout(table, load.job, load.timezone, self._before_change)
         self.written = 0
+        self._fingerprint = 0
+        self._unconfirmed: Append | None = None
+        """An append that committed, though its run did not live to record that."""
         self._is_open = False
         self._in_transaction = False
         self._steps: frames.Spool[pl.DataFrame | Sequence[str]] | None = None
@@ -42,13 +48,15 @@ class Writer:
         elif not self._table.alters_in_transaction:
             self._steps = frames.Spool()
         if self._mode == "append":
-            self._appends.prepare()
+            self._open_append()
         self._connection.commit()
 
     def write(self, cells: pl.DataFrame) -> list[Refusal]:
         if not self.layout.has_columns:
             return [Refusal(index, "the row has no columns") for index in range(cells.height)]
         rows, refusals = self._conform(cells)
+        if self._mode == "append":
+            self._fingerprint += int(rows.hash_rows().cast(pl.Int128).sum())
         refusals.send_others(rows, self._send)
         self.written += cells.height - len(refusals.by_index)
         self._finish_step(cells[refusals.others(cells.height)] if refusals.by_index else cells)
@@ -67,12 +75,29 @@ class Writer:
             self._conform(pl.DataFrame())  # an empty input makes its table too
         self._begin()
         if self._mode == "append":
-            self._appends.record(self._run)
+            fingerprint = f"{self._fingerprint:x}"
+            if self._unconfirmed and self._unconfirmed.fingerprint == fingerprint:
+                log.info("The unfinished run before this one had appended these rows already.")
+                self._connection.rollback()
+                self._table.begin()
+            self._appends.record(Append(self._load.run, fingerprint, self._load.run))
         self._connection.commit()
 
     def close(self) -> None:
         if self._steps is not None:
             self._steps.close()
+
+    def _open_append(self) -> None:
+        self._appends.prepare()
+        last = self._appends.last()
+        # Other loads than complete ones have the ledger to leave out what was committed.
+        if (
+            last
+            and last.last_attempt == self._load.unfinished_run
+            and self._load.extent == "complete"
+        ):
+            self._unconfirmed = last
+            self._appends.record(last._replace(last_attempt=self._load.run))
 
     def _conform(self, cells: pl.DataFrame) -> tuple[pl.DataFrame, Refusals]:
         if self._table.alters_in_transaction:

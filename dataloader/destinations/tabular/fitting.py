@@ -13,7 +13,7 @@ import orjson
 import polars as pl
 
 from dataloader import frames, values
-from dataloader.destinations.tabular.types import FLOAT_DIGITS, TEXT, ColumnType, type_of
+from dataloader.destinations.tabular.types import FLOAT_DIGITS, TEXT, ColumnType, type_of, unnamed
 
 # No zero in front: `00420` is a code, which a number would not give back.
 _PLAIN_NUMBER = r"^[+-]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)$"
@@ -37,21 +37,21 @@ def fit(column: pl.Series, target: ColumnType, zone: str = "UTC") -> pl.Series:
     all else as text. `zone` is that of times that name none, on their way into an instant.
     """
     if target.kind in ("date", "datetime", "instant"):
-        return _moments(column, target, zone).alias(column.name)
-    return _FITTERS[target.kind](column, target).alias(column.name)
+        return _moments(unnamed(column), target, zone).alias(column.name)
+    return _FITTERS[target.kind](unnamed(column), target).alias(column.name)
 
 
 def misfits(column: pl.Series, fitted: pl.Series) -> list[int]:
     """The positions of the values that `fit` left out."""
     if fitted.null_count() == column.null_count():
         return []
-    return (column.is_not_null() & fitted.is_null()).arg_true().to_list()
+    return (unnamed(column).is_not_null() & unnamed(fitted).is_null()).arg_true().to_list()
 
 
 def row_sizes(rows: pl.DataFrame) -> pl.Series:
     """About how many bytes each fitted row takes as text."""
     sizes = pl.repeat(_SMALL_CELL_BYTES * rows.width, rows.height, dtype=pl.Int64, eager=True)
-    for column in rows:
+    for column in map(unnamed, rows):
         if column.dtype in (pl.String, pl.Binary):
             sizes += column.cast(pl.Binary).bin.size().fill_null(0)
     return sizes
@@ -59,12 +59,13 @@ def row_sizes(rows: pl.DataFrame) -> pl.Series:
 
 def without_nan(column: pl.Series) -> pl.Series:
     """NaN as no value, for a database that has no other way to say it."""
-    if column.dtype.is_float():
-        return column.fill_nan(None)
-    if column.dtype != frames.MIXED:
-        return column
-    is_text = column.struct.field(frames.KIND) == "text"
-    return _where(column, is_text | (frames.to_text(column) != "NaN"))
+    cells = unnamed(column)
+    if cells.dtype.is_float():
+        cells = cells.fill_nan(None)
+    elif cells.dtype == frames.MIXED:
+        is_text = cells.struct.field(frames.KIND) == "text"
+        cells = _where(cells, is_text | (frames.to_text(cells) != "NaN"))
+    return cells.alias(column.name)
 
 
 def _where(column: pl.Series, keep: pl.Series) -> pl.Series:

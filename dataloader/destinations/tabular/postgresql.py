@@ -5,7 +5,7 @@ from __future__ import annotations
 import polars as pl
 
 from dataloader.destinations.tabular.type_names import read_type_name
-from dataloader.destinations.tabular.types import ColumnType
+from dataloader.destinations.tabular.types import ColumnType, unnamed
 
 _NAME_BYTES = 63
 _SYSTEM_COLUMNS = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")
@@ -55,5 +55,5 @@ def read_type(declared: str) -> ColumnType:
 def spell_bytes(column: pl.Series) -> pl.Series:
     """Bytes as the text that `bytea` reads; any other column as it is."""
     if column.dtype == pl.Binary:
-        return ("\\x" + column.bin.encode("hex")).alias(column.name)
+        return ("\\x" + unnamed(column).bin.encode("hex")).alias(column.name)
     return column

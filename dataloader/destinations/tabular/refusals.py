@@ -10,7 +10,7 @@ from dataloader import frames
 from dataloader.destinations.base import Refusal
 from dataloader.destinations.batches import bisect_refused
 from dataloader.destinations.tabular.fitting import misfits
-from dataloader.destinations.tabular.types import NUMBERS, ColumnType
+from dataloader.destinations.tabular.types import NUMBERS, ColumnType, unnamed
 
 Send = Callable[[pl.DataFrame], str | None]
 """Returns None if the server took all the rows, and its reason if it took none."""
@@ -35,17 +35,19 @@ class Refusals:
         hint = ""
         if column.dtype == pl.String and target.kind in (*NUMBERS, "date", "datetime", "instant"):
             hint = "; for text in another notation, set the column's data_type in the facets file"
-        for index, text in zip(indexes, frames.to_text(column[indexes]), strict=True):
+        for index, text in zip(indexes, frames.to_text(unnamed(column)[indexes]), strict=True):
             shown = text[:_SHOWN_CHARACTERS] + ("..." if len(text) > _SHOWN_CHARACTERS else "")
             self.add([index], f"{shown!r} does not fit the type {type_name}{hint}", column.name)
 
     def add_empty(self, fitted: pl.Series) -> None:
         if fitted.has_nulls():
-            self.add(fitted.is_null().arg_true(), "the table needs a value here", fitted.name)
+            self.add(
+                unnamed(fitted).is_null().arg_true(), "the table needs a value here", fitted.name
+            )
 
     def add_nul_characters(self, fitted: pl.Series) -> None:
         if fitted.dtype == pl.String:
-            indexes = fitted.str.contains("\0", literal=True).arg_true()
+            indexes = unnamed(fitted).str.contains("\0", literal=True).arg_true()
             self.add(indexes, "the table cannot hold a NUL character (U+0000)", fitted.name)
 
     def send(self, rows: pl.DataFrame, indexes: Sequence[int], send: Send) -> None:

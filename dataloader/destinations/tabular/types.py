@@ -57,6 +57,11 @@ _KINDS: dict[type[pl.DataType], str] = {
 _ZONE = r"[+-]\d\d:\d\d(:\d\d)?$"
 
 
+def unnamed(column: pl.Series) -> pl.Series:
+    """Most methods of a Series read a name such as `^x$` as a pattern."""
+    return column.alias("cell")
+
+
 def declared_type(data_type: str | None) -> ColumnType:
     """The type of a column without values, by its `data_type` in the facets file."""
     return _DECLARED.get(data_type or "", TEXT)
@@ -64,7 +69,7 @@ def declared_type(data_type: str | None) -> ColumnType:
 
 def type_of(column: pl.Series) -> ColumnType | None:
     """The narrowest type that holds the column, or None if nothing tells."""
-    dtype = column.dtype
+    column, dtype = unnamed(column), column.dtype
     if dtype == pl.Null or (dtype == frames.MIXED and column.null_count() == len(column)):
         return None
     if dtype == frames.MIXED:
@@ -76,7 +81,7 @@ def type_of(column: pl.Series) -> ColumnType | None:
         return FLOAT
     if isinstance(dtype, pl.Decimal):
         return ColumnType("decimal", (dtype.precision or 38) - dtype.scale, dtype.scale)
-    if isinstance(dtype, pl.Datetime | pl.Time) and (column.dt.nanosecond() % 1000).any():
+    if isinstance(dtype, pl.Datetime | pl.Time) and (column.dt.nanosecond() % 1000).max():
         return TEXT
     if isinstance(dtype, pl.Datetime):
         return ColumnType("instant" if dtype.time_zone else "datetime")
@@ -85,7 +90,7 @@ def type_of(column: pl.Series) -> ColumnType | None:
 
 def digits_of(numbers: pl.Series) -> ColumnType:
     """The narrowest decimal type that holds these numbers."""
-    parts = frames.to_text(numbers).drop_nulls().str.extract_groups(r"^-?(\d+)\.?(\d*)$")
+    parts = frames.to_text(unnamed(numbers)).drop_nulls().str.extract_groups(r"^-?(\d+)\.?(\d*)$")
     whole, fraction = parts.struct.unnest().select(pl.all().str.len_bytes())
     if whole.has_nulls():  # an exponent, or no finite number
         return DECIMAL

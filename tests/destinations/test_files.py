@@ -1,0 +1,143 @@
+"""CSV, TSV and Parquet files."""
+
+import csv
+import os
+import signal
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from pathlib import Path
+
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dataloader import ConfigError, LoadError
+from tests.destinations.tables import break_off, load
+
+FILES = ["out.csv", "out.tsv", "out.parquet"]
+
+
+def read(name):
+    if name.endswith("parquet"):
+        frame = pl.read_parquet(name)
+        return [frame.columns, *([str(cell or "") for cell in row] for row in frame.rows())]
+    with open(name, newline="", encoding="utf-8") as file:
+        return list(csv.reader(file, delimiter="\t" if name.endswith("tsv") else ","))
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_columns_may_come_go_and_change_type(name):
+    load(name, [{"^a$": 1, "*": "x"}], [{"^a$": "2b", 'q"\n,': date(2024, 1, 2)}], [{"^a$": 3}])
+    assert read(name) == [
+        ["^a$", "*", 'q"\n,'],
+        ["1", "x", ""],
+        ["2b", "", "2024-01-02"],
+        ["3", "", ""],
+    ]
+
+
+@given(st.lists(st.text(" a,\t\"\r\n\0é='", min_size=1) | st.none(), min_size=1, max_size=5))
+def test_raw_cells_come_back_as_they_were(cells):
+    for name in ("out.csv", "out.tsv"):
+        load(name, [{"v": cell} for cell in cells], raw_cells=True)
+        assert read(name) == [["v"], *([cell or ""] for cell in cells)]
+
+
+def test_formulas_stay_text_and_numbers_stay_numbers():
+    formulas = ["=1+1", "@SUM(A1)", "+cmd", "-2+3", " =1"]
+    numbers = ["-5", "-1.5e3", -7, -0.5, Decimal("-0.10")]
+    load("out.csv", [{"=head": cell, "n": -1} for cell in formulas + numbers])
+    assert read("out.csv") == [
+        ["'=head", "n"],
+        *([f"'{cell}", "-1"] for cell in formulas),
+        *([str(cell), "-1"] for cell in numbers),
+    ]
+
+
+def test_parquet_has_the_narrowest_type_that_holds_every_value():
+    noon = datetime(2024, 1, 2, 12)
+    columns = {
+        "int": (None, 1, pl.Int64),
+        "float": (1, 0.5, pl.Float64),
+        "decimal": (Decimal("1.5"), Decimal("10.125"), pl.Decimal(38, 3)),
+        "huge": (1, 2**70, pl.Decimal(38, 0)),
+        "instant": (noon.replace(tzinfo=UTC), None, pl.Datetime("us", "UTC")),
+        "moment": (noon, noon, pl.Datetime("us")),
+        "time": (time(1, 2, 3, 4), None, pl.Time),
+        "length": (timedelta(hours=-100), None, pl.Duration("us")),
+        "bytes": (b"\0\xff", None, pl.Binary),
+        "list": (["a"], None, pl.List(pl.String)),
+        "never": (None, None, pl.String),
+    }
+    rows = [{name: cells[n] for name, cells in columns.items()} for n in (0, 1)]
+    load("out.parquet", rows[:1], rows[1:])
+    frame = pl.read_parquet("out.parquet")
+    assert frame.schema == {name: cells[2] for name, cells in columns.items()}
+    assert frame.to_dicts() == rows
+
+
+def test_parquet_takes_text_for_numbers_that_no_type_holds():
+    load("out.parquet", [{"a": 2**53 + 1, "b": 10**40}], [{"a": 0.5, "b": 1}])
+    assert pl.read_parquet("out.parquet").rows() == [(str(2**53 + 1), str(10**40)), ("0.5", "1")]
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_only_a_complete_read_with_rows_replaces_a_file(name):
+    load(name, [{"id": 1}, {"id": 2}])
+    for batches, options in [
+        ([[{"id": 3}], break_off], {}),
+        ([[]], {}),
+        ([[{"id": 3}]], {"limit": 1}),
+        ([[{"id": 3}]], {"incremental_column": "id", "mode": "replace"}),
+        ([[{"id": 3}]], {"key": ["id"], "mode": "upsert"}),
+    ]:
+        with pytest.raises(LoadError):
+            load(name, *batches, **options)
+        assert read(name) == [["id"], ["1"], ["2"]]
+    assert sorted(os.listdir()) == ["meta", name]
+    load(name, [], allow_empty=True)
+    assert read(name) == [["id", "v"]]
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_changed_only_writes_every_row(name):
+    for last in "ab":
+        load(name, [{"id": 1, "v": "a"}, {"id": 2, "v": last}], changed_only=True, key=["id"])
+    assert read(name) == [["id", "v"], ["1", "a"], ["2", "b"]]
+
+
+def test_an_incremental_load_adds_to_a_csv_file_and_is_refused_for_parquet():
+    for count in (1, 2, 2):
+        load("out.csv", [{"id": n, "-v": "a"} for n in range(count)], incremental_column="id")
+    assert read("out.csv") == [["id", "'-v"], ["0", "a"], ["1", "a"]]
+    with pytest.raises(ConfigError, match="only be replaced"):
+        load("out.parquet", [{"id": 1}], incremental_column="id")
+
+
+def test_append_follows_the_header_that_is_there(write):
+    write("out.csv", "\ufeffb,c,a\r\n1,2,3")
+    load("out.csv", [{"a": "x", "b": "y"}], mode="append")
+    assert Path("out.csv").read_bytes().endswith(b"\r\n1,2,3\ny,,x\n")
+    with pytest.raises(ConfigError, match="lacks 'd'"):
+        load("out.csv", [{"d": 1}], mode="append")
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
+def test_kill_during_a_replace_leaves_the_old_file(name, cli, write):
+    plugin = """
+import os
+from dataloader import DataSource
+
+class Doomed(DataSource):
+    def getSchema(self):
+        return ["id"]
+
+    def getDataBatch(self, batch_size):
+        yield [{"id": 7}]
+        # Dies once the new file is written, just before it takes the place of the old.
+        os.replace = lambda *_: os.kill(os.getpid(), 9)
+"""
+    load(name, [{"id": 1}])
+    cli("--source-script", write("doomed.py", plugin), "--destination", name, code=-signal.SIGKILL)
+    assert read(name) == [["id"], ["1"]]
