@@ -6,7 +6,7 @@ import dataclasses
 import hashlib
 import threading
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
@@ -185,7 +185,7 @@ class Mapper:
         if read.faults:
             frame = frame.filter(~pl.col(ROW).is_in(list(read.faults)))
         if self._user_code and self._items:
-            rows = self._template_rows(chunk, read) if self._user_code.needs_rows else None
+            rows = self._template_rows(chunk, read, self._user_code)
             html_columns = self._items.body_columns
             frame = self._user_code.run(chunk, frame, rows, html_columns, read.faults, self.stop)
         faults = [dataclasses.replace(read.faults[row], id=ids[row]) for row in sorted(read.faults)]
@@ -200,11 +200,12 @@ class Mapper:
                 columns.append((_in_utc(values) if is_time else values).alias(column.name))
         return pl.DataFrame(columns or None, height=len(read.ids)).to_struct()
 
-    def _template_rows(self, chunk: Chunk, read: ReadRows) -> list[dict[str, object]]:
+    def _template_rows(self, chunk: Chunk, read: ReadRows, code: UserCode) -> list[dict[str, Any]]:
         hidden = [name for name, column in self._layout.columns.items() if column.is_dropped]
         if chunk.originals and not hidden and read.frame is chunk.rows:
             return chunk.originals
-        return to_rows(pl.DataFrame([one for one in read.frame if one.name not in hidden]))
+        shown = [one for one in read.frame if code.reads(one.name) and one.name not in hidden]
+        return to_rows(pl.DataFrame(shown or None, height=read.frame.height))
 
     def _fingerprint(self, facets: object) -> str:
         settings = {

@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import os
+import re
 import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jinja2
-from jinja2 import meta
-from markupsafe import Markup
+from jinja2 import meta, nodes
+from markupsafe import Markup, escape
 
 from dataloader.errors import ConfigError, describe
 from dataloader.textfile import read_text
 
 _DICT_ATTRIBUTES = frozenset(dir(dict))
+_STATEFUL: tuple[type[nodes.Node], ...] = (
+    *(nodes.Assign, nodes.AssignBlock, nodes.Macro, nodes.Import, nodes.FromImport),
+    *(nodes.Extends, nodes.EvalContextModifier),
+)
+_is_special = re.compile("[&<>'\"]").search
 
 
 class TemplateError(Exception):
@@ -59,7 +65,7 @@ class Template:
         )
         try:
             self._template = environment.get_template(name)
-            self.variables = self._read_all(environment, name)
+            trees = self._parse_all(environment, name)
         except jinja2.TemplateSyntaxError as error:
             raise ConfigError(
                 f"{error.filename or path}, line {error.lineno}: not a valid template: "
@@ -68,39 +74,47 @@ class Template:
         except RecursionError:
             raise ConfigError(f"{path}: the template is nested too deeply.") from None
         self.definition = [escapes, *self._loader.texts.values()]
-        self._globals, self._template.globals = dict(self._template.globals), {}
+        self.columns = _columns_used(trees)
+        """The columns of `row` that it reads, or None if it may read any."""
+        self._variables = dict(self._template.globals)
+        self._render = self._template.root_render_func
+        self._render.__globals__["escape"] = _escaped
+        # Making a context costs as much as a short template, so one that stays unchanged is kept.
+        self._changes_context = any(any(tree.find_all(_STATEFUL)) for tree in trees)
+        self._context = self._template.new_context(self._variables, shared=True)
 
-    def render(self, row: dict[str, Any], item: dict[str, Any], html: Sequence[str] = ()) -> str:
+    def render(self, row: dict[str, Any], item: dict[str, Any], html: Sequence[str]) -> str:
         """`html` names the row's columns that are HTML already, as the item's body is."""
         if self._escapes:
-            row, item = _with_markup(row, html), _with_markup(item, ("body",))
-        template = self._template
+            if type(body := item.get("body")) is str:
+                item = {**item, "body": str.__new__(Markup, body)}
+            for name in html:
+                if type(cell := row.get(name)) is str:
+                    row = {**row, name: str.__new__(Markup, cell)}
+        self._variables["row"] = row
+        self._variables["item"] = item
+        if self._changes_context:
+            self._context = self._template.new_context(self._variables, shared=True)
         try:
-            # `render` copies its variables three times, which costs as much as a short template.
-            context = template.new_context({**self._globals, "row": row, "item": item}, shared=True)
-            return "".join(template.root_render_func(context))
+            return "".join(self._render(self._context))
         except Exception:
             try:
-                template.environment.handle_exception()  # adds the template's lines
+                self._template.environment.handle_exception()  # adds the template's lines
             except Exception as error:
                 raise TemplateError(f"{self._place(error)}: {describe(error)}") from error
 
-    def _read_all(self, environment: jinja2.Environment, first: str) -> set[str]:
-        """Load every template that is named outright; return the variables that they use."""
-        names, variables = [first], set()
+    def _parse_all(self, environment: jinja2.Environment, first: str) -> list[nodes.Template]:
+        """This template, and every one that it names outright."""
+        names, trees = [first], []
         for name in names:
             try:
                 text, path, _ = self._loader.get_source(environment, name)
             except jinja2.TemplateNotFound:
                 continue  # it may be included with `ignore missing`
-            tree = environment.parse(text, name, path)
-            variables |= meta.find_undeclared_variables(tree)
-            for other in meta.find_referenced_templates(tree):
-                if other is None:
-                    variables.add("row")
-                elif other not in names:
-                    names.append(other)
-        return variables
+            trees.append(environment.parse(text, name, path))
+            others = dict.fromkeys(meta.find_referenced_templates(trees[-1]))
+            names += [other for other in others if other and other not in names]
+        return trees
 
     def _place(self, error: Exception) -> str:
         for frame in reversed(traceback.extract_tb(error.__traceback__)):
@@ -109,12 +123,37 @@ class Template:
         return self._path
 
 
-def _with_markup(values: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
-    values = values.copy()
-    for name in names:
-        if type(values.get(name)) is str:
-            values[name] = str.__new__(Markup, values[name])
-    return values
+def _columns_used(trees: Sequence[nodes.Template]) -> set[str] | None:
+    def is_row(node: nodes.Node) -> bool:
+        return isinstance(node, nodes.Name) and node.name == "row"
+
+    columns, uses = [], 0
+    for tree in trees:
+        if None in meta.find_referenced_templates(tree):
+            return None
+        uses += sum(map(is_row, tree.find_all(nodes.Name)))
+        for node in tree.find_all((nodes.Getattr, nodes.Getitem, nodes.Call)):
+            match node:
+                case nodes.Getattr(node=owner, attr=name) if name not in _DICT_ATTRIBUTES:
+                    pass
+                case nodes.Getitem(node=owner, arg=nodes.Const(value=str(name))):
+                    pass
+                case nodes.Call(
+                    node=nodes.Getattr(node=owner, attr="get"),
+                    args=[nodes.Const(value=str(name)), *_],
+                ):
+                    pass
+                case _:
+                    continue
+            if is_row(owner):
+                columns.append(name)
+    return set(columns) if len(columns) == uses else None
+
+
+def _escaped(value: Any) -> str:
+    """What compiled templates call on each printed value. Most need no new `Markup` object."""
+    kind = type(value)
+    return value if kind is Markup or (kind is str and not _is_special(value)) else escape(value)
 
 
 def _printed(value: Any) -> Any:

@@ -36,11 +36,14 @@ class UserCode:
         self._after = [pipelet for pipelet in self._pipelets if pipelet.stage == AFTER]
         self._stops_on_error = options.pipelets_error_behavior == "error"
         self._writer = ItemWriter(ZoneInfo(options.timezone))
-        self.needs_rows = any("row" in one.variables for one in self._templates.values())
         self.definition = [
             {field: template.definition for field, template in self._templates.items()},
             [pipelet.definition for pipelet in self._pipelets],
         ]
+
+    def reads(self, column: str) -> bool:
+        """Whether a template may read this column of the row."""
+        return any(one.columns is None or column in one.columns for one in self._templates.values())
 
     def start(self) -> None:
         for pipelet in self._pipelets:
@@ -50,7 +53,7 @@ class UserCode:
         self,
         chunk: Chunk,
         records: pl.DataFrame,
-        rows: Sequence[dict[str, Any]] | None,
+        rows: Sequence[dict[str, Any]],
         html_columns: Sequence[str],
         faults: dict[int, Fault],
         stop: threading.Event,
@@ -71,10 +74,12 @@ class UserCode:
                 items, written = [{"id": row_id}], [text]
             else:
                 try:
-                    items = self._items(orjson.loads(text), rows[row] if rows else {}, html_columns)
-                    if self._pipelets:
+                    items = self._items(orjson.loads(text), rows[row], html_columns)
+                    if len(items) == 1 and items[0].get("id") == row_id:
+                        written = [write(items[0])]
+                    else:
                         give_ids(items, row_id)
-                    written = list(map(write, items))
+                        written = list(map(write, items))
                 except (PipeletError, TemplateError, TypeError) as error:
                     faults[row] = self._fault(chunk, row, error)
                     continue
@@ -97,14 +102,13 @@ class UserCode:
             items = pipelet.run(items)
         for item in items:
             # Every template sees the mapped values, not another template's result.
-            rendered = [
-                (field, template.render(row, item, html_columns))
-                for field, template in self._templates.items()
-            ]
-            for field, text in rendered:
-                item[field] = text if field == "body" else trimmed(text)
-                if not item[field]:
-                    del item[field]
+            mapped = item.copy() if len(self._templates) > 1 else item
+            for field, template in self._templates.items():
+                text = template.render(row, mapped, html_columns)
+                if text := text if field == "body" else trimmed(text):
+                    item[field] = text
+                else:
+                    item.pop(field, None)
         for pipelet in self._after:
             items = pipelet.run(items)
         return items

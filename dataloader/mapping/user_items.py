@@ -51,7 +51,7 @@ class ItemWriter:
             raise TypeError(f"its keywords must be a dict, not {type(keywords).__name__}")
         else:
             for values in keywords.values():
-                if type(values) is not list or not values or None in values or "" in values:
+                if type(values) is not list or not values or not all(values):
                     item["keywords"] = _as_lists(keywords)
                     break
         text = orjson.dumps(item, self._other, _OPTIONS)

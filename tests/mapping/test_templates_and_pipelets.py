@@ -1,6 +1,8 @@
+import csv
 import json
 import textwrap
 
+import jinja2
 import pytest
 
 import dataloader
@@ -195,3 +197,24 @@ def test_a_pipelet_may_return_one_dict_again_and_again(load, pipelet):
         CSV, **MAPPING, pipelets_file=pipelet("return self.config", config={"title": "t"})
     )
     assert [item["id"] for item in loaded.items] == ["1", "2"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "{% if row.id == '1' %}{% set seen = row.name %}{% endif %}[{{ seen }}]",
+        "{% extends 'base.j2' %}{% block b %}{{ super() }}{{ row.get('name', 'x') }}{% endblock %}",
+        "{% for key, value in row.items() if key != 'html' %}{{ key }}={{ value }}{% endfor %}",
+        "{% set r = row %}{{ r.name ~ '<' }}{{ row['na' + 'me'] }}{{ [row.name, '\"']|join('<') }}",
+        "{% include 'base' + '.j2' %}{{ 'name' in row }}",
+        "{% set x %}<{{ row.name }}>{% endset %}{{ x }}{% filter upper %}{{ x }}{% endfilter %}",
+        '{% autoescape false %}{{ row.name }}{% endautoescape %}{{ row.name|e }}{{ "\'" * 2 }}',
+    ],
+)
+def test_a_template_renders_as_plain_jinja_does(load, write, text):
+    write("base.j2", "<{% block b %}{{ row.name }}{% endblock %}>")
+    loaded = load(CSV, body_template_file=write("body.j2", text))
+    plain = jinja2.Environment(loader=jinja2.FileSystemLoader("."), autoescape=True)
+    rows = csv.DictReader(CSV.splitlines())
+    expected = [plain.get_template("body.j2").render(row=row) for row in rows]
+    assert [item["body"] for item in loaded.items] == expected
