@@ -30,6 +30,10 @@ class MissingColumnError(ConfigError):
     column: str
 
 
+class PipeClosedError(LoadError):
+    """Whoever read standard output has gone."""
+
+
 class JobLockedError(LoadError):
     """Another process is running the job."""
 

@@ -13,8 +13,10 @@ _SECRET_NAME = re.compile(
     r"|(?<!page)(?<!page[-_])token$|(^|[-_ ])(pwd|pass|auth|sig|bearer)$",
     re.IGNORECASE,
 )
-# Greedy up to the last "@" before the path, since people leave an "@" in a password unescaped.
-_URL_PASSWORD = re.compile(r"(://[^/\s:]*:)(?!\d+(?:[/?\s]|$))((?:[^\s@]*@)(?:[^\s/?@]*@)*)")
+# People leave "@" and "/" in passwords unescaped. Only on the web is a later "@" common.
+_URL_PASSWORD = re.compile(
+    r"((https?)?://[^/\s:\[]*:)(?!\d+(?:[/?\s]|$))([^\s@]*@(?(2)(?:[^\s/?@]*@)*|(?:[^\s?@]*@)*))"
+)
 _URL_PARAMETER = re.compile(r"([?&;]([\w.-]+)=)([^&;#\s'\"]+)")
 # Masking a shorter value everywhere would garble messages, and give it away by doing so.
 _SHORTEST_MASKED = 4
@@ -38,7 +40,7 @@ def without_credentials(text: str) -> str:
     """Mask the password and secret parameters of each URL in `text`, and remember them."""
 
     def password(match: re.Match[str]) -> str:
-        remember(match[2][:-1])
+        remember(match[3][:-1])
         return f"{match[1]}{MASK}@"
 
     def parameter(match: re.Match[str]) -> str:

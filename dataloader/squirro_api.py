@@ -17,7 +17,7 @@ from dataloader.retry import Retry, is_transient
 
 with warnings.catch_warnings():  # the import changes the warning filters
     import squirro_client
-    from squirro_client import exceptions
+    from squirro_client import exceptions as exceptions
 
 logging.getLogger("urllib3.util.retry").setLevel(logging.NOTSET)
 # It logs tokens at DEBUG, and tracebacks for faults that we retry.
@@ -51,7 +51,6 @@ class Client(squirro_client.SquirroClient):  # type: ignore[misc]
             timeout_secs=_TIMEOUT_SECONDS,
             retry_total=0,
             retry_status_forcelist=frozenset(),
-            retry_respect_retry_after_header=False,
         )
 
     def log_in(self, token: str) -> None:

@@ -71,6 +71,7 @@ def own_folder(tmp_path, monkeypatch):
     for name in [name for name in os.environ if name.startswith("DATALOADER_")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("DATALOADER_META_DB_DIR", str(tmp_path / "meta"))
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # halves each command's start
     monkeypatch.chdir(tmp_path)
 
 

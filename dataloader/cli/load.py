@@ -15,6 +15,7 @@ from dataloader.cli.logs import start_logging
 from dataloader.cli.output import printable
 from dataloader.cli.parser import Parser
 from dataloader.cli.source_options import parse_with_source
+from dataloader.errors import PipeClosedError
 from dataloader.run.report import Report
 
 if TYPE_CHECKING:
@@ -93,6 +94,8 @@ def run_and_print(set_up: Callable[[], Setup], *, wants_json: bool) -> int:
         if report.error is None:
             log.debug("The load failed here:", exc_info=True)
             report.fail(error)
+        if isinstance(error, PipeClosedError):  # as in `dataloader --destination - | head`
+            os._exit(report.exit_code)
 
     lines = [f"error: {report.error}"] if report.error else []
     if report.source_name and (report.read or not report.error):

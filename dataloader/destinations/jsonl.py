@@ -11,7 +11,7 @@ import polars as pl
 from dataloader.destinations.base import Destination, Load, Refusal
 from dataloader.destinations.options import DestinationOptions
 from dataloader.destinations.output_file import OutputFile
-from dataloader.errors import ConfigError
+from dataloader.errors import ConfigError, PipeClosedError
 from dataloader.mapping.records import JSON, Facet
 
 
@@ -58,8 +58,13 @@ class StandardOutput(Destination):
         self._stream.flush()
 
     def write(self, records: pl.DataFrame) -> Sequence[Refusal]:
-        self._stream.buffer.write(_lines(records))
-        self._stream.buffer.flush()
+        try:
+            unwritten = memoryview(_lines(records))
+            while unwritten:  # under PYTHONUNBUFFERED, a write may take only a part
+                unwritten = unwritten[self._stream.buffer.write(unwritten) :]
+            self._stream.buffer.flush()
+        except BrokenPipeError:
+            raise PipeClosedError("Standard output was closed before the last item.") from None
         return ()
 
 

@@ -56,17 +56,20 @@ def _native_type(kind: type, values: Sequence[Any]) -> pl.DataType | type[pl.Dat
 
 def to_values(column: pl.Series) -> list[Any]:
     if column.dtype == MIXED:
-        return list(map(decode, column.struct.field(KIND), column.struct.field(TEXT)))
+        return list(map(decode, *column.struct.unnest()))
     return column.to_list()
 
 
 def to_text(column: pl.Series) -> pl.Series:
     """Each value's text, the same as `values.encode` gives. Nulls stay null."""
+    # Series methods look the column up by name, and read one like ^x$ as a pattern.
+    return column if column.dtype == pl.String else _to_text(column.alias("")).alias(column.name)
+
+
+def _to_text(column: pl.Series) -> pl.Series:
     dtype = column.dtype
-    if dtype == pl.String:
-        return column
     if dtype == MIXED:
-        return column.struct.field(TEXT).alias(column.name)
+        return column.struct.field(TEXT)
     if dtype == pl.Binary:
         return column.bin.encode("base64")
     if isinstance(dtype, pl.Datetime | pl.Time):

@@ -28,7 +28,7 @@ from dataloader.state.catalog import Job
 from dataloader.state.inputs import Inputs
 from dataloader.state.job import DELETED, JobState
 from dataloader.state.ledger import Ledger, settle_doubts
-from dataloader.state.mark import Mark
+from dataloader.state.mark import Mark, parse_mark
 from dataloader.state.plugin_values import PluginValues
 from dataloader.state.presence import Presence
 from dataloader.state.rejects import Rejects
@@ -289,7 +289,10 @@ class Attempt:
             self._store.save()
             self._cache.save()
             if self._mark:
-                state.mark = self._mark.value
+                mark = self._mark.value
+                # A source that filters gets back what it yielded; a file's cells are all text.
+                is_cell = isinstance(mark, str) and not self._source.filters_by_mark
+                state.mark = parse_mark(mark) if is_cell else mark
                 state.record(cursor=options.incremental_column)
             if self._reads_every_row and not self._source.reads_standard_input:
                 Rejects(state).retire_read_again([*inputs.read, ""], self._number)

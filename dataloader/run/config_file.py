@@ -30,16 +30,20 @@ class ConfigFile:
         if value is not None and argument.type in ("str", "password", "path"):
             # As written: YAML would make 83 of the token 0123, and false of the column `no`.
             value = self._spelled.get(argument.name, value)
-        value = argument.read(value)
-        if value is None or argument.type != "path":
-            return value
-        return list(map(self._locate, value)) if argument.is_list else self._locate(value)
+        return located(argument, value, self.path.parent)
 
-    def _locate(self, path: str) -> str:
-        """A relative path means the file beside this one, if it is there."""
-        beside = self.path.parent / path
-        is_there = beside.exists() or glob.glob(path, root_dir=self.path.parent, recursive=True)
-        return str(beside) if is_there else path
+
+def located(argument: Argument, value: Any, folder: Path) -> Any:
+    """Read a value from a file in `folder`. A relative path means the file there, if it exists."""
+
+    def locate(path: str) -> str:
+        is_there = (folder / path).exists() or glob.glob(path, root_dir=folder, recursive=True)
+        return str(folder / path) if is_there else path
+
+    value = argument.read(value)
+    if value is None or argument.type != "path":
+        return value
+    return list(map(locate, value)) if argument.is_list else locate(value)
 
 
 def option_names(values: Mapping[Any, Any]) -> dict[str, Any]:

@@ -77,9 +77,10 @@ class Sender:
 
         counts = {"delivered": int(request[WEIGHT].sum()), "unchanged": 0}
         if is_delete:
+            self._tally.add(not_deleted=len(outcome.refused))
+            outcome = _excusing_unsent(outcome, parcel, request)
             counts["unchanged"] = sum(request[WEIGHT][index] for index in outcome.absent)
             counts["deleted"] = request.height - len(outcome.absent) - len(outcome.refused)
-            self._tally.add(not_deleted=len(outcome.refused))
         provisional = self._destination.acknowledges_on_commit
         with self._state.transaction(durable=False):
             refused_rows = self._reject(parcel, request, outcome.refused)
@@ -113,3 +114,13 @@ class Sender:
         if self._ledger:
             self._ledger.distrust(refused[ID].to_list())
         return len(rows)
+
+
+def _excusing_unsent(outcome: Deleted, parcel: Parcel, request: pl.DataFrame) -> Deleted:
+    """An id that was added and deleted within one chunk was never sent, so cannot be found."""
+    if not outcome.refused:
+        return outcome
+    added = set(parcel.records.filter(~pl.col(DELETE))[ID])
+    unsent = {refusal.index for refusal in outcome.refused if request[ID][refusal.index] in added}
+    refused = [refusal for refusal in outcome.refused if refusal.index not in unsent]
+    return Deleted([*outcome.absent, *unsent], refused)

@@ -6,6 +6,7 @@ import json
 import os
 from argparse import Namespace
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -203,11 +204,15 @@ def _shown(argument: Argument, value: Any) -> Any:
         }
     if not isinstance(value, str):
         return value
+    if argument.type == "any" and value.lstrip().startswith("{"):
+        with suppress(ValueError):
+            return _shown(argument, json.loads(value))
     is_file = argument.type == "path" or argument.name == "destination"
     if is_file and value != "-" and "://" not in value:
         return str(Path(value).expanduser().absolute())
-    name, colon, _ = value.partition(":")
+    name, colon, rest = value.partition(":")
     if argument.is_list and colon and secrets.is_secret_name(name):  # a header
+        secrets.remember(rest.strip())
         return f"{name}: {secrets.MASK}"
     return secrets.without_credentials(value)
 

@@ -13,13 +13,14 @@ from dataloader.errors import LoadError
 from dataloader.mapping.records import ID
 from dataloader.run.parcel import POSITION
 from dataloader.run.report import Report
+from dataloader.secrets import redact
 from dataloader.state.job import JobState
 from dataloader.state.rejects import Reject, Rejects
 
 log = logging.getLogger(__name__)
 
 _JUDGED_AFTER_ROWS = 1000
-_REJECTS_SHOWN = 5
+_REJECTS_SHOWN = 10
 
 
 class Tally:
@@ -31,7 +32,6 @@ class Tally:
         self._run = run
         self._max_rejects = max_rejects
         self._lock = threading.Lock()
-        self._logged = 0
         self._ids_are_open = self._rejects.any_has_id()
         self._provisional: Counter[str] = Counter()
         self._provisionally_outdated: list[int] = []
@@ -52,9 +52,11 @@ class Tally:
             self._ids_are_open |= any(reject.id for reject in rejects)
             self.last_reject = rejects[-1]
             for reject in rejects:
-                self._logged += 1
-                level = logging.WARNING if self._logged <= _REJECTS_SHOWN else logging.INFO
-                log.log(level, "Rejected %s", reject)
+                shown = self._report.details.setdefault("rejects", [])
+                is_shown = len(shown) < _REJECTS_SHOWN
+                if is_shown:
+                    shown.append(redact(str(reject)))
+                log.log(logging.WARNING if is_shown else logging.INFO, "Rejected %s", reject)
 
     def accept(self, records: pl.DataFrame, *, provisional: bool = False, **counts: int) -> None:
         """The destination holds these records, or will if a `provisional` write is committed."""

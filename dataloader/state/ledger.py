@@ -87,9 +87,9 @@ class Ledger:
                 self._state.sql("INSERT INTO doubts VALUES (?)", [batch])
                 self._state.sql(
                     "INSERT INTO ledger (id, digest, batch, input) "
-                    "SELECT key, value, ?, ? FROM json_each(?) WHERE true ON CONFLICT (id) DO UPDATE "
-                    "SET digest = excluded.digest, batch = excluded.batch, input = excluded.input, "
-                    "row_id = NULL, repeated = repeated OR batch > ?",
+                    "SELECT key, value, ?, ? FROM json_each(?) WHERE true ON CONFLICT (id) "
+                    "DO UPDATE SET digest = excluded.digest, batch = excluded.batch, "
+                    "input = excluded.input, row_id = NULL, repeated = repeated OR batch > ?",
                     [batch, source, _by_id(records, DIGEST), self._earlier_batches],
                 )
                 if ROW_ID in records:

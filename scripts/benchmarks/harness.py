@@ -79,6 +79,7 @@ class Bench:
         """Time one process. Also for untimed preparation, such as a first load."""
         variables = {
             "DATALOADER_META_DB_DIR": str(self.folder / "meta"),
+            "PYTHONDONTWRITEBYTECODE": "",  # an installed package is compiled
             "RUNTIME__DLTHUB_TELEMETRY": "false",
         }
         peak = self.folder / "peak"

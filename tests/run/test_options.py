@@ -1,0 +1,114 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import dataloader
+from dataloader.secrets import redact
+
+PLUGIN = """
+from squirro.dataloader.data_source import DataSource
+
+class Echo(DataSource):
+    def __init__(self): print("noise")
+    def getJobId(self): return "constant"
+    def getSchema(self): return ["id", "title"]
+    def getArguments(self):
+        return [
+            {"name": "account", "help": "100% yours", "required": True, "default": "main"},
+            {"name": "limit", "type": "int", "display_label": None},
+            {"name": "api-key"},
+        ]
+    def getDataBatch(self, size):
+        print("noise")
+        if self.args.account == "broken":
+            raise RuntimeError(f"refused {self.args.api_key}")
+        yield [{"id": n, "title": f"{self.args.account} {self.args.limit}"} for n in range(3)]
+"""
+MAPPED = ["--map-id", "id", "--map-title", "title"]
+
+
+def test_flags_beat_variables_and_those_the_config_file(cli, write):
+    write("job/in.csv", "no,a,b,c\n1,A,B,C\n")
+    write("job/load.yaml", "source-file: in.csv\nmap_id: no\nmap_title: a\ndestination: '-'\n")
+    config = ["--config", "job/load.yaml"]
+    variable = {"DATALOADER_MAP_TITLE": "b"}
+    assert cli(*config).items == [{"id": "1", "title": "A"}]
+    assert cli(*config, env=variable).items[0]["title"] == "B"
+    assert cli(*config, "--map-title", "c", env=variable).items[0]["title"] == "C"
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("map_idd: id", "Did you mean 'map_id'"),
+        ("a: 1\ntoken: @hush-hush", "line 2"),
+        ("- a", "by name"),
+    ],
+)
+def test_a_wrong_config_file_is_explained(write, text, words):
+    with pytest.raises(dataloader.ConfigError, match=words) as failure:
+        dataloader.load(source_type="csv", config=write("load.yaml", text))
+    assert "hush" not in str(failure.value)
+
+
+def test_a_plugin_s_flags_show_in_the_help_and_win_over_ours(cli, write):
+    script = ["--source-script", write("echo.py", PLUGIN)]
+    assert "100% yours" in cli(*script, "--help").out
+    items = cli(*script, *MAPPED, "--limit", 1, "--destination", "-").items
+    assert [item["title"] for item in items] == ["main 1"] * 3
+
+
+def test_plugin_options_but_not_secrets_separate_state(write):
+    def delivered(**options):
+        script = write("echo.py", PLUGIN)
+        return dataloader.load(source_script=script, changed_only=True, **options).delivered
+
+    assert delivered(account="a", api_key="first-key") == 3
+    assert delivered(account="b", api_key="first-key") == 3
+    assert delivered(account="a", api_key="second-key") == 0
+
+
+def test_a_plugin_s_exception_names_its_line_and_no_secret(cli, write):
+    flags = ["--account", "broken", "--api-key", "hush-hush", "--json", "-vv"]
+    result = cli("--source-script", write("echo.py", PLUGIN), *flags, code=1)
+    assert "echo.py, line 17: RuntimeError: refused ***" in json.loads(result.out)["error"]
+    stored = b"".join(path.read_bytes() for path in Path("meta").rglob("*") if path.is_file())
+    assert "hush" not in result.out + result.err and b"hush" not in stored
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("mysql://me:p@ss/w0rd@db:3306/shop", "mysql://me:***@db:3306/shop"),
+        (
+            "GET https://api/x?page=2&api_key=k3y%21 failed",
+            "GET https://api/x?page=2&api_key=*** failed",
+        ),
+        ("http://host:8080/users/@me", "http://host:8080/users/@me"),
+    ],
+)
+def test_urls_lose_their_secrets(text, shown):
+    assert redact(text) == shown
+
+
+@pytest.mark.parametrize("words", [["--help"], ["--version"], ["status"]])
+def test_quick_commands_import_nothing_heavy(cli, write, words):
+    dataloader.load(source_file=write("in.csv", "id\n1\n"))
+    imported = cli(*words, env={"PYTHONPROFILEIMPORTTIME": "1"}).err
+    assert not any(name in imported for name in ("polars", "squirro_client", "requests"))
+
+
+def test_a_closed_pipe_ends_quietly(write):
+    dataloader.load(source_file=write("in.csv", "id\n1\n"))
+    program = Path(sys.executable).with_name("dataloader")
+    for words in (["status"], ["--source-file", "in.csv", "--destination", "-"]):
+        reader, writer = os.pipe()
+        os.close(reader)
+        done = subprocess.run([program, *words], stdout=writer, stderr=subprocess.PIPE)
+        assert done.stderr == b""
+        # A load that could not deliver must not look like a success.
+        assert done.returncode == (0 if words == ["status"] else 1)
