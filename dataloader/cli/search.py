@@ -10,6 +10,7 @@ import textwrap
 from collections.abc import Callable
 
 from dataloader.cli.output import bold, print_json, print_table, printable
+from dataloader.destinations.store import database
 from dataloader.destinations.store import search as store
 from dataloader.destinations.store.highlight import Passage
 from dataloader.destinations.store.query import Query, Range
@@ -62,7 +63,7 @@ def run(args: argparse.Namespace) -> int:
         limit=args.limit,
         facet_limit=args.facet_limit,
     )
-    if not store.exists(args.meta_db_dir):
+    if not database.exists(args.meta_db_dir):
         print(
             f"Nothing has been loaded into the local store in {args.meta_db_dir}.", file=sys.stderr
         )

@@ -29,7 +29,7 @@ CREATE VIRTUAL TABLE words USING fts5(
     title, text, content = '', tokenize = "ascii tokenchars '+#*&%$=<>'"
 );
 INSERT INTO words (words, rank) VALUES
-    ('hashsize', 33554432), ('automerge', 16), ('crisismerge', 64), ('pgsz', 8000);
+    ('hashsize', 33554432), ('automerge', 64), ('crisismerge', 128), ('pgsz', 8000);
 PRAGMA user_version = 1;
 INSERT INTO sources VALUES (1, 'things');
 INSERT INTO facets VALUES (1, 'size', 'int', '{}'), (1, 'tag', 'string', '{"visible":true}');

@@ -51,8 +51,13 @@ CREATE VIRTUAL TABLE words USING fts5(
     title, text, content = '', tokenize = "ascii tokenchars '+#*&%$=<>'"
 );
 INSERT INTO words (words, rank) VALUES
-    ('hashsize', 33554432), ('automerge', 16), ('crisismerge', 64), ('pgsz', 8000)
+    ('hashsize', 33554432), ('automerge', 64), ('crisismerge', 128), ('pgsz', 8000)
 """
+
+
+def exists(data_folder: Path) -> bool:
+    with explained(data_folder):
+        return (data_folder / FILE_NAME).exists()
 
 
 def connect(data_folder: Path) -> sqlite3.Connection:

@@ -42,7 +42,7 @@ class Highlighter:
         while start < len(text):
             end = _word_start(text, start + _WINDOW)
             window = text[start : _word_start(text, end + _LENGTH)]
-            if self._pattern.search(fold(window).lower()) and (spans := self._spans(window)):
+            if self._pattern.search(fold([window])[0].lower()) and (spans := self._spans(window)):
                 return start + spans[0][0]
             start = end
         return None
@@ -59,7 +59,7 @@ class Highlighter:
         return [piece for piece in [*pieces, (shown[done:], False)] if piece[0]]
 
     def _spans(self, text: str) -> list[tuple[int, int]]:
-        folded = [fold(character).lower() for character in text]
+        folded = [character.lower() for character in fold(text)]
         origins = [place for place, piece in enumerate(folded) for _ in piece]
         matches = self._pattern.finditer("".join(folded))
         return [(origins[match.start()], origins[match.end() - 1] + 1) for match in matches]

@@ -67,13 +67,8 @@ class Results:
         }
 
 
-def exists(data_folder: Path) -> bool:
-    with database.explained(data_folder):
-        return (data_folder / database.FILE_NAME).exists()
-
-
 def search(data_folder: Path, query: Query) -> Results:
-    if not exists(data_folder):
+    if not database.exists(data_folder):
         return Results()
     with _snapshot(data_folder) as db:
         return _Search(db, query).results()
@@ -83,7 +78,7 @@ def find_item(
     data_folder: Path, source: str, id: str
 ) -> tuple[dict[str, Any], dict[str, StoredFacet]] | None:
     """An item and the facets of its source."""
-    if not exists(data_folder):
+    if not database.exists(data_folder):
         return None
     with _snapshot(data_folder) as db:
         row = db.execute(

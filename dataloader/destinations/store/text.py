@@ -5,6 +5,7 @@ from __future__ import annotations
 import html
 import re
 import unicodedata
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
@@ -39,24 +40,22 @@ _MARKUP = re.compile(
 )
 
 
-def fold(text: str) -> str:
+def fold(texts: Iterable[str]) -> list[str]:
     """Drop accents, and set words apart. The case of ASCII letters is left to the index."""
-    if not text.isascii():
-        text = _NOT_ASCII.sub(lambda run: _fold_run(run[0]), text)
-    for sign in SIGNS:
-        if sign in text:
-            text = text.replace(sign, f" {sign} ")
-    return text
+    folded = [text if text.isascii() else _NOT_ASCII.sub(_fold_run, text) for text in texts]
+    for sign in filter("".join(folded).__contains__, SIGNS):
+        folded = [text.replace(sign, f" {sign} ") for text in folded]
+    return folded
 
 
 def words_of(text: str) -> list[str]:
-    return re.findall(f"[{WORD_CHARACTERS}]+", fold(text).lower())
+    return re.findall(f"[{WORD_CHARACTERS}]+", fold([text])[0].lower())
 
 
 def field_text(item: dict[str, Any], field: str) -> str:
     """A field as text, whatever a pipelet has put there."""
     value = item.get(field)
-    return value if isinstance(value, str) else "" if value is None else str(value)
+    return "" if value is None else str(value)
 
 
 def has_html_body(item: dict[str, Any]) -> bool:
@@ -72,8 +71,8 @@ def body_text(item: dict[str, Any]) -> str:
     return body
 
 
-def _fold_run(run: str) -> str:
-    run = unicodedata.normalize("NFKC", run.translate(_SPELLED_OUT))
+def _fold_run(found: re.Match[str]) -> str:
+    run = unicodedata.normalize("NFKC", found[0].translate(_SPELLED_OUT))
     return "".join(map(_fold_character, run))
 
 
