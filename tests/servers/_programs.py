@@ -43,11 +43,13 @@ def run(command, folder):
 
 
 @contextmanager
-def serving(command, folder, connect, stop_signal):
+def serving(command, folder, connect, stop_signal, account=ACCOUNT, env=None):
     """Run a server from the moment that `connect` works to the end of the block."""
     log = folder / "server.log"
     with log.open("wb") as output:
-        process = subprocess.Popen(command, cwd=folder, stdout=output, stderr=output, **ACCOUNT)
+        process = subprocess.Popen(
+            command, cwd=folder, stdout=output, stderr=output, env=env, **account
+        )
     try:
         deadline = time.monotonic() + 120
         while True:
