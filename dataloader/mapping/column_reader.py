@@ -16,7 +16,7 @@ from dataloader.mapping.faults import Cells, quoted
 from dataloader.mapping.options import MappingOptions
 from dataloader.mapping.readings import Readings
 from dataloader.mapping.records import Fault, Shape
-from dataloader.mapping.series import nulls, of_kind, placed, row_numbers, texts_of, tidied, without
+from dataloader.mapping.series import nulls, of_kind, placed, texts_of, tidied, without
 
 
 class ColumnReader:
@@ -45,39 +45,26 @@ class ColumnReader:
             values = self._checked(self._typed(column, readings, cells), column, cells)
             result = self._with_default(values)
         else:
-            flat, owners = lists
+            flat, owners = _flattened(lists)
             inner = replace(cells, owners=owners)
             values = self._checked(self._typed(flat, readings, inner, True), flat, inner)
-            result = self._with_default(self._regrouped(values, cells, owners))
+            is_unchanged = values is flat and not flat.has_nulls() and lists.list.len().min()
+            result = lists if is_unchanged else self._regrouped(values, cells, owners)
+            result = self._with_default(result)
         if rule.required:
             empty = tidied(texts_of(result)) if result.dtype in (pl.String, MIXED) else result
             cells.reject(empty.is_null(), None, "the value is required, but the cell is empty")
         return result
 
-    def _lists(self, column: pl.Series) -> tuple[pl.Series, pl.Series] | None:
-        """Every value and its row, where cells may hold several."""
+    def _lists(self, column: pl.Series) -> pl.Series | None:
+        """Each cell's values, where cells may hold several."""
         delimiter = self.rule.delimiter
-        if self._shape == "rows" and not delimiter and self.rule.data_type is None:
+        if self._shape == "rows" and not delimiter and self._is_text:
             return None
-        if isinstance(column.dtype, pl.Array):
-            column = column.arr.to_list()
-        if isinstance(column.dtype, pl.List):
-            if self._shape == "rows" and not delimiter and self._is_text:
-                return None
-            values, owners = _flattened(column)
-        elif column.dtype == MIXED and self._shape == "items" and of_kind(column, "json").any():
-            cells = [cell if isinstance(cell, list) else [cell] for cell in to_values(column)]
-            values = to_column("", [value for cell in cells for value in cell])
-            rows = [row for row, cell in enumerate(cells) for _ in cell]
-            owners = pl.Series(rows, dtype=pl.UInt32)
-        elif delimiter:
-            values, owners = column, row_numbers(len(column))
-        else:
-            return None
-        if delimiter and values.dtype in (pl.String, MIXED):
-            values, positions = _split(values, delimiter)
-            owners = owners.gather(positions)
-        return values, owners
+        holds_arrays = column.dtype == MIXED and of_kind(column, "json").any()
+        if delimiter or (holds_arrays and self._shape == "items"):
+            return _split(column, delimiter)
+        return _split(column, None) if isinstance(column.dtype, pl.List | pl.Array) else None
 
     def _typed(
         self, column: pl.Series, readings: Readings, cells: Cells, is_part: bool = False
@@ -97,7 +84,7 @@ class ColumnReader:
         keeps_places = self.rule.pivotal_group is not None
         if keeps_places and self._default is not None:
             values = _filled(values, self._default)
-        pairs = pl.DataFrame({"row": owners.set_sorted(), "value": values})
+        pairs = pl.DataFrame({"row": owners, "value": values})
         if values.has_nulls():
             given = pl.col("value").is_not_null()
             # In a pivotal group, an empty place before a value must not shift that value.
@@ -106,8 +93,7 @@ class ColumnReader:
         if self._shape == "items" and pairs["value"].has_nulls():
             reason = "a place in its pivotal group is empty; default_value can fill it"
             replace(cells, owners=pairs["row"]).reject(pairs["value"].is_null(), None, reason)
-        rows, lists = pairs.group_by("row", maintain_order=True).agg("value")
-        return placed(nulls(cells.chunk.rows.height, lists.dtype), rows, lists.alias(""))
+        return _grouped(pairs["value"], pairs["row"], cells.chunk.rows.height)
 
     def _with_default(self, values: pl.Series) -> pl.Series:
         default = self._default
@@ -147,7 +133,7 @@ class ColumnReader:
             return None
         column = to_column("", given if isinstance(given, list) else [given])
         if delimiter and column.dtype in (pl.String, MIXED):
-            column, _ = _split(column, delimiter)
+            column, _ = _flattened(_split(column, delimiter))
         if self._is_text:
             values = tidied(texts_of(column))
         else:
@@ -191,17 +177,28 @@ def _flattened(lists: pl.Series) -> tuple[pl.Series, pl.Series]:
     return values.alias(""), owners.alias("")
 
 
-def _split(column: pl.Series, delimiter: str) -> tuple[pl.Series, pl.Series]:
-    """The parts of each text, and the position of the text that each came from."""
-    if column.dtype == pl.String:
-        return _flattened(column.str.split(delimiter))
-    cells = [
-        cell.split(delimiter) if isinstance(cell, str) else cell if type(cell) is list else [cell]
-        for cell in to_values(column)
-    ]
-    positions = [position for position, cell in enumerate(cells) for _ in cell]
-    parts = to_column("", [part for cell in cells for part in cell])
-    return parts, pl.Series(positions, dtype=pl.UInt32)
+def _split(column: pl.Series, delimiter: str | None) -> pl.Series:
+    """Each cell as a list: its own values, or the parts of its text."""
+    if column.dtype == pl.String and delimiter:
+        return column.str.split(delimiter)
+    if isinstance(column.dtype, pl.Array):
+        column = column.arr.to_list()
+    if column.dtype != MIXED and not (delimiter and column.dtype == pl.List(pl.String)):
+        return as_lists(column)
+    rows: list[int] = []
+    parts: list[Any] = []
+    for row, cell in enumerate(to_values(column)):
+        for value in cell if isinstance(cell, list) else [cell]:
+            pieces = value.split(delimiter) if delimiter and isinstance(value, str) else [value]
+            parts += pieces
+            rows += [row] * len(pieces)
+    return _grouped(to_column("", parts), pl.Series(rows, dtype=pl.UInt32), len(column))
+
+
+def _grouped(values: pl.Series, owners: pl.Series, height: int) -> pl.Series:
+    pairs = pl.DataFrame({"row": owners.set_sorted(), "value": values})
+    rows, lists = pairs.group_by("row", maintain_order=True).agg("value")
+    return placed(nulls(height, lists.dtype), rows, lists.alias(""))
 
 
 def _filled(values: pl.Series, default: pl.Series) -> pl.Series:

@@ -82,7 +82,7 @@ def _expectation(rule: Rule) -> str:
 
 def _real_and_written(column: pl.Series, *kinds: str) -> tuple[pl.Series, pl.Series]:
     """The texts of values that have one of these kinds already, and those of the others."""
-    texts = texts_of(column)
+    texts = column if column.dtype == pl.String else texts_of(column)
     if column.dtype != MIXED:
         return nulls(len(column)), texts
     real = of_kind(column, *kinds)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import polars as pl
@@ -84,7 +85,7 @@ class Rule:
     allowed: Sequence[Any] | None = None
     settings: dict[str, Any] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def has_checks(self) -> bool:
         limits = (self.min, self.max, self.pattern, self.allowed)
         return self.required or any(limit is not None for limit in limits)

@@ -37,6 +37,10 @@ def id_texts(column: pl.Series) -> pl.Series:
         if column.dtype != MIXED:
             return whole
         texts = whole.zip_with(of_kind(column, "float", "decimal"), texts)
+    if (
+        str(texts.min()) >= "!" and str(texts.max()) < "\x7f"
+    ):  # none starts with a space of any kind
+        return texts
     return without(texts, texts.str.strip_chars_start() == "")
 
 

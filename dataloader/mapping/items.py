@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import polars as pl
 
-from dataloader.frames import MIXED, Chunk, to_text
+from dataloader.frames import Chunk, to_text
 from dataloader.mapping.attachments import attachments
 from dataloader.mapping.column_reader import ColumnReader, as_lists
 from dataloader.mapping.facets_file import Rule
@@ -17,6 +17,7 @@ from dataloader.mapping.options import MappingOptions
 from dataloader.mapping.readings import Readings
 from dataloader.mapping.records import Fault
 from dataloader.mapping.series import column_of, nulls, texts_of, tidied, without
+from dataloader.mapping.time_formats import time_texts
 
 _TEXT_FIELDS = {
     "map_title": "title",
@@ -141,14 +142,9 @@ def _sendable(values: pl.Series) -> pl.Series:
     dtype = values.dtype.inner if isinstance(values.dtype, pl.List) else values.dtype
     if dtype in (pl.String, pl.Int64, pl.Float64):
         return values
-    value = pl.element() if is_list else pl.first()
-    if dtype.is_temporal():
-        text = value.dt.to_string("%FT00:00:00" if dtype == pl.Date else "%FT%T")
-    else:
-        text = value.struct[1] if dtype == MIXED else value.cast(pl.String)
-    return (
-        values.list.eval(text) if is_list else values.to_frame().select(text).to_series().alias("")
-    )
+    if is_list:
+        return values.list.eval(pl.element().map_batches(_sendable, pl.String, is_elementwise=True))
+    return time_texts(values) if dtype.is_temporal() else to_text(values)
 
 
 def _merged(first: pl.Series, second: pl.Series) -> pl.Series:

@@ -55,10 +55,6 @@ class Layout:
         self._unlisted: Collection[str] | None = None
         self._taken: dict[str, Column] = {}
 
-    def named_columns(self) -> list[str]:
-        names = [*self._readers, *self._renames, *self._keep, *self._drop, *self._hash]
-        return [name for name in names if not re.search("[*?]", name)]
-
     def find(self, name: str, asker: str) -> str:
         """The source column that a setting names. A source may not know its columns ahead."""
         column = find_column(name, self._schema, asker) if self._schema else name
@@ -98,7 +94,7 @@ class Layout:
         return {found: name for name in missing if (found := match_column(name, unknown))}
 
     def is_hashed(self, source: str) -> bool:
-        return self._fits(source, self._hash)
+        return bool(self._hash) and self._fits(source, self._hash)
 
     def add(self, sources: Iterable[str]) -> None:
         new = [source for source in sources if source not in self.columns]

@@ -15,7 +15,7 @@ from dataloader.frames import Chunk, Spool, match_column, to_rows
 from dataloader.mapping import option_checks
 from dataloader.mapping.facets_file import read_facets, rules_of
 from dataloader.mapping.ids import Digests
-from dataloader.mapping.items import COLUMN_OPTIONS, ItemBuilder
+from dataloader.mapping.items import ItemBuilder
 from dataloader.mapping.layout import Layout
 from dataloader.mapping.options import MappingOptions
 from dataloader.mapping.readings import Readings
@@ -44,7 +44,8 @@ class Mapper:
         self._options = options
         self._shape = shape
         facets = read_facets(options)
-        self._layout = Layout(options, rules_of(facets) if facets else [], shape)
+        self._rules = rules_of(facets) if facets else []
+        self._layout = Layout(options, self._rules, shape)
         self._filter = RowFilter(options.filter) if options.filter else None
         self._user_code: UserCode | None = None
         if option_checks.runs_user_code(options):
@@ -59,7 +60,7 @@ class Mapper:
 
     @property
     def facets(self) -> list[Facet]:
-        return list(self._layout.facets)
+        return self._layout.facets
 
     @property
     def readings(self) -> dict[str, str]:
@@ -80,17 +81,12 @@ class Mapper:
         by_key = list(self._options.key)
         return (by_id or by_key if self._shape == "items" else by_key or by_id) or list(primary_key)
 
-    def named_columns(self) -> list[str]:
-        """The columns that the settings name, for a source that must read on to find them."""
-        options = self._options
-        mapped = [getattr(options, name) for name in ("map_id", "map_flag", *COLUMN_OPTIONS)]
-        names = [*mapped, *options.map_body, *options.key, *self._layout.named_columns()]
-        return list(dict.fromkeys(filter(None, names)))
-
     def bind(
         self, columns: list[str], source_name: str, primary_key: Sequence[str], *, needs_ids: bool
     ) -> None:
-        options, layout = self._options, self._layout
+        """May be called again, with more columns, after it has refused a missing one."""
+        options = self._options
+        layout = self._layout = Layout(options, self._rules, self._shape)
         layout.check(columns)
         key = self.key(primary_key)
         asker = "--map-id" if key == [options.map_id] else "--key"

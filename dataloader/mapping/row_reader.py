@@ -149,6 +149,9 @@ class RowReader:
             parts.append(id_texts(values))
             noun = "id" if self._shape == "items" else "key"
             cells.reject(parts[-1].is_null(), None, f"the {noun} is empty")
+            has_nul = parts[-1].str.contains("\0", literal=True)
+            cells.reject(has_nul, parts[-1], f"holds a NUL character, which no {noun} may")
+            parts[-1] = without(parts[-1], has_nul)
         return joined_ids(parts), typed
 
     def _filter_columns(

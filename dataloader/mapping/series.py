@@ -14,6 +14,8 @@ from polars.datatypes import DataTypeClass
 
 from dataloader.frames import KIND, MIXED, to_text
 
+_NO_POSITIONS = pl.Series(dtype=pl.UInt32)
+
 
 def nulls(length: int, dtype: pl.DataType | DataTypeClass = pl.String) -> pl.Series:
     return _null(dtype).new_from_index(0, length)
@@ -58,6 +60,8 @@ def placed(values: pl.Series, positions: pl.Series, new: pl.Series) -> pl.Series
 
 def unread(values: pl.Series, texts: pl.Series) -> pl.Series:
     """The positions that have a text but no value."""
+    if values.null_count() == texts.null_count():
+        return _NO_POSITIONS
     return (values.is_null() & texts.is_not_null()).arg_true()
 
 
@@ -67,6 +71,8 @@ def fill_from(
     """Give `read` only the texts that have no value yet."""
     if values.null_count() == texts.null_count():
         return values
+    if is_empty(values) and not texts.has_nulls():
+        return read(texts)
     positions = unread(values, texts)
     return placed(values, positions, read(texts.gather(positions)))
 
@@ -87,8 +93,8 @@ def texts_of(column: pl.Series) -> pl.Series:
 
 
 def tidied(texts: pl.Series) -> pl.Series:
-    """Trimmed and in NFC; null where nothing is left."""
-    given = texts.drop_nulls()
+    """The result of `texts_of`, trimmed and in NFC; null where nothing is left."""
+    given = texts.drop_nulls() if texts.has_nulls() else texts
     if not len(given):
         return texts
     tidy = given.str.strip_chars()
@@ -97,6 +103,6 @@ def tidied(texts: pl.Series) -> pl.Series:
     is_latin = joined.isascii() or len(joined.encode("latin-1", "ignore")) == len(joined)
     if not is_latin and not unicodedata.is_normalized("NFC", joined):
         tidy = tidy.str.normalize("NFC")
-    if not tidy.equals(given):
-        texts = placed(texts, texts.is_not_null().arg_true(), tidy)
-    return without(texts, texts == "")
+    if tidy.equals(given):
+        return texts
+    return placed(texts, texts.is_not_null().arg_true(), without(tidy, tidy == ""))

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from datetime import UTC, datetime
-from functools import partial
+from functools import lru_cache, partial
+from typing import cast
 
 import polars as pl
 
@@ -13,6 +14,7 @@ from dataloader.mapping.series import fill_from, without
 
 TIME = pl.Datetime("us")
 _DAY = 86_400_000_000
+_DAYS_AT_ONCE = 1024
 # Microseconds in one unit, and the count at the start of 1970.
 COUNTS = {"%s": (1_000_000, 0), "epoch_ms": (1000, 0), "spreadsheet": (_DAY, 25_569)}
 _FIRST, _LAST = -62_135_596_800_000_000, 253_402_300_799_999_999  # the years 1 to 9999
@@ -85,8 +87,34 @@ def to_utc(local: pl.Series, zone: str) -> pl.Series:
 
 
 def in_range(times: pl.Series) -> pl.Series:
-    count = times.to_physical()
+    earliest, latest = _span(times)
+    if earliest >= _FIRST and latest <= _LAST:
+        return times
+    count = times.cast(pl.Int64)
     return without(times, (count < _FIRST) | (count > _LAST))
+
+
+def time_texts(times: pl.Series) -> pl.Series:
+    """As items carry them: to the second, with no zone."""
+    times = times.cast(TIME)
+    first, last = (count // _DAY // _DAYS_AT_ONCE * _DAYS_AT_ONCE for count in _span(times))
+    counts = times.cast(pl.Int64)
+    if last - first > 16 * _DAYS_AT_ONCE or (counts % _DAY).max():
+        return times.dt.to_string("%FT%T")
+    # Looking a day up is ten times as fast as writing it out.
+    days = pl.concat(map(_day_texts, range(first, last + 1, _DAYS_AT_ONCE)), rechunk=True)
+    return days.gather(counts // _DAY - first)
+
+
+@lru_cache(maxsize=64)
+def _day_texts(first: int) -> pl.Series:
+    days = pl.int_range(first, first + _DAYS_AT_ONCE, eager=True).cast(pl.Date).alias("")
+    return days.dt.to_string("%FT00:00:00")
+
+
+def _span(times: pl.Series) -> tuple[int, int]:
+    counts = times.cast(pl.Int64)
+    return cast(int, counts.min() or 0), cast(int, counts.max() or 0)
 
 
 def _suits_polars(pattern: str) -> bool:
@@ -104,8 +132,8 @@ def _parse_columnwise(texts: pl.Series, pattern: str) -> pl.Series:
     if "%y" in pattern:  # as in Python, 69 is 1969
         late = times.dt.year() == 2069
         return times.dt.offset_by("-100y").zip_with(late, times) if late.any() else times
-    short = times.to_physical() < _YEAR_1000
-    if short.any():  # polars would take 1.2.24 for the year 24
+    if _span(times)[0] < _YEAR_1000:  # polars would take 1.2.24 for the year 24
+        short = times.cast(pl.Int64) < _YEAR_1000
         return without(times, short & ~texts.str.contains(r"^[^:]*\b0[0-9]{3}"))
     return times
 

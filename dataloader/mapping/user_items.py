@@ -27,6 +27,8 @@ def give_ids(items: list[dict[str, Any]], row_id: str) -> None:
         if type(given) is not str:
             given = int(given) if isinstance(given, float) and given.is_integer() else given
             given = encode(given)[1]
+        if given and "\0" in given:
+            raise TypeError("its id holds a NUL character")
         stem = name = given if given and not given.isspace() else row_id
         while name in taken:
             last_number[stem] = last_number.get(stem, 1) + 1

@@ -175,3 +175,10 @@ def test_the_fingerprint_follows_content_not_paths(write):
         others += [fingerprint(body_template_file=body)]
     others += [fingerprint(body_template_file=body, escape_templates=False)]
     assert len({one, *others}) == len(others) + 1
+
+
+def test_delimited_dates_and_truths(typed):
+    days = ["1969-12-31T00:00:00", "2024-03-05T00:00:00"]
+    assert typed(["1969-12-31|5 Mar 2024", ""], data_type="date", delimiter="|") == [days, None]
+    assert typed(["y|n", "|"], data_type="bool", delimiter="|") == [["true", "false"], None]
+    assert typed([["a|b", "c"], []], delimiter="|") == [["a", "b", "c"], None]

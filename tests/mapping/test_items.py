@@ -48,10 +48,11 @@ def test_a_missing_column_is_refused_with_the_nearest(refusal):
 
 
 def test_ids(load):
-    ids = [12.0, 2**70, Decimal("3.50"), "4.0", None, "", " ", float("nan")]
+    ids = [12.0, 2**70, Decimal("3.50"), "4.0", None, "", " ", float("nan"), "a\0"]
     loaded = load([{"id": one} for one in ids], [{"id": 5.0}], map_id="id")
     assert [item["id"] for item in loaded.items] == ["12", str(2**70), "3.50", "4.0", "5"]
-    assert loaded.reasons == ["the id is empty"] * 4
+    assert loaded.reasons[:4] == ["the id is empty"] * 4
+    assert "NUL" in loaded.reasons[4]
 
 
 def test_several_key_columns_make_one_id(load):
