@@ -45,5 +45,4 @@ class JsonSource(FileSource):
             "".encode(encoding or "utf-8")
         except LookupError:
             raise ConfigError(f"--json-encoding: there is no encoding '{encoding}'.") from None
-        is_lines = file.name.lower().endswith((".jsonl", ".ndjson"))
-        return read_json(file.stream, file.label, path, encoding, is_lines=is_lines)
+        return read_json(file.stream, file.label, path, encoding, file.name)

@@ -17,9 +17,9 @@ if TYPE_CHECKING:
     from dataloader.frames import Chunk
 
 _FIRST_ROWS = 1_000
-_CHUNK_BYTES = 4 << 20
+_CHUNK_BYTES = 3 << 20
 # Each read finds its place in the row group anew, so one read makes several chunks.
-_CHUNKS_PER_READ = 3
+_CHUNKS_PER_READ = 2
 _PARTITION = re.compile(r"(?:^|/)([^/=]+)=([^/]*)(?=/)")
 _NO_PARTITION_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
@@ -66,24 +66,17 @@ def _tidy(frame: pl.DataFrame, file: DataFile) -> pl.DataFrame:
     """Flatten structs, and add the columns that folders such as `year=2024` stand for."""
     import polars as pl
 
+    from dataloader.files.json_records import flat_columns
     from dataloader.frames import distinct_names
 
-    columns = [flat for column in frame for flat in _flat_columns(column)]
+    columns = [
+        flat.cast(pl.String) if isinstance(flat.dtype, pl.Categorical | pl.Enum) else flat
+        for column in frame
+        for flat in flat_columns(column)
+    ]
     for name, value in _PARTITION.findall(f"{file.origin.partition('?')[0]}/{file.member}"[:-1]):
         if unquote(name) not in frame.columns:
             text = None if value == _NO_PARTITION_VALUE else unquote(value)
             columns.append(pl.Series(unquote(name), [text] * frame.height, pl.String))
     names = distinct_names(column.name for column in columns)
     return pl.DataFrame([column.alias(name) for column, name in zip(columns, names, strict=True)])
-
-
-def _flat_columns(column: pl.Series) -> Iterator[pl.Series]:
-    import polars as pl
-
-    if isinstance(column.dtype, pl.Struct):
-        for field in column.struct.unnest():
-            yield from _flat_columns(field.alias(f"{column.name}.{field.name}"))
-    elif isinstance(column.dtype, pl.Categorical | pl.Enum):
-        yield column.cast(pl.String)
-    else:
-        yield column

@@ -110,6 +110,10 @@ class HttpClient(requests.Session):
             message = f"Cannot fetch {public_name(url)}: {error}.{hint}"
             raise LoadError(secrets.redact(message)) from None
 
+    def is_home(self, url: str) -> bool:
+        """Whether the credentials are for this address."""
+        return origin(url) in self._origins
+
     def prepare_request(self, request: requests.Request) -> requests.PreparedRequest:
         prepared = super().prepare_request(request)
         self._add_credentials(prepared)
@@ -118,13 +122,19 @@ class HttpClient(requests.Session):
     def rebuild_auth(
         self, prepared_request: requests.PreparedRequest, response: requests.Response
     ) -> None:
+        target = prepared_request.url or ""
+        if prepared_request.body and not self.is_home(target):  # a body may hold credentials too
+            raise LoadError(
+                f"{public_name(response.url)} redirects to another host, {public_name(target)}. "
+                "If the request is meant for that host, give its address."
+            )
         for name in self.credentials:
             prepared_request.headers.pop(name, None)
         super().rebuild_auth(prepared_request, response)  # type: ignore[no-untyped-call]
         self._add_credentials(prepared_request)
 
     def _add_credentials(self, request: requests.PreparedRequest) -> None:
-        if origin(request.url or "") in self._origins:
+        if self.is_home(request.url or ""):
             request.headers.update(self.credentials)
 
 

@@ -9,8 +9,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, BinaryIO
 
+import polars as pl
+
 from dataloader.errors import ConfigError, LoadError, suggestion
 from dataloader.files.json_records import chunks_from_records
+from dataloader.files.json_shape import Shape
 from dataloader.files.json_text import MAX_RECORD_CHARS, JsonError, JsonText, TooLongError
 from dataloader.files.streams import metered
 from dataloader.frames import Chunk, Unreadable
@@ -18,11 +21,13 @@ from dataloader.frames import Chunk, Unreadable
 WHOLE_DOCUMENT = "."
 _CHUNK_CHARS = 2_000_000
 _CHUNK_RECORDS = 10_000
+_FEWEST_SAMPLES = 10
+_MOST_SAMPLES = 1000
 _KEYS_KEPT = 1000
 _ONE_LINE_OBJECT = re.compile(r"\{.*\},?\s*")
 
-Run = tuple[Sequence[Any], Sequence[int]]
-"""Records and their line numbers; no numbers for records that are counted."""
+Run = tuple[Sequence[Any] | pl.DataFrame, Sequence[int]]
+"""Records and their lines (for a frame, its first line); no lines for records that are counted."""
 
 
 def read_json(
@@ -30,11 +35,13 @@ def read_json(
     label: str,
     record_path: str | None = None,
     encoding: str | None = None,
-    *,
-    is_lines: bool = False,
+    file_name: str = "",
 ) -> Iterator[Chunk]:
-    """Yield at least one chunk. `is_lines` says that the input is known to be JSON Lines."""
+    """Yield at least one chunk. `label` names the input in messages."""
     head = stream.read(4)
+    if not head and file_name.lower().endswith(".json"):
+        raise LoadError(f"{label} is empty, as after a failed export. For no records, write [].")
+    is_lines = file_name.lower().endswith((".jsonl", ".ndjson"))
     decoded = io.TextIOWrapper(
         metered(stream, label, head=head), encoding or json.detect_encoding(head), "surrogateescape"
     )
@@ -65,6 +72,7 @@ class _Reader:
         self._text, self._label, self._path, self._is_lines = text, label, path, is_lines
         self._keys_seen: dict[str, None] = {}
         self._path_found = self._path_missed = False
+        self._next_try = _CHUNK_CHARS // 8
 
     def chunks(self) -> Iterator[Chunk]:
         text = self._text
@@ -78,12 +86,30 @@ class _Reader:
         lines: list[int] = []
         first, start = 1, 0
         for found, numbers in runs:
-            if len(records) >= _CHUNK_RECORDS or (records and text.offset - start > _CHUNK_CHARS):
-                yield from map(_with_advice, chunks_from_records(records, lines or first, unit))
+            is_full = len(records) >= _CHUNK_RECORDS or text.offset - start > _CHUNK_CHARS
+            if records and (is_full or isinstance(found, pl.DataFrame)):
+                yield from _to_chunks(records, lines or first, unit)
                 first, start, records, lines = first + len(records), text.offset, [], []
-            records += found
-            lines += numbers
-        yield from map(_with_advice, chunks_from_records(records, lines or first, unit))
+            if isinstance(found, pl.DataFrame):
+                yield Chunk(found, unit=unit, numbering=numbers[0] if numbers else first)
+                first, start = first + found.height, text.offset
+            else:
+                records += found
+                lines += numbers
+        if records or first == 1:
+            yield from _to_chunks(records, lines or first, unit)
+
+    def _more_like(self, sample: Sequence[Any], *, in_array: bool) -> Iterator[Run]:
+        """The records from here on, for as long as they have the shape of the sample."""
+        text = self._text
+        if len(sample) < _FEWEST_SAMPLES or text.offset < self._next_try:
+            return
+        shape = Shape.of(sample[-_MOST_SAMPLES:], in_array=in_array)
+        while shape and (parsed := shape.parse(text.ahead(_CHUNK_CHARS), _CHUNK_CHARS // 8)):
+            numbers = () if in_array else [text.line]
+            text.advance(parsed[1])
+            yield parsed[0], numbers
+        self._next_try = text.offset + 2 * _CHUNK_CHARS
 
     def _arrays(self) -> Iterator[Run]:
         while following := self._text.peek():
@@ -95,8 +121,10 @@ class _Reader:
         text = self._text
         if text.peek() == "[":
             for _ in text.entries("]"):
-                yield text.objects(in_array=True)[0], ()
+                found = text.objects(in_array=True)[0]
+                yield found, ()
                 yield [text.value()], ()
+                yield from self._more_like(found, in_array=True)
         elif (value := text.value()) is not None:
             yield [value], ()
 
@@ -119,11 +147,12 @@ class _Reader:
                     self._refuse_wrapper(record)
                 self._is_lines |= is_one_line
                 yield [record], [line]
+                yield from self._more_like(found, in_array=False)
             is_first = False
 
     def _top_record(self) -> Any:
         if self._text.peek() != "{":
-            raise self._text.fault("expected an object")
+            raise self._text.fault(f"expected an object, found {self._text.preview()!r}")
         return self._text.value()
 
     def _bad_line(self, fault: JsonError) -> Unreadable:
@@ -191,11 +220,12 @@ def _lists_of_objects(value: Any, path: str, depth: int = 0) -> Iterator[str]:
             yield from _lists_of_objects(inner, f"{path}.{key}" if path else key, depth + 1)
 
 
-def _with_advice(chunk: Chunk) -> Chunk:
-    """Bytes that are not of the encoding arrive as surrogates, which no frame takes."""
+def _to_chunks(records: list[Any], numbering: int | list[int], unit: str) -> Iterator[Chunk]:
+    # Bytes that are not of the encoding arrive as surrogates, which no frame takes.
     advice = "not valid Unicode text; if the file is not UTF-8, give --json-encoding"
-    chunk.unreadable = [
-        replace(row, reason=advice) if "surrogate" in row.reason else row
-        for row in chunk.unreadable
-    ]
-    return chunk
+    for chunk in chunks_from_records(records, numbering, unit):
+        unreadable = [
+            replace(row, reason=advice) if "surrogate" in row.reason else row
+            for row in chunk.unreadable
+        ]
+        yield replace(chunk, unreadable=unreadable, originals=None)

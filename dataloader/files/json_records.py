@@ -8,6 +8,8 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
+import polars as pl
+
 from dataloader.errors import LoadError
 from dataloader.frames import Chunk, Unreadable, chunk_from_rows, distinct_names
 from dataloader.values import to_json
@@ -33,6 +35,15 @@ def chunks_from_records(
     if set(map(type, rows)) - {dict} or not _are_flat(rows):
         rows = list(map(_to_row, records, numbering))
     return _chunks(rows, numbering, unit)
+
+
+def flat_columns(column: pl.Series) -> Iterator[pl.Series]:
+    """The column itself or, for a struct, each field below it under its dotted name."""
+    if isinstance(column.dtype, pl.Struct):
+        for field in column.struct.unnest():
+            yield from flat_columns(field.alias(f"{column.name}.{field.name}"))
+    else:
+        yield column
 
 
 def _chunks(rows: list[Any], numbers: Sequence[int], unit: str) -> Iterator[Chunk]:

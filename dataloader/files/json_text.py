@@ -118,6 +118,15 @@ class JsonText:
         self._at = at
         return found, lines
 
+    def ahead(self, count: int) -> str:
+        """The next `count` characters, or as many as are left. The cursor stays."""
+        while len(self._text) - self._at < count and self._read_more(count):
+            pass
+        return self._text[self._at : self._at + count]
+
+    def advance(self, count: int) -> None:
+        self._at += count
+
     def entries(self, closer: str) -> Iterator[None]:
         """Enter the array or object here, and pause before each entry for the caller to read it."""
         self._at += 1
@@ -152,6 +161,9 @@ class JsonText:
         else:
             self.value()
 
+    def preview(self) -> str:
+        return _storable(self._text[self._at : self._at + 20].partition("\n")[0])
+
     def peek_line(self) -> str:
         """The rest of the line, with its line end if it has one."""
         while (end := self._text.find("\n", self._at) + 1) == 0 and self._read_more():
@@ -180,13 +192,15 @@ class JsonText:
         reason = error.msg.lower().removesuffix(" at").removesuffix(" starting")
         return reason, len(self._text) if reason == "unterminated string" else error.pos
 
-    def _read_more(self) -> bool:
+    def _read_more(self, wanted: int = 0) -> bool:
         if self._ended:
             return False
         held = len(self._text) - self._at
         if held > MAX_RECORD_CHARS:
             raise TooLongError(self.line)
-        block = self._stream.read(max(_BLOCK_CHARS, min(held, MAX_RECORD_CHARS - held)))
+        block = self._stream.read(
+            max(_BLOCK_CHARS, wanted - held, min(held, MAX_RECORD_CHARS - held))
+        )
         self._ended = not block
         if line_end := self._text.rfind("\n", 0, self._at) + 1:
             self._line_start = self._dropped + line_end

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator
+from collections.abc import Collection, Generator, Iterator
 
-from dataloader.frames import Chunk, Spool
+from dataloader.frames import Chunk, Spool, match_column
 
 
 class Lookahead:
@@ -27,6 +27,12 @@ class Lookahead:
             if len(self.columns) > known:
                 return True
         return False
+
+    def find_columns(self, names: Collection[str]) -> None:
+        """Read on until each of these columns has been seen, or the input ends."""
+        while any(match_column(name, self.columns) is None for name in names):
+            if not self.find_more_columns():
+                return
 
     def __iter__(self) -> Iterator[Chunk]:
         if self._first:

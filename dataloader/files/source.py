@@ -135,14 +135,8 @@ class FileSource(DataSource):
 
     def findColumns(self, names: Collection[str]) -> list[str]:
         """Read ahead until these columns have been seen, where they may come late; list all."""
-        from dataloader.frames import match_column
-
-        while (
-            self.columns_come_late
-            and any(match_column(name, self._chunks.columns) is None for name in names)
-            and self._chunks.find_more_columns()
-        ):
-            pass
+        if self.columns_come_late:
+            self._chunks.find_columns(names)
         return self.getSchema()
 
     def getFrames(self, batch_size: int) -> Iterator[Chunk]:

@@ -15,7 +15,9 @@ from pathlib import Path
 import pytest
 
 import dataloader
+from dataloader import LoadError
 from dataloader.files import Downloads
+from dataloader.files.http import HttpClient
 from tests.files.loading import changes, failure, ids, table
 
 
@@ -111,6 +113,14 @@ def test_credentials_go_only_to_their_host(http_server, start_http_server, in_ur
         sent(http_server) == [("made-up", f"Basic {base64.b64encode(b'ada:p@ss/1').decode()}")] * 2
     )
     assert sent(other) == [(None, None)]
+
+
+def test_a_request_body_is_not_redirected_to_another_host(http_server, start_http_server):
+    other = start_http_server()
+    http_server.routes["/"] = lambda request: request.answer(307, b"", {"Location": other.url})
+    with HttpClient(http_server.url) as client, pytest.raises(LoadError, match="another host"):
+        client.call("POST", http_server.url, data={"client_secret": "made-up"})
+    assert not other.requests
 
 
 def test_credentials_for_two_hosts_are_refused(put, start_http_server):

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import dataloader
 from dataloader.files import json_reader, json_text
 from dataloader.files.json_reader import read_json
+from dataloader.files.json_shape import Shape
 from dataloader.frames import to_rows
 from tests.files.loading import chunks, failure, ids, load, rows, source
 
@@ -51,9 +52,9 @@ def test_each_layout_gives_the_same_rows(write, content):
     assert rows(write("a.json", content)) == BOTH
 
 
-@pytest.mark.parametrize("content", ["", "[]", " \n"])
-def test_no_records(write, content):
-    assert load(write("a.json", content)).read == 0
+def test_no_records(write):
+    assert load(write("a.json", "[]")).read == load(write("a.jsonl", "")).read == 0
+    assert "is empty" in failure(write("a.json", ""))
 
 
 def test_numbers_keep_every_digit(write):
@@ -222,10 +223,18 @@ records = st.lists(st.dictionaries(keys, values, max_size=4), max_size=8)
 
 def read(text, block, path=None):
     with patch.object(json_text, "_BLOCK_CHARS", block):
-        return list(read_json(io.BytesIO(text.encode()), "a", path, is_lines=True))
+        return list(read_json(io.BytesIO(text.encode()), "a", path, file_name="a.jsonl"))
 
 
-@settings(max_examples=150)
+def without_nulls(row):
+    return {key: value for key, value in row.items() if value is not None}
+
+
+def cells(chunks):
+    return [without_nulls(row) for chunk in chunks for row in to_rows(chunk.rows)]
+
+
+@settings(max_examples=100)
 @given(records, st.integers(1, 200), st.sampled_from([None, 1]), st.booleans())
 def test_any_records_come_back_wherever_the_buffer_ends(records, block, indent, escaped):
     def dump(value):
@@ -238,7 +247,7 @@ def test_any_records_come_back_wherever_the_buffer_ends(records, block, indent, 
         ("\n".join(texts), None),
     ):
         found = read(text, block, path)
-        assert [row for chunk in found for row in chunk.originals] == records
+        assert cells(found) == list(map(without_nulls, records))
     starts = [sum(text.count("\n") + 1 for text in texts[:n]) + 1 for n in range(len(texts))]
     assert [number for chunk in found for number in chunk.numbers] == starts
 
@@ -255,3 +264,42 @@ def test_an_array_cut_anywhere_is_a_failure(records, block, share):
 def test_any_text_gives_rows_rejects_or_a_message(text, block, path):
     with suppress(dataloader.LoadError):
         assert sum(map(len, read(text, block, path))) == sum(map(len, read(text, 1000, path)))
+
+
+USUAL = '{"i": 1, "f": 0.5, "s": "a", "o": {"b": true, "é": null}, "l": ["x"]}'
+numbers = st.from_regex(r"-?(0|[1-9][0-9]{0,20})(\.[0-9]{1,17})?(e-?[0-9])?", fullmatch=True)
+strings = st.builds(json.dumps, st.text(st.characters()), ensure_ascii=st.just(True))
+edits = st.one_of(
+    st.tuples(st.sampled_from(["1", "0.5"]), numbers),
+    st.tuples(st.sampled_from(['"a"', '"x"']), strings),
+    st.tuples(
+        st.sampled_from(["1", "0.5", '"a"', "true", "null", '["x"]', '"x"', ",", "}", '"s"', " "]),
+        st.sampled_from(
+            ["", ",", ",}", "null", "{}", "[]", "7", '"i"', '"x",', "\n", "-0", "-0.0"]
+        ),
+    ),
+)
+
+
+@settings(max_examples=300)
+@given(edits, st.booleans())
+def test_both_parsers_give_the_same_result(edit, in_array):
+    lines = [USUAL] * 25 + [USUAL.replace(*edit, 1)] + [USUAL] * 3
+    text = f"[{','.join(lines)}]" if in_array else "\n".join(lines)
+
+    def outcome():
+        try:
+            found = read(text, 1000)
+        except dataloader.LoadError as error:
+            return str(error)
+        rows = [repr(sorted(row.items())) for row in cells(found)]
+        numbers = [number for chunk in found for number in chunk.numbers]
+        return rows, numbers, [row for chunk in found for row in chunk.unreadable]
+
+    expected = outcome()
+    with (
+        patch.object(json_reader, "_CHUNK_CHARS", 400),
+        patch.object(Shape, "parse", autospec=True, side_effect=Shape.parse) as parse,
+    ):
+        assert outcome() == expected
+    assert parse.call_count > 2

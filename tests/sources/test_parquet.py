@@ -40,6 +40,11 @@ def test_structs_get_dotted_names():
     ]
 
 
+def test_names_are_never_patterns():
+    pl.DataFrame([{"^a$": {"^b$": {"*": 1}}}]).write_parquet("a.parquet")
+    assert rows("a.parquet") == [{"^a$.^b$.*": 1}]
+
+
 def test_partition_folders_become_columns():
     for id, folder in enumerate(("city=New%20York", "city=__HIVE_DEFAULT_PARTITION__")):
         pl.DataFrame({"id": [id]}).write_parquet(f"t/zip=00420/{folder}/a=b.parquet", mkdir=True)
