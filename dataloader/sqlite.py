@@ -17,22 +17,14 @@ class DamagedError(LoadError):
     """A stored file cannot be read."""
 
 
-def open_database(
-    path: Path, schema: str, version: int, remedy: str, cached_statements: int = 128
-) -> sqlite3.Connection:
+def open_database(path: Path, schema: str, version: int, remedy: str) -> sqlite3.Connection:
     """Connect in autocommit mode, first creating the file, for its owner only, if it is absent.
 
     `remedy` tells the user what to do about a damaged file.
     """
     if not path.exists():
         _create(path, schema, version)
-    connection = sqlite3.connect(
-        path,
-        BUSY_SECONDS,
-        isolation_level=None,
-        check_same_thread=False,
-        cached_statements=cached_statements,
-    )
+    connection = sqlite3.connect(path, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
     try:
         (found,) = connection.execute("PRAGMA user_version").fetchone()
         connection.execute("SELECT count(*) FROM sqlite_master")

@@ -53,6 +53,10 @@ def _main(program: str) -> NoReturn:
 
 
 def _dispatch(words: Sequence[str], program: str) -> int:
+    if "_ARGCOMPLETE" in os.environ:
+        from dataloader.cli.completion import answer_shell
+
+        answer_shell()
     if words and words[0] in COMMANDS:
         return run_command(words[0], words[1:])
     if words and not words[0].startswith("-"):

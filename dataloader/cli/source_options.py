@@ -16,7 +16,7 @@ from dataloader.run.options import ARGUMENTS
 if TYPE_CHECKING:
     from dataloader.plugins.source import DataSource
 
-_SOURCE_FILE = Argument(
+GENERAL_SOURCE_FILE = Argument(
     "source_file",
     "files to read: paths, globs or URLs (default: piped standard input)",
     nargs="+",
@@ -26,7 +26,7 @@ _SOURCE_FILE = Argument(
 _DECIDING = (
     *(ARGUMENTS[name] for name in ("source_type", "source_script")),
     *(Argument(name, nargs="?") for name in ("config", "member")),
-    _SOURCE_FILE,
+    GENERAL_SOURCE_FILE,
 )
 
 
@@ -39,7 +39,7 @@ def parse_with_source(
     deciding = vars(first_pass.parse_known_args(words)[0])
     arguments = {argument.name: argument for argument in loader_arguments}
     if not deciding and {"-h", "--help"} & set(words):
-        add_options(parser, [_SOURCE_FILE, *arguments.values()])
+        add_options(parser, [GENERAL_SOURCE_FILE, *arguments.values()])
         parser.print_help()
         parser.exit()
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import polars as pl
@@ -46,6 +48,8 @@ class Chunk:
     """The dicts that the frame was made from, which also tell an absent key from None."""
     places: Sequence[str] | None = None
     """Where row 1, row 2 and so on lie, for rows that were gathered from many places."""
+    origins: Sequence[str] | None = None
+    """Likewise the input of each, where they come from several."""
 
     def __len__(self) -> int:
         return self.rows.height + len(self.unreadable)
@@ -62,6 +66,16 @@ class Chunk:
             return self.places[number - 1]
         position = "" if number is None else f"{self.unit} {number}"
         return ", ".join(filter(None, (self.origin, self.part, position)))
+
+    def row_origins(self) -> list[str]:
+        if self.origins is None:
+            return [self.origin] * self.rows.height
+        return [self.origins[number - 1] for number in self.numbers]
+
+    def by_origin(self) -> Iterator[Chunk]:
+        """Split rows gathered from several inputs into a chunk for each."""
+        for origin, run in groupby(enumerate(self.row_origins()), key=itemgetter(1)):
+            yield replace(self.take([index for index, _ in run]), origin=origin, origins=None)
 
     def take(self, indexes: Sequence[int]) -> Chunk:
         """Only these rows, with their numbers, and none of the unreadable ones."""

@@ -9,6 +9,7 @@ from typing import Any
 
 from dataloader.arguments import Argument
 from dataloader.errors import ConfigError
+from dataloader.textfile import read_text
 
 
 class ConfigFile:
@@ -52,11 +53,7 @@ def option_names(values: Mapping[Any, Any]) -> dict[str, Any]:
 
 def _parse(path: Path) -> tuple[Any, Any]:
     """The content with YAML's types, and with every scalar as it is spelled."""
-    try:
-        text = path.read_text("utf-8-sig")
-    except (OSError, UnicodeDecodeError) as error:
-        reason = getattr(error, "strerror", "it is not UTF-8 text")
-        raise ConfigError(f"Cannot read the --config file {path}: {reason}.") from None
+    text = read_text(str(path), "--config")
     if path.suffix.lower() in (".json", ".hjson"):
         import hjson
 

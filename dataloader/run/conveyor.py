@@ -14,7 +14,7 @@ from dataloader.frames import Chunk, Unreadable, chunk_from_rows
 from dataloader.mapping.mapper import Mapper
 from dataloader.mapping.records import ID, ROW, ROW_ID, Facet, Mapped
 from dataloader.run.lanes import Lanes
-from dataloader.run.parcel import POSITION, Parcel, position, rejects_of
+from dataloader.run.parcel import Parcel, placed, position, rejects_of
 from dataloader.run.report import Report
 from dataloader.run.sender import Sender
 from dataloader.run.sifter import Sifter
@@ -129,8 +129,7 @@ class Conveyor:
         self._tally.check_budget()
         if records.height:
             self._open()
-            at = pl.col(ROW).cast(pl.Int64) + position(self._chunks, 0)
-            self._sifter.put(Parcel(chunk, records.with_columns(**{POSITION: at})))
+            self._sifter.put(Parcel(chunk, placed(records, chunk, self._chunks)))
 
     def _unreadable(self, chunk: Chunk, row: Unreadable) -> Reject:
         item_id = None

@@ -16,7 +16,7 @@ from dataloader.run.parcel import POSITION
 from dataloader.run.report import Report
 from dataloader.run.tally import Tally
 from dataloader.state.job import DELETED, JobState
-from dataloader.state.ledger import DIGEST, Ledger
+from dataloader.state.ledger import DIGEST, INPUT, Ledger
 from dataloader.state.rejects import Reject
 
 log = logging.getLogger(__name__)
@@ -53,9 +53,9 @@ class Remover:
         """Each page holds ids, with whether they may never have reached the destination."""
         for page in pages:
             records = pl.DataFrame({ID: list(page), "in_doubt": list(map(bool, page.values()))})
-            records = records.with_columns(**{DIGEST: pl.lit(DELETED), POSITION: pl.lit(0)})
+            records = records.with_columns(**{DIGEST: DELETED, POSITION: 0, INPUT: 0})
             requests = list(records.iter_slices(self._destination.deletes_per_call))
-            for request, batch in zip(requests, self._ledger.enter(requests, 0), strict=True):
+            for request, batch in zip(requests, self._ledger.enter(requests), strict=True):
                 lanes.submit(partial(self._delete, request, batch))
         lanes.drain()
 

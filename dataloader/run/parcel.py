@@ -9,6 +9,8 @@ import polars as pl
 
 from dataloader.frames import Chunk, to_rows
 from dataloader.mapping.records import ROW, Fault
+from dataloader.state.inputs import input_number
+from dataloader.state.ledger import INPUT
 from dataloader.state.rejects import Reject
 
 POSITION = "position"
@@ -19,6 +21,17 @@ WEIGHT = "weight"
 
 def position(chunk_number: int, row: int) -> int:
     return (chunk_number << 32) + row
+
+
+def placed(records: pl.DataFrame, chunk: Chunk, chunk_number: int) -> pl.DataFrame:
+    """Add each record's position, and the number of its input."""
+    inputs = pl.repeat(input_number(chunk.origin), records.height, dtype=pl.Int64, eager=True)
+    if chunk.origins is not None:
+        origins = chunk.row_origins()
+        numbers = {origin: input_number(origin) for origin in set(origins)}
+        inputs = pl.Series([numbers[origin] for origin in origins]).gather(records[ROW])
+    positions = records[ROW].cast(pl.Int64) + position(chunk_number, 0)
+    return records.hstack([positions.alias(POSITION), inputs.alias(INPUT)])
 
 
 @dataclass
@@ -40,17 +53,16 @@ def rejects_of(chunk: Chunk, faults: Iterable[tuple[Fault, int]]) -> list[Reject
     if not pairs:
         return []
     failed = chunk.take([fault.row for fault, _ in pairs])
-    rows = to_rows(failed.rows)
+    sources = zip(failed.numbers, failed.row_origins(), to_rows(failed.rows), strict=True)
     return [
         Reject(
-            place=chunk.place(number)
-            + (f" (id {fault.id})" if fault.id and not chunk.origin else ""),
+            place=chunk.place(number) + (f" (id {fault.id})" if fault.id and not origin else ""),
             reason=fault.reason,
             column=fault.column,
             id=fault.id,
             row=row,
-            origin=chunk.origin,
+            origin=origin,
             position=at,
         )
-        for (fault, at), number, row in zip(pairs, failed.numbers, rows, strict=True)
+        for (fault, at), (number, origin, row) in zip(pairs, sources, strict=True)
     ]

@@ -12,6 +12,7 @@ import polars as pl
 
 from dataloader.errors import LoadError
 from dataloader.frames import Chunk, chunk_from_rows
+from dataloader.frames.merging import can_merge, merge
 from dataloader.plugins.discovery import blamed_on, file_of
 from dataloader.plugins.source import DataSource, offers_frames
 from dataloader.run.conveyor import Conveyor
@@ -22,7 +23,7 @@ _LINGER_SECONDS = 0.25
 
 
 class Reader:
-    """Gathers a plugin's small batches into chunks; a source that pauses has its rows sent on."""
+    """Gathers small batches into chunks; a source that pauses has its rows sent on."""
 
     def __init__(
         self, source: DataSource, batch_size: int, limit: int | None, conveyor: Conveyor
@@ -32,6 +33,8 @@ class Reader:
         self._allowed = float("inf") if limit is None else limit
         self._conveyor = conveyor
         self._rows: list[dict[Any, Any]] = []
+        self._chunks: list[Chunk] = []
+        self._chunk_bytes = 0
         self._rows_per_chunk = 1000
         self._next_number = 1
         self._flushed_at = time.monotonic()
@@ -41,8 +44,7 @@ class Reader:
     def read(self) -> None:
         frames = offers_frames(self._source)
         done = threading.Event()
-        if not frames:
-            threading.Thread(target=self._flush_when_idle, args=[done], daemon=True).start()
+        threading.Thread(target=self._flush_when_idle, args=[done], daemon=True).start()
         try:
             for batch in self._batches(frames):
                 if frames:
@@ -101,11 +103,20 @@ class Reader:
 
     def _add_chunk(self, chunk: Chunk) -> None:
         with self._lock:
-            self._flush()
             if len(chunk) > self._allowed:
                 chunk = chunk.head(int(self._allowed))
             self._allowed -= len(chunk)
-            self._conveyor.put(lambda: chunk)
+            # A cell takes 16 bytes however short it is.
+            size = int(chunk.rows.estimated_size()) + 16 * chunk.rows.height * chunk.rows.width
+            is_small = size < _CHUNK_BYTES // 4
+            if self._rows or (
+                self._chunks and not (is_small and can_merge(self._chunks[0], chunk))
+            ):
+                self._flush()
+            self._chunks.append(chunk)
+            self._chunk_bytes += size
+            if not is_small or self._chunk_bytes > _CHUNK_BYTES or len(self._chunks) >= 1000:
+                self._flush()
 
     def _add_rows(self, rows: list[dict[Any, Any]]) -> None:
         if len(rows) > self._allowed:
@@ -122,6 +133,9 @@ class Reader:
 
     def _flush(self) -> None:
         with self._lock:
+            if self._chunks:
+                chunks, self._chunks, self._chunk_bytes = self._chunks, [], 0
+                self._conveyor.put(lambda: merge(chunks))
             rows, first = self._rows, self._next_number
             if rows:
                 self._rows = []

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby, islice
+from itertools import islice
 from typing import Any
 
 from dataloader.errors import ConfigError
@@ -51,11 +51,13 @@ class ReplaySource(DataSource):
         return list(self._state.fact("columns", ()))
 
     def getFrames(self, batch_size: int) -> Iterator[Chunk]:
-        for origin, group in groupby(self._rows(), key=lambda reject: reject.origin):
-            while page := list(islice(group, batch_size)):
-                chunk = chunk_from_rows([reject.row or {} for reject in page])
-                places = [reject.place.partition(" (id ")[0] for reject in page]
-                yield replace(chunk, origin=origin, places=places)
+        rejects = self._rows()
+        while page := list(islice(rejects, batch_size)):
+            yield replace(
+                chunk_from_rows([reject.row or {} for reject in page]),
+                places=[reject.place.partition(" (id ")[0] for reject in page],
+                origins=[reject.origin for reject in page],
+            )
 
     def _rows(self) -> Iterator[Reject]:
         unsplit = 0

@@ -14,7 +14,6 @@ from dataloader.run.lanes import Lanes
 from dataloader.run.parcel import POSITION, WEIGHT, Parcel, rejects_of
 from dataloader.run.report import Report
 from dataloader.run.tally import Tally
-from dataloader.state.inputs import input_number
 from dataloader.state.job import JobState
 from dataloader.state.ledger import Ledger
 
@@ -43,7 +42,7 @@ class Sender:
         requests = self._cut(records)
         batches: Sequence[int] = [0] * len(requests)
         if self._ledger:
-            batches = self._ledger.enter(requests, input_number(parcel.chunk.origin))
+            batches = self._ledger.enter(requests)
         for request, batch in zip(requests, batches, strict=True):
             with self._lock:
                 self._in_flight[id(request)] = request[ID]

@@ -10,9 +10,8 @@ from dataloader.mapping.records import ID, ROW, ROW_ID
 from dataloader.run.parcel import WEIGHT, Parcel
 from dataloader.run.sender import Sender
 from dataloader.run.tally import Tally
-from dataloader.state.inputs import input_number
 from dataloader.state.job import UNKNOWN, JobState
-from dataloader.state.ledger import DIGEST, Ledger, digests
+from dataloader.state.ledger import DIGEST, INPUT, Ledger, digests
 
 
 class Sifter:
@@ -48,6 +47,10 @@ class Sifter:
             repeats = len(ids) - ids.n_unique()
         sent_before = 0
         if self._ledger:
+            if repeats and records[INPUT].n_unique() > 1:  # the ledger must see the overlap
+                for part in parcel.records.partition_by(INPUT, maintain_order=True):
+                    self.put(Parcel(parcel.chunk, part), may_hold=may_hold)
+                return
             records, sent_before = self._changed(self._ledger, parcel, records, may_hold)
         clashes = 0
         if records.height:
@@ -77,8 +80,7 @@ class Sifter:
     ) -> tuple[pl.DataFrame, int]:
         # A row that became several items cannot be held back in part.
         may_hold = may_hold and self._upserts and ROW_ID not in records
-        source = input_number(parcel.chunk.origin)
-        comparison = ledger.compare(records, source, hold_repeated=may_hold)
+        comparison = ledger.compare(records, hold_repeated=may_hold)
         if comparison.repeated:
             is_held = records[ID].is_in(comparison.repeated)
             self._hold(parcel.part(records.filter(is_held)), comparison.repeated)

@@ -59,7 +59,7 @@ class Run:
     report: dict[str, Any]
     """As `--json` printed it; empty until the run ends."""
     details: dict[str, Any]
-    """`options`, `timings` per stage, the first `rejects`, a flow's `steps`, a handler's `files`."""
+    """`options`, `timings`, the first `rejects`, a flow's `steps`, a handler's `files`."""
 
 
 class Catalog:

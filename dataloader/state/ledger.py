@@ -6,8 +6,9 @@ lifts the doubt, so a kill at any moment can cause a second send but never a mis
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 import orjson
 import polars as pl
@@ -18,6 +19,17 @@ from dataloader.state.inputs import Inputs
 from dataloader.state.job import DELETED, JobState
 
 DIGEST = "digest"
+INPUT = "input"
+
+_ENTER = """
+INSERT INTO ledger (id, digest, batch, input) SELECT key, value, ?, ? FROM json_each(?) WHERE true
+ON CONFLICT (id) DO UPDATE SET digest = excluded.digest, batch = excluded.batch,
+    input = excluded.input, row_id = NULL, repeated = repeated OR batch > ?
+"""
+_ENTER_ROW_IDS = """
+UPDATE ledger SET row_id = given.value FROM json_each(?) AS given
+WHERE ledger.id = given.key AND given.key != given.value
+"""
 
 
 def digests(records: pl.DataFrame) -> pl.Series:
@@ -47,19 +59,21 @@ class Ledger:
         self._inputs = inputs
         self._last_batch = self._earlier_batches = state.fact("last_batch", 0)
 
-    def compare(self, records: pl.DataFrame, source: int, *, hold_repeated: bool) -> Comparison:
-        """Sort distinct ids, from the input numbered `source`, by what must be done with them."""
+    def compare(self, records: pl.DataFrame, *, hold_repeated: bool) -> Comparison:
+        """Sort distinct ids by what must be done with them."""
+        result = Comparison()
+        with self._state.transaction(durable=False):
+            for source, digests in _by_input(records, DIGEST):
+                self._compare(source, digests, hold_repeated, result)
+        return result
+
+    def _compare(self, source: int, digests: str, hold_repeated: bool, result: Comparison) -> None:
         rows = self._state.sql(
             "SELECT given.key, digest IS given.value, batch > :earlier, input, repeated "
             "FROM json_each(:digests) AS given LEFT JOIN ledger ON ledger.id = given.key "
             "WHERE digest IS NOT given.value OR batch > :earlier OR input != :source OR repeated",
-            {
-                "digests": _by_id(records, DIGEST),
-                "earlier": self._earlier_batches,
-                "source": source,
-            },
+            {"digests": digests, "earlier": self._earlier_batches, "source": source},
         )
-        result = Comparison()
         moved = []
         owners = {row[3] for row in rows} - {None, source}
         outranking = {owner for owner in owners if self._inputs.outranks(owner, source)}
@@ -74,30 +88,19 @@ class Ledger:
             elif owner != source:
                 moved.append(item_id)
         if owners:
-            with self._state.transaction():
-                self._inputs.note_overlap(source, owners)
-                self._update(moved, f"input = {source}")
-        return result
+            self._inputs.note_overlap(source, owners)
+            self._update(moved, f"input = {source}")
 
-    def enter(self, requests: Sequence[pl.DataFrame], source: int) -> list[int]:
+    def enter(self, requests: Sequence[pl.DataFrame]) -> list[int]:
         """Put the ids of each request in doubt. Return a batch number for each."""
         batches = list(range(self._last_batch + 1, self._last_batch + 1 + len(requests)))
         with self._state.transaction():
             for batch, records in zip(batches, requests, strict=True):
                 self._state.sql("INSERT INTO doubts VALUES (?)", [batch])
-                self._state.sql(
-                    "INSERT INTO ledger (id, digest, batch, input) "
-                    "SELECT key, value, ?, ? FROM json_each(?) WHERE true ON CONFLICT (id) "
-                    "DO UPDATE SET digest = excluded.digest, batch = excluded.batch, "
-                    "input = excluded.input, row_id = NULL, repeated = repeated OR batch > ?",
-                    [batch, source, _by_id(records, DIGEST), self._earlier_batches],
-                )
-                if ROW_ID in records:
-                    self._state.sql(
-                        "UPDATE ledger SET row_id = given.value FROM json_each(?) AS given "
-                        "WHERE ledger.id = given.key AND given.key != given.value",
-                        [_by_id(records, ROW_ID)],
-                    )
+                for source, digests in _by_input(records, DIGEST):
+                    self._state.sql(_ENTER, [batch, source, digests, self._earlier_batches])
+                for _, row_ids in _by_input(records, ROW_ID) if ROW_ID in records else ():
+                    self._state.sql(_ENTER_ROW_IDS, [row_ids])
             self._last_batch += len(requests)
             self._state.record(last_batch=self._last_batch)
         return batches
@@ -125,6 +128,8 @@ def settle_doubts(state: JobState, *, delivered: bool) -> None:
             state.sql("DELETE FROM doubts")
 
 
-def _by_id(records: pl.DataFrame, column: str) -> str:
+def _by_input(records: pl.DataFrame, column: str) -> Iterator[tuple[int, str]]:
+    """For each input, a JSON object from id to the column's value: one statement takes it all."""
     pairs = zip(records[ID].to_list(), records[column].to_list(), strict=True)
-    return orjson.dumps(dict(pairs)).decode()
+    for length, source in records[INPUT].rle().struct.unnest().iter_rows():
+        yield source, orjson.dumps(dict(islice(pairs, length))).decode()

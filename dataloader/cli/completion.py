@@ -1,0 +1,86 @@
+"""`dataloader completion SHELL`, and the answers to the script that it prints."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+from contextlib import closing, suppress
+from typing import Any
+
+from dataloader.cli.commands import COMMANDS, command_parser
+from dataloader.cli.parser import Parser, add_options
+from dataloader.errors import LoadError
+
+_SETUP = """\
+To turn it on, add to the shell's start-up file:
+  bash, zsh:  eval "$(dataloader completion bash)"    (or zsh, after compinit)
+  fish:       dataloader completion fish | source"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = _SETUP
+    parser.add_argument("shell", choices=("bash", "zsh", "fish"))
+
+
+def run(args: argparse.Namespace) -> int:
+    from argcomplete.shell_integration import shellcode
+
+    for program in ("dataloader", "squirro_data_load"):
+        print(shellcode([program], shell=args.shell))
+    return 0
+
+
+def answer_shell() -> None:
+    """Print the candidates for the line being typed, and exit."""
+    from argcomplete import autocomplete
+
+    line = os.environ["COMP_LINE"][: int(os.environ["COMP_POINT"])]
+    command = re.match(r"\s*\S+\s+(\w+)\s", line)
+    if command and command[1] in COMMANDS:
+        parser = Parser(add_help=False)
+        chosen = command_parser(command[1])
+        parser.add_subparsers().add_parser(command[1], parents=[chosen], add_help=False)
+        _complete_with(chosen, "job", _job_ids)
+    else:
+        parser = _load_parser(line)
+    autocomplete(parser, always_complete_options=False)
+
+
+def _load_parser(line: str) -> Parser:
+    from dataloader.cli.source_options import GENERAL_SOURCE_FILE
+    from dataloader.plugins.discovery import GROUP, installed, source_class
+    from dataloader.run.options import ARGUMENTS
+    from dataloader.run.setup import declared_arguments
+
+    arguments = {GENERAL_SOURCE_FILE.name: GENERAL_SOURCE_FILE, **ARGUMENTS}
+    # Only installed sources: pressing Tab must not run a --source-script.
+    if named := re.search(r"--source-type[ =]+(\w+) ", line):
+        with suppress(LoadError):
+            arguments |= declared_arguments(source_class(named[1])())
+    parser = Parser()
+    add_options(parser, arguments.values())
+    if re.fullmatch(r"\s*\S+\s+\w*", line):
+        parser.add_argument("command", choices=COMMANDS)
+    _complete_with(parser, "source_type", lambda **_: list(installed(GROUP)))
+    for argument in arguments.values():
+        if argument.choices:
+            _complete_with(parser, argument.name, lambda one=argument, **_: one.choices)
+    return parser
+
+
+def _complete_with(parser: argparse.ArgumentParser, name: str, completer: Any) -> None:
+    for action in parser._actions:
+        if action.dest == name:
+            action.completer = completer  # type: ignore[attr-defined]
+
+
+def _job_ids(**_: Any) -> list[str]:
+    from dataloader.state.catalog import Catalog
+    from dataloader.state.folder import StateFolder
+
+    folder = StateFolder.at(os.environ.get("DATALOADER_META_DB_DIR"))
+    if not folder.catalog.exists():
+        return []
+    with closing(Catalog(folder)) as catalog:
+        return [job.job_id for job in catalog.jobs()]

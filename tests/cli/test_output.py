@@ -1,0 +1,26 @@
+from dataloader.cli.output import print_table
+
+
+def test_a_table_fits_the_width_and_cannot_steer_the_terminal(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "30")
+    print_table(["Name", "Rows"], [["\x1b[2J" + "x" * 60, 1200], ["東京" * 30, 5]])
+    assert capsys.readouterr().out.splitlines() == [
+        "Name" + " " * 22 + "Rows",
+        "\\x1b[2J" + "x" * 15 + "…  1,200",
+        "東京" * 5 + "東…      5",
+    ]
+
+
+def test_a_terminal_gets_no_styles_under_no_color(capsys, monkeypatch):
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    for no_color, styled in (("", True), ("1", False)):
+        monkeypatch.setenv("NO_COLOR", no_color)
+        print_table(["Name"], [])
+        assert ("\x1b" in capsys.readouterr().out) is styled
+
+
+def test_the_help_opens_with_examples_and_a_mistyped_command_is_corrected(cli):
+    text = cli("--help").out
+    assert text.index("Examples:") < text.index("What to read:") < text.index("Mapping:")
+    assert "Did you mean 'status'" in cli("statsu", code=2).err
