@@ -67,7 +67,8 @@ def without_misfits(chunk: Chunk, times: Sequence[Column]) -> Chunk:
         return chunk
     rejected: dict[int, Unreadable] = {}
     for column in loose:
-        indexes = (chunk.rows[column.name].struct.field(KIND) == "text").arg_true().to_list()
+        kinds = chunk.rows[column.name].alias("").struct.field(KIND)
+        indexes = (kinds == "text").arg_true().to_list()
         for index, row in zip(indexes, to_rows(chunk.rows.gather(indexes)), strict=True):
             reason = f"'{row[column.name]}' is not a date of the years 1 to 9999"
             rejected[index] = Unreadable(chunk.numbers[index], reason, "", column.name, row)

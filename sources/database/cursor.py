@@ -54,9 +54,13 @@ class Cursor:
                 f"'{self.column.name}'. Set another with `dataloader reset JOB --mark VALUE`, "
                 "or start again with --reset."
             )
-        if isinstance(mark, datetime) and not mark.tzinfo and self.column.dtype == UTC_DATETIME:
-            return mark.replace(tzinfo=UTC)
-        return mark
+        if not isinstance(mark, datetime):
+            return mark
+        if self.column.kind == "date":
+            return mark.date()
+        if mark.tzinfo:
+            return mark.astimezone(UTC)
+        return mark.replace(tzinfo=UTC) if self.column.dtype == UTC_DATETIME else mark
 
     def condition(self, start: Any) -> tuple[str | None, Any]:
         """SQL for the rows from `start` on and those with no usable cursor, and its parameter."""
@@ -79,7 +83,7 @@ class Cursor:
             return mark
         if isinstance(mark, str) and _ISO_DATE.match(mark):
             with suppress(ValueError):
-                return date.fromisoformat(mark[:10])
+                return datetime.fromisoformat(mark.strip())
         if not isinstance(mark, str) and self.column.kind != "text":
             return mark
         self._refuse_unsorted_dates([mark])

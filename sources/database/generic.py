@@ -16,6 +16,14 @@ from dataloader_sources.database.reader import BLOCK_BYTES, START, Reader, Selec
 
 _SAMPLED_ROWS = 100
 _BYTES_PER_CELL = 50
+_PLACEHOLDERS = {
+    "qmark": "?",
+    "numeric": ":1",
+    "numeric_dollar": "$1",
+    "named": ":mark",
+    "format": "%s",
+    "pyformat": "%(mark)s",
+}
 
 
 class GenericReader(Reader):
@@ -64,8 +72,14 @@ class GenericReader(Reader):
             self.driver.cancel()
 
     def _execute(self, sql: str, start: Any = None) -> sa.CursorResult[Any]:
-        text = sa.text(sql.replace(":", r"\:").replace(START, ":start"))
-        return self.connection.execute(text.bindparams(start=start) if START in sql else text)
+        # Not `sa.text`, which finds parameters inside the user's strings and comments.
+        if START not in sql:
+            return self.connection.exec_driver_sql(sql, execution_options={"no_parameters": True})
+        style = self.connection.dialect.paramstyle
+        if style in ("format", "pyformat"):
+            sql = sql.replace("%", "%%")
+        parameters = (start,) if self.connection.dialect.positional else {"mark": start}
+        return self.connection.exec_driver_sql(sql.replace(START, _PLACEHOLDERS[style]), parameters)
 
 
 def _as_declared(column: Column, values: Sequence[Any]) -> pl.Series:

@@ -58,10 +58,9 @@ class MysqlReader(ServerReader):
 
     def result_columns(self) -> list[Column]:
         # Only the query as it stands may repeat a name, and tells each column's table.
-        has_limit = {"limit", "fetch"} & set(self.query.outer_words)
         self.fetch("SET SESSION sql_select_limit = 0")
         with self.driver.cursor() as cursor:
-            cursor.execute(_without_rows(self.query.sql) if has_limit else self.query.sql)
+            cursor.execute(self.query.sql[: self.query.clauses.get("limit")])
             fields = cursor._result.fields
         # This also lifts a limit that the server sets for all, which would cut the result short.
         self.fetch(f"SET SESSION sql_select_limit = {_NO_LIMIT}")
@@ -81,7 +80,7 @@ class MysqlReader(ServerReader):
         return self.reference(column) + suffix
 
     def subquery(self, keeps_order: bool) -> str:
-        words = set(self.query.outer_words)
+        words = set(self.query.clauses)
         # MariaDB drops the ORDER BY of a subquery that has no limit.
         if keeps_order and "order" in words and not words & {"limit", "fetch", "offset"}:
             return f"{self.query.sql} LIMIT {_NO_LIMIT}"
@@ -98,10 +97,6 @@ class MysqlReader(ServerReader):
             self.driver._sock.shutdown(socket.SHUT_RDWR)
         with self.connection.engine.connect() as other:
             other.exec_driver_sql(f"KILL {int(self.driver.thread_id())}")
-
-
-def _without_rows(sql: str) -> str:
-    return f"({sql}) LIMIT 0"
 
 
 def _column(field: Any, kind: str | None) -> Column:

@@ -88,6 +88,9 @@ def split_cells(rows: list[bytes], width: int) -> Iterator[pl.Series]:
         skip, size = (pl.lit(1), lead) if (leads < _NULL).all() else (any_skip, any_size)
         sized = rest.with_columns(leads).with_columns(skip=skip, size=size)
         skip, size = pl.col("skip"), pl.col("size")
-        cut = sized.select(cell=row.slice(skip, size), rest=row.slice(skip + size.fill_null(0)))
+        cut = sized.select(
+            cell=pl.when(size.is_not_null()).then(row.slice(skip, size)),
+            rest=row.slice(skip + size.fill_null(0)),
+        )
         yield cut["cell"]
         rest = cut.drop("cell")

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from dataloader.errors import ConfigError
 
@@ -26,14 +27,15 @@ _MYSQL = {
 class Query:
     sql: str
     """Without a closing semicolon or comment."""
-    outer_words: tuple[str, ...] = ()
-    """The words outside brackets, quotes and comments, in lower case."""
+    clauses: Mapping[str, int] = field(default_factory=dict)
+    """Where each word outside brackets, quotes and comments last starts, by its lower case."""
     first_table: str | None = None
 
 
 def parse_query(text: str, backend: str, asker: str) -> Query:
     """Raise ConfigError unless `text` is one SELECT. `asker` is the option or file it came from."""
     syntax = {"postgresql": _POSTGRESQL, "mysql": _MYSQL}.get(backend, _STANDARD)
+    text = text.lstrip()
     token = re.compile(rf"(?P<comment>{syntax['comment']})|{syntax['quoted']}|\w[\w$]*|\S", re.S)
     tokens = [match for match in token.finditer(text) if not match["comment"]]
     while tokens and tokens[-1][0] == ";":
@@ -42,24 +44,23 @@ def parse_query(text: str, backend: str, asker: str) -> Query:
     if not words or "\0" in text:
         raise ConfigError(f"{asker} holds no query. Give one SELECT statement.")
     if ";" in words:
-        line = text.count("\n", 0, tokens[words.index(";")].start()) + 1
-        raise ConfigError(
-            f"{asker} holds several statements (the first ends in line {line}). Give one SELECT."
-        )
+        second = text[tokens[words.index(";") + 1].start() :][:30].splitlines()[0]
+        raise ConfigError(f"{asker} holds several statements (next: '{second}'). Give one SELECT.")
     verb = next((word for word in words if word != "("), "(")
     if verb not in _READING:
         raise ConfigError(
             f"{asker} begins with '{verb[:30]}'. The source only reads: give a SELECT statement."
         )
-    depth, outer = 0, []
-    for match, word in zip(tokens, words, strict=True):
+    depth, outer, clauses = 0, [], {}
+    for match, word, previous in zip(tokens, words, ["", *words], strict=False):
         depth += (word == "(") - (word == ")")
         if depth == 0:
             outer.append(match[0])
-    outer_words = tuple(word.lower() for word in outer)
-    if "into" in outer_words:
+            if previous not in (".", "@", "as"):
+                clauses[word] = match.start()
+    if "into" in clauses:
         raise ConfigError(f"{asker} has an INTO clause. The source only reads: remove it.")
-    return Query(text[: tokens[-1].end()].strip(), outer_words, _first_table(outer))
+    return Query(text[: tokens[-1].end()], clauses, _first_table(outer))
 
 
 def _first_table(words: list[str]) -> str | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -31,6 +31,7 @@ class Session:
         self._errors = partial(databases.translated_errors, self._engine, f"Cannot read {subject}")
         self._in_use = threading.Lock()
         self._is_closed = False
+        self._reading = ExitStack()
         self.reader = self.call(_reader_type(self._engine.url.get_backend_name()), self._engine)
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
@@ -48,10 +49,11 @@ class Session:
                 cells = self.reader.parse(block, columns)
                 rows = pl.DataFrame(list(map(pl.Series.alias, cells, names)))
                 for part in rows.iter_slices(_CHUNK_ROWS):
-                    yield without_misfits(Chunk(part, numbering=number), strict)
+                    yield without_misfits(Chunk(part, numbering=number, has_nulls=True), strict)
                     number += part.height
         if number == 1:
-            yield Chunk(pl.DataFrame(schema={column.name: column.dtype for column in columns}))
+            schema = {column.name: column.dtype for column in columns}
+            yield Chunk(pl.DataFrame(schema=schema), has_nulls=True)
 
     def close(self) -> None:
         if self._is_closed:
@@ -61,6 +63,7 @@ class Session:
         canceller = threading.Thread(target=self._cancel, daemon=True)
         canceller.start()
         canceller.join(_CANCEL_SECONDS)
+        self._reading.close()
         # A driver may crash if its connection is closed under a running call.
         if self._in_use.acquire(timeout=_CANCEL_SECONDS):
             self.reader.close()
@@ -75,7 +78,9 @@ class Session:
             yield from values
 
     def _blocks(self, selection: Selection) -> Generator[Any, None, None]:
-        with closing(prefetch(self._guarded(self.reader.blocks(selection)))) as blocks:
+        blocks = prefetch(self._guarded(self.reader.blocks(selection)))
+        self._reading.callback(blocks.close)
+        with closing(blocks):
             if self.reader.may_keep_server_waiting:
                 yield from blocks
                 self.close()

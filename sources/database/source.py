@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -130,6 +131,7 @@ class DatabaseSource(DataSource):
     def _query(self) -> Query | None:
         """None where a table is read."""
         from dataloader.databases import parse_url
+        from dataloader.textfile import read_text
 
         table, text, file = self.args.input_table, self.args.input_query, self.args.input_file
         if bool(table) == bool(text or file):
@@ -138,8 +140,10 @@ class DatabaseSource(DataSource):
             return None
         if text and file:
             log.warning("Reading the query from %s; --input-query is ignored.", file)
+        if file:
+            text = re.sub(r"\r\n?", "\n", read_text(file, "--input-file"))
         backend = parse_url(self.args.db_connection).get_backend_name()
-        return parse_query(_read_file(file) if file else text, backend, file or "--input-query")
+        return parse_query(text, backend, file or "--input-query")
 
     @property
     def _subject(self) -> str:
@@ -171,16 +175,3 @@ class DatabaseSource(DataSource):
             query, self._primary_key = session.call(reader.table_query, self.args.input_table)
         session.call(reader.describe, query)
         return session
-
-
-def _read_file(path: str) -> str:
-    import chardet
-
-    try:
-        content = Path(path).read_bytes()
-        encoding = chardet.detect(content, prefer_superset=True)["encoding"] or "utf-8"
-        text = content.decode(encoding)
-    except (OSError, UnicodeError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise ConfigError(f"Cannot read --input-file {path}: {reason}.") from error
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
