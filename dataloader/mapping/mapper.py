@@ -18,7 +18,7 @@ from dataloader.mapping.ids import Digests
 from dataloader.mapping.items import ItemBuilder
 from dataloader.mapping.layout import Layout
 from dataloader.mapping.options import MappingOptions
-from dataloader.mapping.readings import Readings
+from dataloader.mapping.readings import Readings, SeveralInputsError
 from dataloader.mapping.records import CELLS, DELETE, ID, JSON, ROW, Facet, Mapped, Shape
 from dataloader.mapping.row_filter import RowFilter
 from dataloader.mapping.row_reader import ReadRows, RowReader
@@ -119,19 +119,19 @@ class Mapper:
             self._user_code.start()
 
     def feed(self, chunk: Chunk) -> Iterator[tuple[Chunk, Mapped]]:
-        read = self._read(chunk)
-        if self._readings.are_open:
-            self._held = Spool() if self._held is None else self._held
-            self._held.append(chunk)
-            return
-        if self._held is not None:
+        """Every row comes out once, in order: in this chunk or its parts, now or later."""
+        for part, read in self._read(chunk):
+            if self._readings.are_open:
+                self._held = Spool() if self._held is None else self._held
+                self._held.append(part)
+                continue
             yield from self._release()
-        self._readings.forget_inputs(chunk)
-        yield chunk, self._mapped(chunk, read)
+            self._readings.forget_inputs(part)
+            yield part, self._mapped(part, read)
 
     def look_ahead(self, chunk: Chunk) -> None:
         """Learn how columns are read from a chunk that is not to be delivered, as past --limit."""
-        self._read(chunk)
+        list(self._read(chunk))
 
     def finish(self) -> Iterator[tuple[Chunk, Mapped]]:
         self._readings.end_inputs(None)
@@ -150,9 +150,22 @@ class Mapper:
             if resource is not None:
                 resource.close()
 
-    def _read(self, chunk: Chunk) -> ReadRows:
-        self._readings.end_inputs(chunk)
-        return self._reader.read(chunk, self._readings)
+    def _read(self, chunk: Chunk) -> Iterator[tuple[Chunk, ReadRows]]:
+        """Read the chunk whole or, where each of its inputs must be settled alone, in parts."""
+        if chunk.origins is None or not self._readings.are_open:
+            self._readings.end_inputs(chunk)
+            try:
+                read = self._reader.read(chunk, self._readings)
+            except SeveralInputsError:
+                pass
+            else:
+                yield chunk, read
+                return
+        for part in chunk.by_origin():
+            yield from self._read(part)
+        if chunk.unreadable or not chunk.rows.height:
+            rest = dataclasses.replace(chunk.take([]), unreadable=chunk.unreadable)
+            yield rest, self._reader.read(rest, self._readings)
 
     def _release(self) -> Iterator[tuple[Chunk, Mapped]]:
         if self._held is None:

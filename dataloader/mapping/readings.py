@@ -39,6 +39,10 @@ DECIMAL_MARK = Question(
 )
 
 
+class SeveralInputsError(Exception):
+    """The chunk holds rows of several inputs, and they may be written in different ways."""
+
+
 @dataclass
 class _Column:
     """What one input has shown about one of its columns."""
@@ -74,6 +78,8 @@ class Readings:
         cells: Cells,
     ) -> pl.Series:
         """Read the texts in the column's way. While that is open, doubtful values are null."""
+        if cells.chunk.origins is not None:
+            return self._read_together(question, texts, read, cells.column)
         source = _input_of(cells.chunk)
         column = self._inputs.setdefault(source, {}).setdefault(cells.column, _Column(question))
         if column.question is not question:
@@ -127,6 +133,22 @@ class Readings:
     def forget_inputs(self, current: Chunk) -> None:
         """Keep only what is known of this chunk's input."""
         self._inputs = {_input_of(current): self._inputs.get(_input_of(current), {})}
+
+    def _read_together(
+        self,
+        question: Question,
+        texts: pl.Series,
+        read: Callable[[pl.Series, str], pl.Series],
+        name: str,
+    ) -> pl.Series:
+        """Many small inputs need no settling one by one if all their values leave no doubt."""
+        results = {way: read(texts, way) for way in question.readings}
+        worse, better = sorted(results, key=lambda way: -results[way].null_count())
+        if (results[worse].is_not_null() & results[worse].ne_missing(results[better])).any():
+            raise SeveralInputsError
+        if results[better].null_count() < results[worse].null_count():
+            self.remembered[name] = better
+        return results[better]
 
     def _weigh(self, column: _Column, name: str, support: dict[str, int]) -> None:
         total = sum(support.values())

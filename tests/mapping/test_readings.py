@@ -80,3 +80,19 @@ def test_no_convention_where_the_input_speaks_against_it(refusal):
 
 def test_a_limited_run_looks_past_its_limit(load):
     assert load("v\n03/04/2024\n25/04/2024\n", facets=DATES, limit=1).keywords("v") == [APRIL_3]
+
+
+@pytest.mark.parametrize(
+    ("files", "days"),
+    [
+        (["25/04/2024", "26/04/2024\nsoon"], ["04-25", "04-26"]),
+        (["25/04/2024", "04/26/2024"], ["04-25", "04-26"]),
+        (["3/4/2024\n25/4/2024", "3/4/2024\n4/26/2024"], ["04-03", "04-25", "03-04", "04-26"]),
+        (["3/4/2024", "25/4/2024"], ["04-03", "04-25"]),
+    ],
+)
+def test_files_gathered_into_one_chunk_are_still_settled_alone(load, files, days):
+    rows = [(f"{n}.csv", cell) for n, text in enumerate(files) for cell in text.split("\n")]
+    origins, cells = zip(*rows, strict=True)
+    loaded = load(chunk(*cells, origins=origins, places=origins), facets=DATES)
+    assert loaded.keywords("v") == [[f"2024-{day}T00:00:00"] for day in days]
