@@ -1,0 +1,5 @@
+"""A JSON API, read page by page."""
+
+from .source import HttpSource
+
+__all__ = ["HttpSource"]

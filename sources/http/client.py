@@ -1,0 +1,148 @@
+"""Fetches pages, with the credentials and at the pace that the options give."""
+
+from __future__ import annotations
+
+import logging
+import re
+import time
+from argparse import Namespace
+from collections.abc import Mapping
+from functools import partial
+from tempfile import SpooledTemporaryFile
+from typing import IO, Any
+
+import requests
+
+from dataloader import secrets
+from dataloader.arguments import seconds
+from dataloader.errors import ConfigError, LoadError
+from dataloader.files.http import HttpClient, basic_auth, parse_headers, refusal
+from dataloader.files.locations import public_name
+from dataloader.retry import DEFAULT_SECONDS, Retry
+from dataloader.values import to_json
+
+from .oauth import Tokens
+from .page import Page
+from .request import Request, with_query
+
+log = logging.getLogger(__name__)
+
+MAX_ANSWER_GB = 10
+_IN_MEMORY_BYTES = 4_000_000
+_FORM = "application/x-www-form-urlencoded"
+
+
+class RefusedError(LoadError):
+    status = 0
+
+
+class ApiClient(HttpClient):
+    def __init__(self, url: str, args: Namespace) -> None:
+        retry = Retry(getattr(args, "retry_seconds", DEFAULT_SECONDS))
+        super().__init__(url, _headers(args), retry, args.source_timeout)
+        self._args = args
+        uses_oauth = args.oauth_url or args.oauth_client_id or args.oauth_client_secret
+        self._tokens = Tokens(args, retry) if uses_oauth else None
+        self._gap = _gap(args.rate_limit)
+        self._free_at = 0.0
+
+    def fetch(self, request: Request) -> Page:
+        with SpooledTemporaryFile(_IN_MEMORY_BYTES) as file:
+            save = partial(_save, file)
+            call = partial(self.call, request.method, request.url, save, **self._body(request))
+            reply = call()
+            if reply.status_code == 401 and self._tokens:
+                self._tokens.discard()
+                reply = call()
+            if not 200 <= reply.status_code < 300:
+                raise _refused(reply, request.url)
+            if reply.status_code != 200:
+                save(reply)
+            page = Page(reply, file, self._args.json_record_path)
+        log.info("%s: %d records", page.name, page.count)
+        return page
+
+    def prepare_request(self, request: requests.Request) -> requests.PreparedRequest:
+        """Runs for each attempt, so a token is never older than the pause before it."""
+        self._wait_for_turn()
+        if self._tokens:
+            self.credentials |= self._tokens.header()
+        prepared = super().prepare_request(request)
+        self._add_key(prepared)
+        return prepared
+
+    def rebuild_auth(
+        self, prepared_request: requests.PreparedRequest, response: requests.Response
+    ) -> None:
+        self._wait_for_turn()
+        super().rebuild_auth(prepared_request, response)
+        self._add_key(prepared_request)
+
+    def _add_key(self, request: requests.PreparedRequest) -> None:
+        url = request.url or ""
+        if self._args.key_param and self.is_home(url):
+            request.url = with_query(url, self._args.key_param, self._args.api_key)
+
+    def _body(self, request: Request) -> dict[str, Any]:
+        if request.body is None:
+            return {}
+        kind = str(self.headers.get("Content-Type", "application/json"))
+        is_form = kind.lower().startswith(_FORM) and isinstance(request.body, Mapping)
+        data = request.body if is_form else to_json(request.body).encode()
+        return {"data": data, "headers": {"Content-Type": kind}}
+
+    def _wait_for_turn(self) -> None:
+        if self.retry.stop.wait(max(0, self._free_at - time.monotonic())):
+            raise LoadError("Stopped while waiting for the API.")
+        self._free_at = time.monotonic() + self._gap
+
+
+def _headers(args: Namespace) -> dict[str, str]:
+    has_basic = args.source_user or args.source_password
+    if sum(map(bool, (has_basic, args.bearer_token, args.oauth_url))) > 1:
+        raise ConfigError("Give only one of --source-user, --bearer-token and --oauth-url.")
+    if (args.key_header or args.key_param) and not args.api_key:
+        raise ConfigError("--key-header and --key-param need --api-key.")
+    headers = {"Accept": "application/json, */*;q=0.5"}
+    if has_basic:
+        headers |= basic_auth(args.source_user or "", args.source_password or "")
+    if args.bearer_token:
+        token = args.bearer_token.strip().removeprefix("Bearer ")
+        headers |= parse_headers({"Authorization": f"Bearer {token}"}, "--bearer-token")
+    if args.api_key and (args.key_header or not args.key_param):
+        headers |= parse_headers({args.key_header or "X-API-Key": args.api_key}, "--api-key")
+    return headers | parse_headers(args.source_header, "--source-header")
+
+
+def _gap(rate: str | None) -> float:
+    """The seconds between requests."""
+    if not rate:
+        return 0
+    count, _, period = rate.replace(" ", "").lower().partition("/")
+    period = re.sub(r"(?<=[smhd])(ec(ond)?|in(ute)?|our|ay)s?$", "", period or "s")
+    try:
+        if float(count) > 0:
+            return seconds(period if period[0].isdigit() else f"1{period}") / float(count)
+    except ValueError:
+        pass
+    raise ConfigError(f"--rate-limit takes a rate such as 5/s, 100/m or 900/15m, not '{rate}'.")
+
+
+def _save(file: IO[bytes], reply: requests.Response) -> None:
+    file.seek(0)
+    file.truncate()
+    for block in reply.iter_content(1 << 18):
+        file.write(block)
+        if file.tell() > MAX_ANSWER_GB * 1e9:
+            raise LoadError(
+                f"{public_name(reply.url)} answered with over {MAX_ANSWER_GB} GB. Ask for pages."
+            )
+    file.seek(0)
+
+
+def _refused(reply: requests.Response, url: str) -> RefusedError:
+    is_prose = "html" not in reply.headers.get("Content-Type", "")
+    said = " ".join(secrets.redact(reply.content[:9999].decode(errors="replace")).split())[:300]
+    error = RefusedError(f"{refusal(reply, url)}" + f" It said: {said}" * bool(is_prose and said))
+    error.status = reply.status_code
+    return error

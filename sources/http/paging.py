@@ -1,0 +1,217 @@
+"""Goes from page to page, and tells the end of the records from a failure."""
+
+from __future__ import annotations
+
+import logging
+import math
+from argparse import Namespace
+from collections.abc import Generator, Iterator
+from dataclasses import replace
+from typing import Any
+from urllib.parse import urljoin
+
+from dataloader.errors import ConfigError, LoadError, suggestion
+from dataloader.files.locations import is_http
+
+from . import signs
+from .client import ApiClient, RefusedError
+from .page import ABSENT, Page, holds_records
+from .request import Request
+
+log = logging.getLogger(__name__)
+
+MAX_EMPTY_PAGES = 1000
+_PAST_THE_END = (400, 404, 416, 422)
+_END_ADVICE = "If that is how this API ends, give --more-path or --total-path."
+
+
+class Pager:
+    def __init__(self, client: ApiClient, first: Request, args: Namespace) -> None:
+        self._client, self._first, self._args = client, first, args
+        self._kind: str | None = args.paging
+        self._param: str = args.page_param or args.paging
+        self._next_path: str | None = args.next_path
+        self._records = self._pages = self._fullest = self._empty_in_a_row = 0
+        self._total = math.inf
+        self._starts_at_first = True
+        self._asked: set[int] = set()
+        if self._kind == "cursor" and not self._next_path:
+            raise ConfigError("--paging cursor needs --next-path: where an answer has the cursor.")
+        if not self._kind and (args.page_param or args.first_page is not None):
+            raise ConfigError("--page-param and --first-page need --paging page, offset or cursor.")
+
+    def __iter__(self) -> Iterator[Page]:
+        for page in self._numbered() if self._kind in ("page", "offset") else self._linked():
+            self._count(page)
+            yield page
+            if self._is_declared_last(page):
+                break
+        else:
+            self._warn_of_more(page)
+        if self._starts_at_first and self._records < self._total < math.inf:
+            raise LoadError(
+                f"The API announced {self._total:,} records, but its pages ended after "
+                f"{self._records:,}. Run again; if it stays so, check --total-path and --paging."
+            )
+
+    def _numbered(self) -> Iterator[Page]:
+        number = self._first_number()
+        if number is None:
+            page, number = yield from self._find_first_page()
+        else:
+            page = self._client.fetch(self._first.with_param(self._param, number))
+        while page:
+            yield page
+            if not page.count and not (self._args.more_path and self._kind == "page"):
+                self._refuse_early_end(page)
+                return
+            # Servers cap the page size, so a short page is not the last, nor is the step known.
+            number += 1 if self._kind == "page" else page.count
+            previous, page = page, self._fetch_unless_past(page, number)
+            if page and page.repeats(previous):
+                if signs.says_last(previous, self._records, self._pages):
+                    return
+                raise LoadError(
+                    f"{page.name} answered with the same records as the page before, so the API "
+                    f"may not know '{self._param}': check --page-param. {_END_ADVICE}"
+                )
+
+    def _first_number(self) -> int | None:
+        given = self._args.first_page
+        given = self._first.param(self._param) if given is None else given
+        if given is None:
+            return 0 if self._kind == "offset" else None
+        if not str(given).isdecimal():
+            raise ConfigError(f"The parameter '{self._param}' must start as a whole number.")
+        self._starts_at_first = int(given) <= 1
+        return int(given)
+
+    def _find_first_page(self) -> Generator[Page, None, tuple[Page | None, int]]:
+        """Return page 1, after yielding page 0 if the API counts from there."""
+        try:
+            default = self._client.fetch(self._first)
+        except RefusedError as error:
+            if error.status not in _PAST_THE_END:
+                raise
+            return self._client.fetch(self._first.with_param(self._param, 1)), 1
+        try:
+            one = self._client.fetch(self._first.with_param(self._param, 1))
+        except RefusedError:
+            return default, 0
+        # Records may have been added in between, so most of them in common is enough.
+        first, second = default.sample(), one.sample()
+        if first != second and 2 * len({*first} & {*second}) <= min(len(first), len(second)):
+            yield default
+        return one, 1
+
+    def _fetch_unless_past(self, previous: Page, number: int) -> Page | None:
+        try:
+            return self._client.fetch(self._first.with_param(self._param, number))
+        except RefusedError as error:
+            if error.status not in _PAST_THE_END or self._args.more_path or self._args.total_path:
+                raise
+            read = (previous, self._records, self._pages)
+            is_short = previous.count < self._fullest and not signs.sign_of_more(*read)
+            if is_short or signs.says_last(*read):
+                return None
+            raise LoadError(f"{error} {_END_ADVICE}") from None
+
+    def _linked(self) -> Iterator[Page]:
+        request: Request | None = self._first
+        while request:
+            if (asked := hash(repr(request))) in self._asked:
+                raise LoadError(
+                    f"Page {self._pages} leads to a page that was read already, so paging would "
+                    f"never end. {_END_ADVICE}"
+                )
+            self._asked.add(asked)
+            page = self._client.fetch(request)
+            # Asked before any record goes on, so that wrong options stop the run unwritten.
+            request = None if self._kind == "none" else self._following(page, request)
+            yield page
+
+    def _following(self, page: Page, request: Request) -> Request | None:
+        target = page.find(self._next_path) if self._next_path else signs.next_url(page)
+        if target is ABSENT or target in (None, "") or target is False:
+            self._refuse_unfollowed(page, is_absent=target is ABSENT)
+            return None
+        if self._kind == "cursor":
+            return self._first.with_param(self._param, target)
+        url = urljoin(page.url, str(target))
+        may_be_cursor = self._next_path and not (self._kind or signs.ADDRESS.match(str(target)))
+        if may_be_cursor or not isinstance(target, str) or not is_http(url):
+            raise ConfigError(
+                f"'{self._next_path or 'Link'}' in the answer of {page.name} is not an HTTP "
+                "address. If it is a cursor, give --paging cursor and --page-param."
+            )
+        # The body may hold credentials.
+        return replace(request, url=url) if self._client.is_home(url) else Request("GET", url)
+
+    def _refuse_unfollowed(self, page: Page, *, is_absent: bool) -> None:
+        """There is no way on. That is wrong if the answer itself says that more follows."""
+        self._refuse_early_end(page)
+        if self._pages or self._args.more_path:
+            return
+        sign = signs.sign_of_more(page, page.count, 1)
+        path = self._next_path or ""
+        if is_absent and (sign or suggestion(path, page.fields).count(path[:4])):
+            raise ConfigError(page.lacks("--next-path", path))
+        if sign and not path:
+            raise ConfigError(
+                f"{page.name} has more than this page, by its '{sign}'. Say how to get the rest "
+                "with --paging page, offset or cursor, or load one page with --paging none."
+            )
+
+    def _refuse_early_end(self, page: Page) -> None:
+        path = self._args.more_path or (self._pages and signs.more_flag(page))
+        if path and page.find(path) is not ABSENT and signs.is_true(page.find(path)):
+            raise LoadError(
+                f"{page.name} says in '{path}' that more follows, but does not lead there. "
+                "Check --paging and --next-path."
+            )
+
+    def _warn_of_more(self, last: Page) -> None:
+        """Only a warning, since many APIs estimate their totals."""
+        is_whole = self._starts_at_first and self._kind != "none" and not self._args.total_path
+        if is_whole and (total := signs.total_above(last, self._records)):
+            log.warning(
+                "The pages ended after %d records, but '%s' in the last one counts more. The API "
+                "may cap its results. To fail in that case, give --total-path.",
+                self._records,
+                total,
+            )
+
+    def _count(self, page: Page) -> None:
+        failure = LoadError if self._records else ConfigError
+        if not page.has_record_path and not self._leaves_out_empty_list(page):
+            raise failure(page.lacks("--json-record-path", self._args.json_record_path))
+        for flag, path in (
+            ("--more-path", self._args.more_path),
+            ("--total-path", self._args.total_path),
+        ):
+            if path and page.count and not self._pages and page.find(path) is ABSENT:
+                raise failure(page.lacks(flag, path))
+        self._records += page.count
+        self._pages += 1
+        self._fullest = max(self._fullest, page.count)
+        self._empty_in_a_row = 0 if page.count else self._empty_in_a_row + 1
+        if self._empty_in_a_row > MAX_EMPTY_PAGES:
+            raise LoadError(f"{MAX_EMPTY_PAGES:,} pages in a row were empty. {_END_ADVICE}")
+
+    def _leaves_out_empty_list(self, page: Page) -> bool:
+        if any(map(holds_records, page.fields.values())):
+            return False
+        return not page.fields or signs.says_last(page, self._records, self._pages + 1)
+
+    def _is_declared_last(self, page: Page) -> bool:
+        more_path, total_path = self._args.more_path, self._args.total_path
+        total = page.find(total_path) if total_path else ABSENT
+        if total is not ABSENT and total is not None:
+            if not str(total).isdecimal():
+                raise LoadError(f"--total-path: '{total_path}' of {page.name} is not a count.")
+            # Records come and go while the pages are read.
+            self._total = min(self._total, int(total))
+            if self._records >= int(total):
+                return True
+        more: Any = page.find(more_path) if more_path else ABSENT
+        return more is not ABSENT and not signs.is_true(more)

@@ -1,0 +1,77 @@
+"""What an answer says about further pages, under the names that APIs commonly use."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from requests.utils import parse_header_links
+
+from .page import Page
+
+# These match a dotted name in lower case, without its punctuation.
+_NEXT = re.compile(
+    r".*(next(page|records)?(url|uri|link|href|cursor|token|offset|after)?"
+    r"|continuation(token)?|scrollid)|cursor"
+)
+_MORE = re.compile(r".*(has(more|next)(pages?|results|items)?)|more")
+_TOTAL = re.compile(r".*total(count|results|records|items|elements|size|entries)?|(odata)?count")
+_PAGES = re.compile(r".*(totalpages|pagecount|lastpage)|(meta|info|pagination)?pages")
+# A slash alone is not enough, since a cursor in base64 may start with one.
+ADDRESS = re.compile(r"https?://|[\w./-]*\?|/.*[/-]\d+$")
+_HEADERS = ("X-Total-Count", "X-Total", "X-WP-Total", "X-Next-Page", "X-Next-Cursor")
+
+
+def is_true(value: Any) -> bool:
+    return bool(value) and str(value).lower() not in ("false", "no", "0")
+
+
+def next_url(page: Page) -> str | None:
+    """The next page's address, from a Link header, a list of links, or a field."""
+    links = parse_header_links(page.headers.get("Link", ""))
+    for path, value in page.fields.items():
+        if path.endswith(("link", "links")) and isinstance(value, list):
+            links += [link for link in value if isinstance(link, dict)]
+    for link in links:
+        # A link may have several relations, in any letter case.
+        named = {key.lower(): str(value) for key, value in link.items() if value}
+        if "next" in named.get("rel", named.get("relation", "")).lower().split():
+            return named.get("url") or named.get("href")
+    texts = (value for _, value in _named(page, _NEXT) if isinstance(value, str))
+    return next(filter(ADDRESS.match, texts), None)
+
+
+def more_flag(page: Page) -> str | None:
+    return next((path for path, value in _named(page, _MORE) if is_true(value)), None)
+
+
+def total_above(page: Page, read: int, names: re.Pattern[str] = _TOTAL) -> str | None:
+    totals = ((path, str(value)) for path, value in _named(page, names))
+    return next((path for path, total in totals if total.isdecimal() and int(total) > read), None)
+
+
+def sign_of_more(page: Page, records: int, pages: int) -> str | None:
+    """The name of a value which says that there is more than has been read."""
+    if any(_named(page, _MORE)):
+        return more_flag(page)
+    following = next((path for path, value in _named(page, _NEXT) if is_true(value)), None)
+    total = total_above(page, records) or total_above(page, pages, _PAGES)
+    return following or total or (next_url(page) and "next link")
+
+
+def says_last(page: Page, records: int, pages: int) -> bool:
+    """Whether the answer has such values, and all of them say that nothing follows."""
+    speaks = "Link" in page.headers or any(
+        path != "count"  # which may count this page alone
+        for pattern in (_NEXT, _MORE, _TOTAL, _PAGES)
+        for path, _ in _named(page, pattern)
+    )
+    return speaks and not sign_of_more(page, records, pages)
+
+
+def _named(page: Page, pattern: re.Pattern[str]) -> Iterator[tuple[str, Any]]:
+    headers = {f"header:{name}": page.headers[name] for name in _HEADERS if name in page.headers}
+    for path, value in (page.fields | headers).items():
+        if path.count(".") < 5 and pattern.fullmatch(re.sub("[^a-z]", "", path.lower())):
+            yield path, value

@@ -1,0 +1,91 @@
+"""The value of --mark-param: somewhat before the mark, for ties and late records."""
+
+from __future__ import annotations
+
+import logging
+import math
+import re
+from argparse import Namespace
+from collections.abc import MutableMapping
+from contextlib import suppress
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from email.utils import format_datetime, parsedate_to_datetime
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from dataloader.arguments import seconds
+
+from ..database.history import History
+
+log = logging.getLogger(__name__)
+
+_PER_SECOND = {"%s": 1, "ms": 1000}
+_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:(.)\d\d:\d\d(?::\d\d([.,]\d+)?)?(.*))?")
+
+
+def start_of_read(mark: Any, args: Namespace, store: MutableMapping[Any, Any]) -> Any:
+    """Note the read in `store`, and return where it starts, or None for the very beginning."""
+    zone = ZoneInfo(getattr(args, "timezone", "UTC"))
+    value = _read(mark, args.mark_format)
+    if value is None and mark is not None:
+        log.warning(
+            "The mark '%.40s' is neither a time nor a number, so all records are read, and those "
+            "that changed are sent. If it is a time, give its --mark-format.",
+            mark,
+        )
+    # UTC is also the default, so it does not prove that the API gives no local times.
+    known_zone = None if zone.key == "UTC" else zone
+    history = History(store, value, seconds(args.incremental_lookback), known_zone)
+    history.record_read({})
+    start = history.start
+    if start is None:
+        return None
+    # One step lower still, since an API may take "since" to mean "after".
+    if not isinstance(start, date):
+        number = math.floor(start) - 1
+        return None if number < 0 <= value else str(number) if isinstance(mark, str) else number
+    if start == value:
+        start -= timedelta(seconds=1) if isinstance(start, datetime) else timedelta(days=1)
+    if isinstance(start, datetime) and start.tzinfo:
+        start = start.astimezone(value.tzinfo)
+    return _spelled(start, mark, args.mark_format, zone)
+
+
+def _read(mark: Any, time_format: str | None) -> Any:
+    """The mark as a number, date or datetime, or None."""
+    if mark is None or isinstance(mark, date):
+        return mark
+    text = str(mark).strip()
+    is_number = re.fullmatch(r"[+-]?\d+(\.\d+)?", text)
+    with suppress(ValueError, OverflowError, OSError):
+        if _ISO.fullmatch(text):
+            return date.fromisoformat(text) if len(text) == 10 else datetime.fromisoformat(text)
+        if is_number and time_format in _PER_SECOND:
+            return datetime.fromtimestamp(float(text) / _PER_SECOND[time_format], UTC)
+        if is_number and not time_format:
+            return Decimal(text)
+        with suppress(ValueError):
+            return datetime.strptime(text, time_format or "")
+        if is_number:
+            return datetime.fromtimestamp(float(text), UTC)
+        return parsedate_to_datetime(text)
+    return None
+
+
+def _spelled(start: date, mark: Any, time_format: str | None, zone: ZoneInfo) -> Any:
+    moment = start if isinstance(start, datetime) else datetime.combine(start, time())
+    if time_format in _PER_SECOND:
+        zoned = moment if moment.tzinfo else moment.replace(tzinfo=zone)
+        return math.floor(zoned.timestamp()) * _PER_SECOND[time_format]
+    if time_format:
+        in_utc = moment.tzinfo and time_format.endswith("Z")
+        return (moment.astimezone(UTC) if in_utc else moment).strftime(time_format)
+    spelling = _ISO.fullmatch(mark.isoformat() if isinstance(mark, date) else mark.strip())
+    if not spelling:
+        return format_datetime(moment, usegmt=mark.endswith("GMT"))
+    separator, fraction, offset = spelling.groups("")
+    if not separator:
+        return start.isoformat()
+    zeros = re.sub(r"\d", "0", fraction)
+    return moment.replace(tzinfo=None).isoformat(separator, "seconds") + zeros + offset

@@ -1,0 +1,123 @@
+"""The HTTP source: its job, and pages gathered into chunks."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Collection, Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from dataloader.errors import ConfigError, LoadError
+from dataloader.files.locations import file_name, public_name, split_url
+from dataloader.plugins.source import DataSource, job_id
+from dataloader.secrets import is_secret_name
+from dataloader.threads import prefetch
+
+from .options import ARGUMENTS
+from .request import Request, without_secrets
+
+if TYPE_CHECKING:
+    from dataloader.frames import Chunk
+
+    from .client import ApiClient
+    from .page import Page
+
+_CHUNK_CHARS = 2_000_000
+_CHUNK_RECORDS = 10_000
+_LINGER_SECONDS = 1.0
+_SECRET_HEADER = re.compile("key|token|auth|session|jwt", re.IGNORECASE)
+
+
+class HttpSource(DataSource):
+    """The records of a JSON API. A nested field is the column `outer.inner`."""
+
+    job_id_covers_options = True
+
+    _client: ApiClient | None = None
+
+    @property
+    def filters_by_mark(self) -> bool:  # type: ignore[override]
+        return bool(self.args.mark_param)
+
+    def getArguments(self) -> list[dict[str, Any]]:
+        return list(ARGUMENTS)
+
+    def getJobId(self) -> str:
+        from dataloader.files.http import is_private_header, parse_headers
+
+        args, request = self.args, Request.first(self.args)
+        # A header such as X-Tenant decides whose records these are.
+        headers = {
+            name.lower(): value
+            for name, value in parse_headers(args.source_header, "--source-header").items()
+            if is_private_header(name) and not (is_secret_name(name) or _SECRET_HEADER.search(name))
+        }
+        # Without a password, the user name is usually a key.
+        account = [args.source_password and args.source_user, args.oauth_client_id]
+        asked = [request.method, public_name(request.url), without_secrets(request.body)]
+        return job_id(
+            self.getSourceName(), asked, args.json_record_path, account, sorted(headers.items())
+        )
+
+    def getSourceName(self) -> str:
+        url = Request.first(self.args).url
+        return file_name(url) or split_url(url).hostname or "api"
+
+    def connect(self, inc_column: str | None = None, max_inc_value: Any = None) -> None:
+        from dataloader.files.lookahead import Lookahead
+
+        from .client import ApiClient
+        from .paging import Pager
+        from .since import start_of_read
+
+        args, request = self.args, Request.first(self.args)
+        if args.mark_format and not args.mark_param:
+            raise ConfigError("--mark-format needs --mark-param.")
+        if inc_column and args.mark_param:
+            start = start_of_read(max_inc_value, args, self.key_value_store)
+            request = request if start is None else request.with_param(args.mark_param, start)
+        client = ApiClient(request.url, args)
+        most = min(_CHUNK_RECORDS, getattr(args, "limit", None) or _CHUNK_RECORDS)
+        self._chunks = Lookahead(prefetch(_gathered(Pager(client, request, args), most)))
+        self._client = client
+        self._chunks.find_more_columns()
+
+    def disconnect(self) -> None:
+        if self._client:
+            self._client.retry.stop.set()
+            self._chunks.close()
+            self._client.close()
+            self._client = None
+
+    def getSchema(self) -> list[str]:
+        return list(self._chunks.columns)
+
+    def findColumns(self, names: Collection[str]) -> list[str]:
+        self._chunks.find_columns(names)
+        return self.getSchema()
+
+    def getFrames(self, batch_size: int) -> Iterator[Chunk]:
+        return iter(self._chunks)
+
+
+def _gathered(pages: Iterable[Page], most_records: int) -> Iterator[Chunk]:
+    """Join quick pages, since a chunk for each would cost more than reading them."""
+    from dataloader.files.json_records import chunks_from_records
+
+    records: list[Any] = []
+    first, size, due = 1, 0, 0.0
+    try:
+        for page in pages:
+            for run, characters in page.runs():
+                records += run
+                size += characters
+                if size > _CHUNK_CHARS or len(records) >= most_records or time.monotonic() > due:
+                    full, records = records, []
+                    yield from chunks_from_records(full, first)
+                    first, size, due = first + len(full), 0, time.monotonic() + _LINGER_SECONDS
+    except LoadError:
+        if records:  # so that the next run need not send these
+            yield from chunks_from_records(records, first)
+        raise
+    if records:
+        yield from chunks_from_records(records, first)

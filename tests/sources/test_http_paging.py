@@ -1,0 +1,297 @@
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dataloader import ConfigError, LoadError
+from tests.servers.api import Answer
+from tests.sources.http_loading import load_api, loaded_ids, table
+
+ALL = list(range(1, 16))
+KINDS = {
+    "page": {},
+    "offset": {},
+    "cursor": {"next_path": "meta.next_cursor"},
+    "next-url": {"next_path": "next"},
+    "link": {},
+}
+SQLITE = {"destination": "sqlite:///out.db", "table": "t"}
+
+
+def serve(api, answer):
+    api.routes["/x"] = answer
+    return f"{api.url}/x"
+
+
+def page_of(api, call, first=1):
+    start = (int(call.query.get("page", first)) - first) * 5
+    return api.records[start : start + 5]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_kind_loads_everything_from_a_flaky_api(api, kind):
+    api.page_size = 2
+    faults = api.be_flaky(kind)
+    report = load_api(f"{api.url}/{kind}", paging=kind, **KINDS[kind])
+    assert any(faults)
+    assert (report.read, report.delivered, loaded_ids()) == (15, 15, ALL)
+
+
+@settings(max_examples=30)
+@given(st.sampled_from(list(KINDS)), st.integers(1, 12), st.integers(1, 6))
+def test_any_count_and_page_size(api, kind, count, size):
+    api.records, api.page_size = [{"id": number} for number in range(count)], size
+    load_api(f"{api.url}/{kind}", paging=kind, **KINDS[kind])
+    assert loaded_ids() == list(range(count))
+
+
+def test_the_command(api, cli):
+    result = cli(
+        *("--source-type", "http", "--source-url", f"{api.url}/page", "--paging", "page"),
+        *("--json-record-path", "objects", "--map-id", "id", "--destination", "-"),
+    )
+    assert [item["id"] for item in result.items] == list(map(str, ALL))
+
+
+@pytest.mark.parametrize("path", ["link", "next-url"])
+def test_links_are_followed_unasked(api, path):
+    load_api(f"{api.url}/{path}")
+    assert loaded_ids() == ALL
+    load_api(f"{api.url}/{path}", paging="none")
+    assert loaded_ids() == ALL[:5]
+
+
+@pytest.mark.parametrize(
+    "sign",
+    [
+        {"has_more": True},
+        {"nextPageToken": "abc"},
+        {"meta": {"total": 15}},
+        {"total_pages": 3},
+        {"pageInfo": {"hasNextPage": True}},
+    ],
+)
+def test_the_first_page_is_never_taken_for_all(api, sign):
+    with pytest.raises(ConfigError, match="--paging") as failure:
+        load_api(serve(api, lambda call: {"objects": api.records[:5], **sign}))
+    assert failure.value.report.delivered == 0
+
+
+@pytest.mark.parametrize("sign", [{}, {"has_more": False, "next": "k"}, {"total": 5, "next": None}])
+def test_a_single_page_needs_no_option(api, sign):
+    assert load_api(serve(api, lambda call: {"objects": api.records[:5], **sign})).read == 5
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_pages_may_count_from_zero_or_one(api, first):
+    load_api(serve(api, lambda call: {"objects": page_of(api, call, first)}), paging="page")
+    assert loaded_ids() == ALL
+
+
+def test_an_api_that_gives_everything_without_a_page_number(api):
+    api.guard = lambda call: None if "page" in call.query else {"objects": api.records}
+    assert load_api(f"{api.url}/page", paging="page").read == 15
+
+
+def test_records_that_differ_on_each_request(api):
+    def answer(call):
+        return {"objects": [{**one, "signed": len(api.calls)} for one in page_of(api, call)]}
+
+    assert load_api(serve(api, answer), paging="page").read == 15
+
+
+def test_a_list_of_links(api):
+    links = [{"relation": "self", "url": "/x"}, {"relation": "next", "url": "/link?from=5"}]
+    load_api(serve(api, lambda call: {"link": links, "objects": api.records[:5]}))
+    assert loaded_ids() == ALL
+
+
+def test_pages_that_end_while_the_api_says_more(api, caplog):
+    url = serve(api, lambda call: {"objects": page_of(api, call), "has_more": True})
+    with pytest.raises(LoadError, match="'has_more' that more follows"):
+        load_api(url, paging="page")
+    load_api(serve(api, lambda call: {"objects": page_of(api, call), "total": 99}), paging="page")
+    assert "may cap its results" in caplog.text
+
+
+def test_an_api_that_insists_on_the_page_number(api):
+    api.guard = lambda call: None if "page" in call.query else Answer({}, 400)
+    load_api(f"{api.url}/page", paging="page")
+    assert loaded_ids() == ALL
+
+
+def test_a_given_first_page_is_not_probed(api):
+    load_api(f"{api.url}/page?page=2&fields=a,b", paging="page")
+    assert [call.query for call in api.calls] == [{"fields": "a,b", "page": n} for n in "234"]
+
+
+def test_a_token_on_the_last_page(api):
+    url = serve(api, lambda call: {"items": [], "next": "k", "more": False})
+    options = {"paging": "cursor", "next_path": "next", "json_record_path": "items"}
+    assert load_api(url, more_path="more", **options).read == 0
+    assert len(api.calls) == 1
+    with pytest.raises(LoadError, match=r"never end.*--more-path"):
+        load_api(url, **options)
+
+
+def test_endless_empty_pages(api, monkeypatch):
+    monkeypatch.setattr("dataloader_sources.http.paging.MAX_EMPTY_PAGES", 20)
+    url = serve(api, lambda call: {"objects": [], "next": len(api.calls)})
+    with pytest.raises(LoadError, match="20 pages in a row"):
+        load_api(url, paging="cursor", next_path="next")
+
+
+def test_an_empty_page_with_a_cursor_is_not_the_end(api):
+    pages = {None: ([1], "a"), "a": ([], "b"), "b": ([2], "")}
+
+    def answer(call):
+        ids, following = pages[call.query.get("cursor")]
+        return {"objects": [{"id": one} for one in ids], "next": following}
+
+    load_api(serve(api, answer), paging="cursor", next_path="next")
+    assert loaded_ids() == [1, 2]
+
+
+def test_a_parameter_that_the_api_ignores(api):
+    with pytest.raises(LoadError, match="check --page-param"):
+        load_api(f"{api.url}/offset", paging="offset", page_param="skip")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"next_path": "meta.next_curser"}, "Did you mean 'meta.next_cursor'"),
+        ({"more_path": "more"}, "--more-path: .* has no 'more'"),
+        ({"total_path": "total"}, "--total-path: .* has no 'total'"),
+        ({"json_record_path": "object"}, "Did you mean 'objects'"),
+        ({"json_record_path": None}, "--json-record-path objects"),
+        ({"next_path": None}, "needs --next-path"),
+        ({"paging": None}, "--paging cursor"),
+        ({"rate_limit": "fast"}, "--rate-limit takes"),
+        ({"http_body": "{a"}, "--http-body is not JSON"),
+        ({"params_in": "body"}, "needs an --http-body"),
+        ({"oauth_client_id": "a"}, "--oauth-url"),
+    ],
+)
+def test_wrong_options(api, options, message):
+    with pytest.raises(ConfigError, match=message):
+        load_api(f"{api.url}/cursor", **{"paging": "cursor", **KINDS["cursor"], **options})
+
+
+@pytest.mark.parametrize(("count", "extra"), [(12, {}), (15, {"total": 15}), (3, {"next": None})])
+def test_404_after_the_last_page(api, count, extra):
+    del api.records[count:]
+
+    def answer(call):
+        return {"objects": found, **extra} if (found := page_of(api, call)) else Answer({}, 404)
+
+    load_api(serve(api, answer), paging="page")
+    assert loaded_ids() == ALL[:count]
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        Answer({}, 404),
+        Answer({}, 500),
+        Answer(b"<html>Sign in</html>", headers={"Content-Type": "text/html"}),
+        Answer(b'{"objects": [{"id": 6}, {"id"'),
+        Answer(b""),
+        Answer({"message": "try later"}),
+        Answer({"objects": None, "errors": [{"message": "timed out"}]}),
+        Answer({"objects": [], "error": {"message": "quota"}}),
+    ],
+)
+def test_a_broken_page_fails_and_deletes_nothing(api, fault):
+    options = {"paging": "page", "delete_missing": True, "max_deletes": 99, **SQLITE}
+    load_api(f"{api.url}/page", **options)
+    api.guard = lambda call: fault if call.query.get("page") == "2" else None
+    with pytest.raises(LoadError) as failure:
+        load_api(f"{api.url}/page", retry_seconds=0, **options)
+    assert failure.value.exit_code == 1
+    assert table("SELECT count(*) FROM t") == [(15,)]
+
+
+def test_the_total_ends_paging_and_shows_a_gap(api):
+    url = serve(api, lambda call: {"objects": page_of(api, call), "n": 15})
+    load_api(url, paging="page", first_page=1, total_path="n")
+    assert len(api.calls) == 3
+    del api.records[10:]
+    with pytest.raises(LoadError, match=r"announced 15 records.* after 10"):
+        load_api(url, paging="page", total_path="n")
+
+
+def test_a_cursor_from_the_last_record_or_a_header(api):
+    def answer(call):
+        found = api.records[int(call.query.get("after", 0)) :][:4]
+        more = found[-1]["id"] < 15
+        return Answer({"objects": found, "more": more}, headers={"X-At": found[-1]["id"]})
+
+    for path in ("last:id", "header:x-at"):
+        url = serve(api, answer)
+        load_api(url, paging="cursor", page_param="after", next_path=path, more_path="more")
+        assert loaded_ids() == ALL
+
+
+def test_graphql(api):
+    def answer(call):
+        start = call.json["variables"].get("after", 0)
+        info = {"endCursor": start + 5, "hasNextPage": start < 10}
+        return {"data": {"all": {"nodes": api.records[start : start + 5], "pageInfo": info}}}
+
+    load_api(
+        serve(api, answer),
+        http_body='{"query": "q", "variables": {"n": 5}}',
+        json_record_path="data.all.nodes",
+        paging="cursor",
+        params_in="body",
+        page_param="variables.after",
+        next_path="data.all.pageInfo.endCursor",
+        more_path="data.all.pageInfo.hasNextPage",
+    )
+    assert loaded_ids() == ALL
+    assert api.calls[-1].method == "POST"
+    assert api.calls[-1].json == {"query": "q", "variables": {"n": 5, "after": 10}}
+
+
+def test_a_limit_spares_the_api(api):
+    api.records = [{"id": number} for number in range(5000)]
+    load_api(f"{api.url}/link", limit=3)
+    assert loaded_ids() == [0, 1, 2]
+    assert len(api.calls) < 10
+
+
+def test_values_keep_their_digits_and_late_fields_load(api):
+    late = b'{"id": 12345678901234567890123, "a": {"b": 0.12345678901234567890}, "zip": "00420"}'
+    pages = {"1": b'[{"id": 1}]', "2": b"[" + late + b", 7]", "3": b"[]"}
+    url = serve(api, lambda call: pages[call.query.get("page", "1")])
+    report = load_api(url, paging="page", json_record_path=None, map_title="zip", map_body="a.b")
+    assert (report.read, report.delivered, report.rejected) == (3, 2, 1)
+    with open("out.jsonl") as lines:
+        item = json.loads(list(lines)[1])
+    assert (item["id"], item["title"]) == ("12345678901234567890123", "00420")
+    assert "0.12345678901234567890" in item["body"]
+
+
+@pytest.mark.parametrize(
+    ("body", "kind"),
+    [
+        ('[{"id": 1, "t": "Zürich"}]'.encode("utf-8-sig"), "text/plain"),
+        ('[{"id": 1, "t": "Zürich"}]'.encode("utf-16"), "application/json"),
+        ('[{"id": 1, "t": "Zürich"}]'.encode("latin-1"), "application/json; charset=ISO-8859-1"),
+        ('{"id": 1, "t": "Zürich"}\n'.encode(), "application/x-ndjson"),
+        ('{"id": 1, "t": "Zürich", "tags": ["a"]}'.encode(), "application/json"),
+    ],
+)
+def test_forms_of_an_answer(api, body, kind):
+    url = serve(api, lambda call: Answer(body, headers={"Content-Type": kind}))
+    load_api(url, json_record_path=None, **SQLITE)
+    assert table("SELECT id, t FROM t") == [(1, "Zürich")]
+
+
+def test_one_long_answer(api):
+    api.records = [{"id": number, "text": "x" * 1000} for number in range(6000)]
+    api.page_size = 6000
+    load_api(f"{api.url}/next-url")
+    assert loaded_ids() == list(range(6000))
