@@ -1,0 +1,1 @@
+"""The built-in adapters, found through the entry-point group `dataloader.adapters`."""

@@ -1,0 +1,18 @@
+"""`stdout`: prints."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from dataloader.flows.adapters.base import Adapter, action
+from dataloader.flows.sandbox import as_text
+from dataloader.secrets import redact
+
+
+class StdoutAdapter(Adapter):
+    empty = str
+
+    @action(writes=False)
+    def print(self, output: Any) -> Any:
+        self.context.output(redact(as_text(output)))
+        return output

@@ -1,0 +1,161 @@
+"""Reads a flow or schedule file into values that know their line."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+
+from dataloader.arguments import Argument
+from dataloader.errors import ConfigError, LoadError, suggestion
+from dataloader.textfile import read_text
+from dataloader.values import exact_number
+
+MAX_CHARS = 1_000_000
+MAX_VALUES = 200_000
+MAX_DEPTH = 50
+_TEMPLATE = re.compile(
+    r"""\{\{(?:[^{}'"\n]|'[^'\n]*'|"[^"\n]*"|\{(?:[^{}\n]|\{[^{}\n]*\})*+\})*+\}\}|\{%[^\n%]*%\}"""
+)
+_CONSTANTS = {"": None, "~": None, "null": None, "true": True, "false": False}
+
+
+@dataclass(frozen=True)
+class Node:
+    value: Any
+    """A scalar, a list of nodes, or a dict of nodes by name."""
+    place: str
+
+    def error(self, message: str) -> ConfigError:
+        return ConfigError(f"{self.place}: {message}")
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Add this line to a failure."""
+        try:
+            yield
+        except LoadError as error:
+            raise self.error(str(error)) from None
+
+    def mapping(self, what: str, known: Collection[str] | None = None) -> dict[str, Node]:
+        if not isinstance(self.value, dict):
+            raise self.error(f"{what} must be a mapping, with a `name: value` on each line.")
+        for key, node in self.value.items():
+            if known is not None and key not in known:
+                hint = suggestion(key, known) or f" It takes: {', '.join(known)}."
+                raise node.error(f"{what} has no '{key}'.{hint}")
+        return {key: node for key, node in self.value.items() if node.value is not None}
+
+    def entries(self, what: str) -> list[Node]:
+        if not isinstance(self.value, list) or not self.value:
+            raise self.error(f"{what} must be a list, with a `- ` before each entry.")
+        return self.value
+
+    def read(self, name: str, kind: str = "str", **keys: Any) -> Any:
+        """Convert as an option of this type is converted; `keys` are those of `Argument`."""
+        argument = Argument(name, type=kind, **keys)
+        try:
+            return argument.read(self.plain())
+        except ConfigError as error:
+            raise self.error(str(error).replace(argument.long_flag, f"'{name}'", 1)) from None
+
+    def plain(self) -> Any:
+        if isinstance(self.value, dict):
+            return {key: node.plain() for key, node in self.value.items()}
+        return [node.plain() for node in self.value] if isinstance(self.value, list) else self.value
+
+
+def setting(fields: dict[str, Node], name: str, kind: str, default: Any, **keys: Any) -> Any:
+    return fields[name].read(name, kind, **keys) if name in fields else default
+
+
+def read_document(path: str, what: str) -> Node:
+    text = read_text(path, what)
+    if len(text) > MAX_CHARS:
+        raise ConfigError(f"{path} is over {MAX_CHARS:,} characters long. Keep data in data files.")
+    try:
+        root = _Loader(text).get_single_node()
+    except yaml.MarkedYAMLError as error:
+        # Its own message quotes the line, which may hold a secret.
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        problem = "indent with spaces, not tabs" if "'\\t'" in str(error.problem) else error.problem
+        start = error.context_mark
+        context = f" ({error.context} from line {start.line + 1})" if start else ""
+        raise ConfigError(f"{path}, line {line}: not valid YAML: {problem}{context}.") from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise ConfigError(f"{path}, line {line}: remove the control character.") from None
+    except RecursionError:
+        raise ConfigError(f"{path} is nested more than {MAX_DEPTH} levels deep.") from None
+    if root is None:
+        raise ConfigError(f"{path} is empty.")
+    return _Builder(path).build(root, root.start_mark.line)
+
+
+class _Loader(yaml.BaseLoader):
+    """Takes an unquoted template for text, whatever braces, colons and commas it holds."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._masked = _TEMPLATE.sub(lambda match: "x" * len(match[0]), self.buffer)
+        self._seen = self.buffer
+
+    def peek(self, index: int = 0) -> str:
+        return str(self._seen[self.pointer + index])
+
+    def fetch_flow_mapping_start(self) -> None:
+        if self.peek(1) in "{%":
+            self.fetch_plain()
+        else:
+            super().fetch_flow_mapping_start()
+
+    def scan_plain(self) -> Any:
+        self._seen = self._masked
+        token = super().scan_plain()
+        self._seen = self.buffer
+        return token
+
+
+class _Builder:
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._count = 0
+
+    def build(self, node: yaml.Node, line: int, depth: int = 0) -> Node:
+        place = f"{self._path}, line {line + 1}"
+        self._count += 1
+        if self._count > MAX_VALUES or depth > MAX_DEPTH:
+            raise ConfigError(f"{place}: over {MAX_VALUES:,} values or {MAX_DEPTH} levels.")
+        if not node.tag.endswith((":str", ":seq", ":map")):
+            raise ConfigError(f"{place}: YAML tags are not read. Quote a value that starts with !.")
+        if isinstance(node, yaml.ScalarNode):
+            return Node(node.value if node.style else _typed(node.value), place)
+        if isinstance(node, yaml.SequenceNode):
+            return Node(
+                [self.build(one, one.start_mark.line, depth + 1) for one in node.value], place
+            )
+        fields: dict[str, Node] = {}
+        for key, value in node.value:
+            inner = self.build(value, key.start_mark.line, depth + 1)
+            if not isinstance(key.value, str):
+                raise inner.error("a key must be text.")
+            if key.value in fields:
+                raise inner.error(f"'{key.value}' is given twice. Is a `- ` missing?")
+            fields[key.value] = inner
+        if merged := fields.pop("<<", None):
+            for base in merged.value if isinstance(merged.value, list) else [merged]:
+                fields = base.mapping("What << names") | fields
+        return Node(fields, place)
+
+
+def _typed(text: str) -> Any:
+    """Only what reads back the same: YAML 1.1 would change `no`, `0123`, `1:30` and `1.10`."""
+    if re.fullmatch(r"0|-?[1-9][0-9]{0,99}", text):
+        return int(text)
+    if re.fullmatch(r"-?(0|[1-9][0-9]*)\.[0-9]+", text):
+        return exact_number(text)
+    return _CONSTANTS.get(text.lower(), text)

@@ -1,0 +1,54 @@
+"""A load's options as a flow or a schedule gives them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from dataloader.arguments import Argument
+from dataloader.errors import ConfigError, suggestion
+from dataloader.plugins.source import DataSource
+from dataloader.run.config_file import located
+from dataloader.run.options import ARGUMENTS
+from dataloader.run.setup import SOURCE_FILE, choose_source, configure, declared_arguments
+
+_DECIDING = ("source_type", "source_script", "config")
+
+
+def with_files_located(
+    options: Mapping[str, Any], folder: Path, source: DataSource | None = None
+) -> dict[str, Any]:
+    """As in a --config file, a relative path means the file in `folder`, if it is there."""
+    source = source or choose_source(locate(options, ARGUMENTS, folder))
+    arguments = {**ARGUMENTS, SOURCE_FILE.name: SOURCE_FILE, **declared_arguments(source)}
+    return locate(options, arguments, folder)
+
+
+def locate(
+    options: Mapping[str, Any], arguments: Mapping[str, Argument], folder: Path
+) -> dict[str, Any]:
+    paths = {name: one for name, one in arguments.items() if one.type == "path"}
+    return {
+        name: located(paths[name], value, folder) if name in paths else value
+        for name, value in options.items()
+    }
+
+
+def check_load(
+    known: Mapping[str, Any], pending: Collection[str], folder: Path, source: DataSource | None
+) -> None:
+    """Check what can be, where the values of the `pending` options are not known yet."""
+    if not pending:
+        configure(with_files_located(known, folder, source), source)
+        return
+    arguments = dict(ARGUMENTS)
+    deciding = [name for name in _DECIDING if name in known or name in pending] or ["source_file"]
+    if source or not set(deciding).intersection(pending):
+        source = source or choose_source(locate(known, ARGUMENTS, folder))
+        arguments |= {SOURCE_FILE.name: SOURCE_FILE, **declared_arguments(source)}
+    for name in (*known, *pending):
+        if name in arguments:
+            arguments[name].read(known.get(name))
+        elif source:
+            raise ConfigError(f"There is no option '{name}'.{suggestion(name, arguments)}")

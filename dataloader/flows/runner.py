@@ -1,0 +1,180 @@
+"""Runs a flow under its lock, and gives one report of it."""
+
+from __future__ import annotations
+
+import logging
+import os
+import queue
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from dataloader.errors import LoadError
+from dataloader.flows.adapters.base import Context
+from dataloader.flows.pipeline import Job, Pipeline, Stage
+from dataloader.flows.results import Scope, StepState
+from dataloader.flows.step_run import ForcedError, StepRun
+from dataloader.plugins.source import job_id as make_job_id
+from dataloader.run.report import Report, message_of
+from dataloader.run.tracking import locked_catalog, recorded, reported
+from dataloader.state import catalog
+from dataloader.state.folder import StateFolder
+
+log = logging.getLogger(__name__)
+
+_COUNTS = ("read", "delivered", "unchanged", "dropped", "rejected", "deleted", "not_deleted")
+
+
+def run_flow(path: str | os.PathLike[str], **options: Any) -> Flow:
+    """Run a flow with the options of `Flow`. Unless it finishes, raise a LoadError."""
+    with reported(Report()):
+        flow = Flow(path, **options)
+    flow.run()
+    return flow
+
+
+class Flow:
+    """Making one checks the whole file; no step runs until `run`."""
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        variables: Mapping[str, Any] | None = None,
+        dry_run: bool = False,
+        job_id: str | None = None,
+        meta_db_dir: str | os.PathLike[str] | None = None,
+        meta_db_file: str | None = None,
+        output: Callable[[str], object] = print,
+    ) -> None:
+        self._pipeline = pipeline = Pipeline(path, variables or {})
+        self._folder = StateFolder.at(
+            os.fspath(meta_db_dir or os.environ.get("DATALOADER_META_DB_DIR", "")),
+            meta_db_file or os.environ.get("DATALOADER_META_DB_FILE"),
+        )
+        self._job_id = job_id or make_job_id(pipeline.path.stem, "flow", pipeline.path.resolve())
+        self.report = Report(self._job_id, source_name=pipeline.name, dry_run=dry_run)
+        self.steps: dict[str, StepState] = {}
+        """Each step that was reached, by name."""
+        self._scope = Scope(pipeline.name)
+        self._stop = threading.Event()
+        self._runs: dict[tuple[str, str, str], StepRun] = {}
+        for stage, job, step in pipeline:
+            address = (stage.name, job.name, step.name)
+            context = Context(
+                step=step.name,
+                identity=(self._job_id, *address),
+                repeats=step.repeats,
+                files=pipeline.path.parent,
+                state=self._folder,
+                dry_run=dry_run,
+                output=output,
+            )
+            adapter = step.adapter(context)
+            step.check(adapter, {"vars": pipeline.variables})
+            self._runs[address] = StepRun(step, adapter, self._stop)
+
+    def run(self) -> Report:
+        report = self.report
+        with reported(report), ExitStack() as stack:
+            if not report.dry_run:
+                job = catalog.Job(
+                    key=make_job_id("flow", self._job_id),
+                    job_id=self._job_id,
+                    kind="flow",
+                    name=self._pipeline.name,
+                    options={"flow": str(self._pipeline.path)},
+                )
+                history = stack.enter_context(locked_catalog(self._folder, job.job_id))
+                stack.enter_context(recorded(history, job, report))
+            stack.callback(self._sum_up)
+            stack.callback(self._stop.set)
+            for stage in self._pipeline.stages:
+                self._run_stage(stage)
+        return report
+
+    def summary(self, *, with_metrics: bool = False) -> list[dict[str, Any]]:
+        """A flat dict for each step."""
+        return [
+            {
+                "stage": stage,
+                "job": job,
+                "step": step,
+                "action": run.step.action,
+                "status": run.status,
+                "runs": len(run.state.metrics),
+                "fail_count": sum(row["fail_count"] for row in run.state.metrics),
+                "seconds": run.seconds,
+                "error": run.state.error or None,
+                **({"metrics": run.state.metrics} if with_metrics else {}),
+            }
+            for (stage, job, step), run in self._runs.items()
+        ]
+
+    def _run_stage(self, stage: Stage) -> None:
+        scope = Scope(stage.name)
+        seen = [dict(self.steps) if stage.parallel > 1 else self.steps for _ in stage.jobs]
+        waiting: queue.SimpleQueue[tuple[Job, dict[str, StepState]]] = queue.SimpleQueue()
+        for entry in zip(stage.jobs, seen, strict=True):
+            waiting.put(entry)
+        failures: list[Exception] = []
+
+        def work() -> None:
+            try:
+                with suppress(queue.Empty):
+                    while not self._stop.is_set():
+                        self._run_job(scope, *waiting.get_nowait())
+            except Exception as error:
+                failures.append(error)
+                self._stop.set()
+
+        # Not a pool, whose threads would hold up the exit after SIGTERM.
+        others = [
+            threading.Thread(target=work, daemon=True) for _ in stage.jobs[1 : stage.parallel]
+        ]
+        for thread in others:
+            thread.start()
+        work()
+        for thread in others:
+            thread.join()
+        for job, steps in zip(stage.jobs, seen, strict=True):
+            self.steps |= {step.name: steps[step.name] for step in job.steps if step.name in steps}
+        if failures:
+            raise failures[0]
+
+    def _run_job(self, stage: Scope, job: Job, steps: dict[str, StepState]) -> None:
+        scopes = {"job": Scope(job.name), "stage": stage, "pipeline": self._scope}
+        names = {"steps": steps, "vars": self._pipeline.variables, **scopes}
+        for step in job.steps:
+            if self._stop.is_set():
+                return
+            run = self._runs[stage.name, job.name, step.name]
+            steps[step.name] = run.state
+            after_withheld = any(other.withheld for other in self._runs.values())
+            log.info("Step %s: %s", step.name, step.action)
+            try:
+                run.run(names, scopes)
+            except LoadError as error:
+                if isinstance(error, ForcedError) or not after_withheld:
+                    raise LoadError(f"Step '{step.name}' failed: {error}") from None
+                run.status, run.withheld = "withheld", True
+                self._note(f"Step '{step.name}' may need what the dry run did not write: {error}")
+            if run.status == "failed":
+                self._note(f"Step '{step.name}' failed, and the flow went on: {run.state.error}")
+
+    def _sum_up(self) -> None:
+        report = self.report
+        report.details["steps"] = self.summary()
+        loads = [load for run in self._runs.values() for load in run.reports]
+        for name in _COUNTS:
+            setattr(report, name, sum(getattr(load, name) for load in loads))
+        report.open_rejects = sum({load.job_id: load.open_rejects for load in loads}.values())
+        report.notes += dict.fromkeys(note for load in loads for note in load.notes)
+        if any(load.status == "rejected" for load in loads):
+            report.status = "rejected"
+
+    def _note(self, text: str) -> None:
+        text = message_of(LoadError(text))
+        log.warning("%s", text)
+        self.report.notes.append(text)

@@ -1,0 +1,104 @@
+"""The Jinja environment in which flows' templates run."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping, MappingView
+from datetime import UTC, datetime, timedelta
+from typing import Any
+from urllib.parse import quote
+
+import jinja2
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from dataloader import secrets
+from dataloader.errors import suggestion
+from dataloader.values import encode, from_json, to_json
+
+# A frame's other methods read and write files.
+_FRAME_ATTRIBUTES = frozenset(
+    ("columns", "height", "shape", "max", "mean", "min", "sum", "to_dicts", "to_list")
+)
+_SECRET_VARIABLE = re.compile(r"token|(^|_)(key|pat)(_|$)", re.IGNORECASE)
+_TOKEN_SHAPE = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+=-]{16,}")
+
+
+class Variables(Mapping[str, str]):
+    """The process's environment. A secret is masked in messages from the time it is read."""
+
+    def __init__(self, *, all_secret: bool) -> None:
+        self._all_secret = all_secret
+
+    def __getitem__(self, name: str) -> str:
+        value = os.environ[name]
+        is_named_so = secrets.is_secret_name(name) or _SECRET_VARIABLE.search(name)
+        if self._all_secret or is_named_so or _TOKEN_SHAPE.fullmatch(value):
+            secrets.remember(value)
+        secrets.without_credentials(value)
+        return value
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(os.environ)
+
+    def __len__(self) -> int:
+        return len(os.environ)
+
+
+class _Sandbox(ImmutableSandboxedEnvironment):
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        # In `page.items`, fetched data wins over the dict's method.
+        if isinstance(obj, Mapping) and attribute in obj:
+            return obj[attribute]
+        found = super().getattr(obj, attribute)
+        if isinstance(obj, Mapping) and isinstance(found, jinja2.Undefined):
+            hint = suggestion(attribute, map(str, list(obj)[:200]))
+            if isinstance(obj, Variables):
+                return self.undefined(f"the environment variable {attribute} is not set.{hint}")
+            return self.undefined(f"there is no '{attribute}'.{hint}")
+        return found
+
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        if type(obj).__module__.startswith(("polars", "pandas", "numpy")):
+            return attr in _FRAME_ATTRIBUTES
+        return super().is_safe_attribute(obj, attr, value)
+
+
+def as_text(value: Any) -> str:
+    """A value within text: lists and mappings as JSON, times in ISO 8601, null as nothing."""
+    return encode(settled(value))[1] or ""
+
+
+def settled(value: Any) -> Any:
+    """Raise for anything undefined in a template's value, and make lists of its iterators."""
+    if isinstance(value, jinja2.Undefined):
+        value._fail_with_undefined_error()
+    if type(value) is dict:
+        return {key: settled(inner) for key, inner in value.items()}
+    if type(value) in (list, tuple) or isinstance(value, Iterator | range | MappingView):
+        return list(map(settled, value))
+    if callable(value):
+        name = getattr(value, "__name__", "it")
+        raise TypeError(f"'{name}' is a method, not a value: check the name, or add ()")
+    return str.__str__(value) if isinstance(value, str) else value
+
+
+def _identifier(name: Any) -> str:
+    if not re.fullmatch(r"[^\W\d]\w*(\.[^\W\d]\w*)*", str(name)):
+        raise ValueError(f"{str(name)[:60]!r} is not a plain table or column name")
+    return str(name)
+
+
+SANDBOX = _Sandbox(undefined=jinja2.StrictUndefined, finalize=as_text, keep_trailing_newline=True)
+SANDBOX.filters |= {
+    "fromjson": from_json,
+    "identifier": _identifier,
+    "tojson": lambda value: to_json(settled(value)),
+    "url_part": lambda value: quote(as_text(value)),
+}
+SANDBOX.globals |= {
+    "env": Variables(all_secret=False),
+    "now": lambda: datetime.now(UTC),
+    "secrets": Variables(all_secret=True),
+    "timedelta": timedelta,
+}

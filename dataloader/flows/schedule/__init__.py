@@ -1,0 +1,1 @@
+"""Runs loads and flows at set times, each in a process of its own."""

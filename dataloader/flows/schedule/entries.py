@@ -1,0 +1,146 @@
+"""A schedule file, checked."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+from zoneinfo import ZoneInfo, available_timezones
+
+from dataloader.errors import ConfigError, LoadError, suggestion
+from dataloader.flows.document import Node, read_document, setting
+from dataloader.flows.load_options import check_load, with_files_located
+from dataloader.flows.runner import Flow
+from dataloader.flows.schedule.timetable import Cron, Interval
+from dataloader.flows.templates import Template
+from dataloader.notify import check_urls
+from dataloader.plugins.source import job_id
+from dataloader.run.api import load
+from dataloader.run.config_file import option_names
+from dataloader.run.options import ARGUMENTS
+from dataloader.run.report import Report
+from dataloader.state.folder import StateFolder
+
+DEFAULT_TIMEOUT_SECONDS = 6 * 3600
+_LONGEST_INTERVAL = timedelta(days=3660)
+_SHARED = ("timezone", "timeout", "notify", "notify_on")
+_KEYS = ("name", "notes", "cron", "every", "load", "flow", "vars", *_SHARED)
+
+
+@dataclass(frozen=True)
+class Entry:
+    node: Node
+    name: str
+    timetable: Cron | Interval
+    zone: ZoneInfo
+    timeout: float
+    notify: Sequence[str]
+    notify_on: str
+    flow: Path | None
+    values: Template
+    """The load's options, or the flow's variables."""
+
+
+class Schedule:
+    def __init__(self, path: str, state: StateFolder) -> None:
+        self.path, self.state = Path(path).absolute(), state
+        self.job_id = job_id(self.path.stem, "schedule", self.path.resolve())
+        root = read_document(path, "the schedule")
+        fields = root.mapping("A schedule", ("notes", "jobs", *_SHARED))
+        if "jobs" not in fields:
+            raise root.error("a schedule needs 'jobs'.")
+        shared = {name: node for name, node in fields.items() if name in _SHARED}
+        self.entries: dict[str, Entry] = {}
+        for node in fields["jobs"].entries("'jobs'"):
+            entry = self._entry(node, shared | node.mapping("A job", _KEYS))
+            if self.entries.setdefault(entry.name, entry) is not entry:
+                raise node.error(f"there is a job '{entry.name}' already.")
+
+    def check(self) -> None:
+        """Check each load's options and each flow, so that a fault shows now and not at night."""
+        for entry in self.entries.values():
+            try:
+                values = entry.values.render({})
+            except LoadError as error:
+                raise ConfigError(str(error)) from None
+            if entry.flow:
+                with entry.node.blamed():
+                    Flow(entry.flow, variables=values)
+                continue
+            with entry.values.node.blamed():
+                check_load(option_names(values), (), self.path.parent, None)
+                if values.get("destination") == "-":
+                    raise ConfigError("a scheduled load cannot write to standard output.")
+
+    def run(self, name: str) -> Report:
+        """Run one job now, in this process."""
+        if name not in self.entries:
+            raise ConfigError(f"{self.path} has no job '{name}'.{suggestion(name, self.entries)}")
+        entry = self.entries[name]
+        values = entry.values.render({})
+        state: dict[str, Any] = {
+            "meta_db_dir": str(self.state.path),
+            "meta_db_file": self.state.catalog_name,
+        }
+        if entry.flow:
+            return Flow(entry.flow, variables=values, **state).run()
+        return load(**state | with_files_located(option_names(values), self.path.parent))
+
+    def _entry(self, node: Node, fields: dict[str, Node]) -> Entry:
+        if "name" not in fields:
+            raise node.error("a job needs a 'name'.")
+        for one, other in (("cron", "every"), ("load", "flow")):
+            if (one in fields) == (other in fields):
+                raise node.error(f"a job needs either '{one}' or '{other}'.")
+        if "vars" in fields and "load" in fields:
+            raise fields["vars"].error("'vars' are for a flow.")
+        values = fields.get("load") or fields.get("vars") or Node({}, node.place)
+        values.mapping("'load'" if "load" in fields else "'vars'")
+        zone = _zone(fields.get("timezone", Node("UTC", node.place)))
+        flow = setting(fields, "flow", "path", None)
+        choices = ARGUMENTS["notify_on"].choices
+        return Entry(
+            node=node,
+            name=fields["name"].read("name"),
+            timetable=_timetable(fields, zone),
+            zone=zone,
+            timeout=setting(fields, "timeout", "duration", DEFAULT_TIMEOUT_SECONDS, minimum=0.1),
+            notify=_urls(fields["notify"]) if "notify" in fields else (),
+            notify_on=setting(fields, "notify_on", "str", "problem", choices=choices),
+            flow=flow and self.path.parent / flow,
+            values=Template(values, ()),
+        )
+
+
+def _zone(node: Node) -> ZoneInfo:
+    name = node.read("timezone")
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        hint = suggestion(name, available_timezones()) or " Write it as in Europe/Zurich."
+        raise node.error(f"there is no time zone '{name}'.{hint}") from None
+
+
+def _timetable(fields: dict[str, Node], zone: ZoneInfo) -> Cron | Interval:
+    if node := fields.get("cron"):
+        expression = node.read("cron")
+        with node.blamed():
+            return Cron(expression, zone)
+    node = fields["every"]
+    seconds = node.read("every", "duration", minimum=0.1)
+    if seconds > _LONGEST_INTERVAL.total_seconds():
+        raise node.error("'every' is over ten years.")
+    return Interval(timedelta(seconds=seconds), str(node.value))
+
+
+def _urls(node: Node) -> list[str]:
+    try:
+        given = Template(node, ()).render({})
+    except LoadError as error:
+        raise ConfigError(str(error)) from None
+    with node.blamed():
+        urls: list[str] = ARGUMENTS["notify"].read(given) or []
+        check_urls(urls)
+    return urls

@@ -1,0 +1,136 @@
+"""Starts each job when it is due, and tells how it went."""
+
+from __future__ import annotations
+
+import logging
+import sqlite3
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+from typing import Protocol
+
+from dataloader.errors import LoadError
+from dataloader.flows.schedule.entries import Entry, Schedule
+from dataloader.flows.schedule.served import Served
+from dataloader.notify import Kind, is_worth_telling, notify
+from dataloader.run.report import Report, message_of
+from dataloader.state.lock import job_lock
+
+log = logging.getLogger(__name__)
+
+_TICK_SECONDS = 0.1
+_OUTCOMES: dict[str, tuple[Kind, str]] = {
+    "failed": ("failure", "failed"),
+    "locked": ("info", "was left out"),
+    "rejected": ("warning", "had rows rejected"),
+}
+
+
+class Running(Protocol):
+    def poll(self) -> Report | None: ...
+
+    def stop(self) -> None: ...
+
+
+class Clock:
+    def now(self) -> datetime:
+        return datetime.now(UTC)
+
+    def tick(self) -> None:
+        # Short, so that a suspended machine or a clock that is set never makes it oversleep.
+        time.sleep(_TICK_SECONDS)
+
+
+class Scheduler:
+    def __init__(
+        self, schedule: Schedule, start: Callable[[Entry], Running], clock: Clock | None = None
+    ) -> None:
+        self._schedule, self._start, self._clock = schedule, start, clock or Clock()
+        self._running: dict[str, tuple[Running, datetime]] = {}
+        self._due: dict[str, datetime] = {}
+        self._stopping = False
+
+    def stop(self) -> None:
+        """Safe to call from a signal handler."""
+        self._stopping = True
+
+    def run(self) -> None:
+        """Return after `stop`, once no run is left."""
+        schedule = self._schedule
+        schedule.state.prepare()
+        with job_lock(schedule.state, schedule.job_id), ThreadPoolExecutor(4) as self._telling:
+            self._served = Served(schedule)
+            self._plan()
+            try:
+                while not self._stopping:
+                    self._collect()
+                    for entry in schedule.entries.values():
+                        self._start_if_due(entry)
+                    self._clock.tick()
+            finally:
+                self._stopping = True
+                for run, _ in self._running.values():
+                    run.stop()
+                while self._running:
+                    self._clock.tick()
+                    self._collect()
+
+    def _plan(self) -> None:
+        now = self._clock.now()
+        for name, entry in self._schedule.entries.items():
+            due = self._due[name] = self._served.due(entry, now)
+            if due > now and entry not in self._served:
+                self._served.note(entry, now)
+            log.info("%s: %s at %s", name, "was due" if due < now else "due", _local(due, entry))
+
+    def _start_if_due(self, entry: Entry) -> None:
+        name, now = entry.name, self._clock.now()
+        due = self._due[name]
+        if due > now or self._stopping:
+            return
+        # However many were missed, one run stands for them all.
+        served = entry.timetable.served(due, now)
+        self._due[name] = entry.timetable.following(served)
+        if name in self._running:
+            log.warning(
+                "%s: still running, so the run of %s is left out.", name, _local(due, entry)
+            )
+            self._running[name] = (self._running[name][0], served)
+            return
+        log.info("%s: started", name)
+        try:
+            self._running[name] = (self._start(entry), served)
+        except OSError as error:
+            self._tell(entry, Report(status="failed", error=f"Cannot start: {message_of(error)}"))
+
+    def _collect(self) -> None:
+        for name, (run, served) in list(self._running.items()):
+            if (report := run.poll()) is None:
+                continue
+            del self._running[name]
+            entry = self._schedule.entries[name]
+            if self._stopping and report.status == "failed":
+                log.info("%s: stopped; it runs again at the next start", name)
+                continue
+            self._tell(entry, report)
+            try:
+                self._served.note(entry, served)
+            except (LoadError, OSError, sqlite3.Error) as error:  # a full disk may be cleared
+                log.warning("%s: cannot note the run: %s", name, error)
+
+    def _tell(self, entry: Entry, report: Report) -> None:
+        counts = (
+            f"{report.read:,} read, {report.delivered:,} delivered, {report.rejected:,} rejected"
+        )
+        level = logging.INFO if report.status in ("success", "unchanged") else logging.WARNING
+        log.log(level, "%s: %s: %s", entry.name, report.status, report.error or counts)
+        if is_worth_telling(report, entry.notify_on):
+            lines = [report.error, counts, *report.notes, f"Schedule: {self._schedule.path}"]
+            kind, outcome = _OUTCOMES.get(report.status, ("success", "succeeded"))
+            title, body = f"dataloader: {entry.name} {outcome}", "\n".join(filter(None, lines))
+            self._telling.submit(notify, entry.notify, title, body, kind=kind)
+
+
+def _local(moment: datetime, entry: Entry) -> str:
+    return moment.astimezone(entry.zone).isoformat(" ", "seconds")

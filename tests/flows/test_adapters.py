@@ -1,0 +1,141 @@
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+
+from dataloader import LoadError
+from dataloader.flows import run_flow
+from tests.servers.api import Answer
+
+HOSTILE = "x'); DROP TABLE t; --"
+
+
+def test_a_request_with_everything(run, api, url):
+    api.routes["/x"] = lambda call: '{"n": 0.10000000000000000001, "t": "é"}'.encode()
+    flow = run("""
+        steps:
+          - name: a
+            action: requests.post
+            params:
+              url: {{ env.API }}/x
+              params: {all: true, skip: null}
+              headers: {X-Run: 7}
+              auth: [ann, opensesame]
+              json: {price: 1.10}
+            cache: {source: json}
+    """)
+    (call,) = api.calls
+    assert (call.query, call.body) == ({"all": "true"}, b'{"price":1.10}')
+    assert (call.headers["X-Run"], call.headers["Authorization"][:6]) == ("7", "Basic ")
+    assert flow.steps["a"].data == {"n": Decimal("0.10000000000000000001"), "t": "é"}
+
+
+def test_values_in_an_address_stay_values(run, api, url):
+    run("""
+        steps:
+          - action: requests.get
+            loop: ["a&b=c #?"]
+            continue_on_error: true
+            params: {url: "{{ env.API }}/{{ item }}?q={{ item }}&r={{ item | urlencode }}"}
+    """)
+    assert api.calls[0].path == "/a%26b%3Dc%20%23%3F"
+    assert api.calls[0].query == {"q": "a&b=c #?", "r": "a&b=c #?"}
+
+
+def test_get_is_repeated_and_post_is_not(run, api, url):
+    api.guard = lambda call: Answer({}, 503) if len(api.calls) % 2 else None
+    flow = run("""
+        steps:
+          - {action: requests.get, params: {url: {{ env.API }}/page}}
+          - {action: requests.post, params: {url: {{ env.API }}/page}, continue_on_error: true}
+    """)
+    assert [call.method for call in api.calls] == ["GET", "GET", "POST"]
+    assert flow.steps["step_2"].status["code"] == 503
+
+
+@pytest.fixture(params=["sqlite", "postgres", "mariadb"])
+def database(request, monkeypatch):
+    is_file = request.param == "sqlite"
+    url = "sqlite:///a.db" if is_file else request.getfixturevalue(f"{request.param}_url")
+    monkeypatch.setenv("DB", url)
+
+
+def test_sql_binds_its_parameters(run, database):
+    flow = run(
+        """
+        vars: {name: }
+        steps:
+          - action: sql.execute
+            params: {connection: &db {{ env.DB }}, query: "CREATE TABLE t (id int, name text)"}
+          - name: fill
+            action: sql.execute
+            params:
+              connection: *db
+              query: INSERT INTO t VALUES (:id, :name)
+              parameters: [{id: 1, name: {{ vars.name }}}, {id: 2, name: b}, {id: 3, name: c}]
+          - name: empty
+            action: sql.query
+            params: {connection: *db, query: DELETE FROM t}
+            continue_on_error: true
+          - name: read
+            action: sql.query
+            loop: [t]
+            params:
+              connection: *db
+              query: SELECT id, name, id FROM {{ item | identifier }} WHERE id IN :ids ORDER BY 1
+              parameters: {ids: [1, 3]}
+        """,
+        variables={"name": HOSTILE},
+    )
+    assert flow.steps["fill"].metrics[0]["rows"] == 3
+    assert not flow.steps["empty"].success
+    assert flow.steps["read"].data == [
+        {"id": 1, "name": HOSTILE, "id_2": 1},
+        {"id": 3, "name": "c", "id_2": 3},
+    ]
+
+
+def test_a_query_creates_no_database(run):
+    with pytest.raises(LoadError, match="There is no database"):
+        run("steps: [{action: sql.query, params: {connection: 'sqlite:///a.db', query: SELECT 1}}]")
+    assert not Path("a.db").exists()
+
+
+def test_a_load_finds_its_file_beside_the_flow(write, flow_file):
+    write("etl/in.csv", "id;name\n1;a\n")
+    text = """
+        steps:
+          - action: dataloader.load
+            params: {source-file: in.csv, csv_delimiter: ;, destination: out.csv}
+    """
+    assert run_flow(flow_file(text, "etl/flow.yaml")).report.delivered == 1
+    assert Path("out.csv").read_text("utf-8-sig").split() == ["id,name", "1,a"]
+
+
+def test_a_failed_load_fails_the_flow_with_exit_1(run):
+    with pytest.raises(LoadError, match="Did you mean 'name'") as failure:
+        run("steps: [{action: dataloader.load, params: {rows: [{name: a}], map_id: nam}}]")
+    assert failure.value.exit_code == 1
+
+
+def test_gathered_rows_keep_state_between_runs(run):
+    text = "steps: [{action: dataloader.load, params: {rows: [{a: {b: 1}}], changed_only: true}}]"
+    assert [run(text).report.delivered for _ in range(2)] == [1, 0]
+
+
+@pytest.mark.parametrize("place", ["destination: a.csv", "destination: 'sqlite:///a', table: t"])
+def test_a_loop_does_not_replace_its_own_output(run, place):
+    text = "steps: [{action: dataloader.load, loop: [1, 2], params: {rows: [{a: {{ item }}}], %s}}]"
+    with pytest.raises(LoadError, match="would replace what an earlier one wrote"):
+        run(text % place)
+    assert run(text % "destination: 'sqlite:///b', table: t, key: a").report.delivered == 2
+
+
+def test_metrics_can_be_loaded(run):
+    flow = run("""
+        steps:
+          - {name: a, action: force_pass, loop: [1, 2]}
+          - action: dataloader.load
+            params: {rows: {{ steps.a.metrics.to_frame() }}, destination: metrics.csv}
+    """)
+    assert flow.report.delivered == 2

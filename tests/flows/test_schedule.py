@@ -1,0 +1,196 @@
+import signal
+import sys
+from datetime import datetime, timedelta
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from dataloader import ConfigError, Report
+from dataloader.flows.schedule.entries import Schedule
+from dataloader.flows.schedule.process import Process
+from dataloader.flows.schedule.scheduler import Scheduler
+from dataloader.state.folder import StateFolder
+
+BERLIN = ZoneInfo("Europe/Berlin")
+
+
+class Simulation:
+    """The clock and the runs of a scheduler. A tick is a minute."""
+
+    def __init__(self, when, start, end, minutes=0, status="success"):
+        Path("s.yaml").write_text(f"timezone: Europe/Berlin\njobs: [{{name: a, flow: f, {when}}}]")
+        self.time, self.end = datetime.fromisoformat(start), datetime.fromisoformat(end)
+        self.length, self.status, self.starts = timedelta(minutes=minutes), status, []
+        self.scheduler = Scheduler(Schedule("s.yaml", StateFolder.at("meta")), self.start, self)
+        self.scheduler.run()
+
+    def now(self):
+        return self.time
+
+    def tick(self):
+        self.time += timedelta(minutes=1)
+        if self.time >= self.end:
+            self.scheduler.stop()
+
+    def start(self, entry):
+        self.starts.append(self.time.astimezone(BERLIN).strftime("%d %H:%M %Z"))
+        self.done = self.time + self.length
+        return self
+
+    def poll(self):
+        return Report(status=self.status) if self.time >= self.done else None
+
+    def stop(self):
+        self.done, self.status = self.time, "failed"
+
+
+def starts(*args, **keywords):
+    return Simulation(*args, **keywords).starts
+
+
+@pytest.mark.parametrize(
+    ("when", "start", "end", "expected"),
+    [
+        (
+            "cron: 30 2 * * *",
+            *("2025-03-29T00:00Z", "2025-03-31T12:00Z"),
+            ["29 02:30 CET", "30 03:00 CEST", "31 02:30 CEST"],
+        ),
+        (
+            "cron: 30 2 * * *",
+            *("2025-10-25T00:00Z", "2025-10-27T12:00Z"),
+            ["25 02:30 CEST", "26 02:30 CEST", "27 02:30 CET"],
+        ),
+        (
+            "cron: '0,30 2,3 * * *'",
+            "2025-03-30T00:00Z",
+            "2025-03-30T09:00Z",
+            ["30 03:00 CEST", "30 03:30 CEST"],
+        ),
+        ("cron: 30 2 * * *", "2025-10-26T01:10Z", "2025-10-27T12:00Z", ["27 02:30 CET"]),
+        (
+            "cron: 30 * * * *",
+            *("2025-03-30T00:00Z", "2025-03-30T02:00Z"),
+            ["30 01:30 CET", "30 03:30 CEST"],
+        ),
+        (
+            "cron: 30 * * * *",
+            *("2025-10-26T00:00Z", "2025-10-26T03:00Z"),
+            ["26 02:30 CEST", "26 02:30 CET", "26 03:30 CET"],
+        ),
+        (
+            "every: 1h",
+            *("2025-10-26T00:00Z", "2025-10-26T02:30Z"),
+            ["26 02:00 CEST", "26 02:00 CET", "26 03:00 CET"],
+        ),
+        ("every: 1h", "2025-03-30T00:00Z", "2025-03-30T01:30Z", ["30 01:00 CET", "30 03:00 CEST"]),
+    ],
+)
+def test_daylight_saving(when, start, end, expected):
+    assert starts(when, start, end) == expected
+
+
+@pytest.mark.parametrize(
+    ("when", "later"), [("cron: '@hourly'", "05 12:00 CET"), ("every: 1h", "05 12:20 CET")]
+)
+def test_one_missed_run_is_caught_up(when, later):
+    starts(when, "2025-01-01T10:10Z", "2025-01-01T10:20Z")
+    assert starts(when, "2025-01-01T10:30Z", "2025-01-01T10:40Z") == []
+    assert starts(when, "2025-01-05T10:20Z", "2025-01-05T11:30Z") == ["05 11:20 CET", later]
+
+
+def test_runs_never_overlap(caplog):
+    times = starts("every: 10m", "2025-01-01T10:00Z", "2025-01-01T11:00Z", minutes=25)
+    assert times == ["01 11:00 CET", "01 11:30 CET"]
+    assert "still running" in caplog.text
+
+
+def test_a_stopped_run_is_repeated_and_a_failed_one_is_not():
+    when = "cron: 0 12 * * *"
+    assert starts(when, "2025-01-01T10:50Z", "2025-01-01T11:05Z", minutes=30) == ["01 12:00 CET"]
+    assert starts(when, "2025-01-01T11:10Z", "2025-01-01T11:20Z", status="failed") != []
+    assert starts(when, "2025-01-01T11:30Z", "2025-01-01T11:40Z") == []
+
+
+def test_a_clock_that_was_far_ahead_blocks_nothing():
+    starts("every: 1h", "2099-01-01T10:00Z", "2099-01-01T10:05Z")
+    assert starts("every: 1h", "2025-01-01T10:00Z", "2025-01-01T11:30Z") == ["01 12:00 CET"]
+
+
+@pytest.mark.parametrize(
+    ("job", "message"),
+    [
+        ("cron: 61 * * * *, flow: f.yaml", "Bad minute"),
+        ("cron: 0 0 30 2 *, flow: f.yaml", "Bad day"),
+        ("cron: 0 0 0 * * *, flow: f.yaml", "five fields"),
+        ("cron: 0 0 * * *, every: 1h, flow: f.yaml", "either 'cron' or 'every'"),
+        ("every: 0, flow: f.yaml", "at least"),
+        ("every: 1h", "either 'load' or 'flow'"),
+        ("every: 1h, flow: f.yaml, timezone: Europe/Zurch", "Europe/Zurich"),
+        ("every: 1h, flow: f.yaml, notify: nowhere", "Notification URL"),
+        ("every: 1h, flow: absent.yaml", "Cannot read the flow"),
+        ("every: 1h, load: {source_file: a.csv, map_idd: a}", "Did you mean 'map_id'"),
+        ("every: 1h, load: {token: {{ env.ABSENT }}}", "ABSENT is not set"),
+    ],
+)
+def test_wrong_schedules(write, job, message):
+    with pytest.raises(ConfigError, match=f"line 2: .*{message}"):
+        Schedule(write("s.yaml", f"jobs:\n- {{name: a, {job}}}"), StateFolder.at("meta")).check()
+
+
+def test_the_list(cli, write):
+    write("f.yaml", "steps: [{action: force_fail}]")
+    write("s.yaml", "jobs: [{name: a, cron: 0 9 1 1 *, timezone: Asia/Tokyo, flow: f.yaml}]")
+    (job,) = cli("schedule", "s.yaml", "--list", "--json").json["jobs"]
+    assert [time[4:] for time in job["next"]] == ["-01-01T09:00:00+09:00"] * 3
+    assert "01-01 09:00:00+09:00" in cli("schedule", "s.yaml", "--list").out
+    assert not Path("meta").exists()
+
+
+def test_for_real(cli, write, flow_file, api, url, smtp_server, wait_until):
+    write("etl/hang.yaml", "steps: [{action: force_pass, loop: [1, 2], pause: 10m}]")
+    write("etl/fail.yaml", "steps: [{action: force_fail, params: {message: No prices}}]")
+    flow_file(
+        """
+        notify: {{ env.MAIL }}
+        jobs:
+          - name: often
+            every: 1s
+            load:
+              source_type: http
+              source_url: {{ env.API }}/page
+              json_record_path: objects
+              destination: out.csv
+          - {name: broken, every: 1h, flow: fail.yaml}
+          - {name: slow, every: 1h, flow: hang.yaml, timeout: 2s}
+        """,
+        "etl/s.yaml",
+    )
+    env = {"MAIL": smtp_server.url("ann")}
+    with cli.start("schedule", "etl/s.yaml", env=env) as scheduler:
+        try:
+            wait_until(lambda: len(api.calls) >= 2 and len(smtp_server.messages) == 2)
+            assert "running already" in cli("schedule", "etl/s.yaml", env=env, code=75).err
+            scheduler.send_signal(signal.SIGTERM)
+            log = scheduler.communicate(timeout=60)[1].decode()
+        finally:
+            scheduler.kill()
+    assert scheduler.returncode == 0
+    assert "often: success: 5 read, 5 delivered" in log
+    assert "broken: failed: Step 'step_1' failed: No prices" in log
+    assert "slow: failed: Stopped at its time limit of 2 s" in log
+    subjects = sorted(message["Subject"] for message in smtp_server.messages)
+    assert subjects == ["dataloader: broken failed", "dataloader: slow failed"]
+    assert len(Path("etl/out.csv").read_text().splitlines()) == 6
+    assert not any(job["locked_by"] for job in cli("status", "--json").json["jobs"])
+
+
+def test_a_run_that_ignores_sigterm_is_killed(monkeypatch, wait_until):
+    monkeypatch.setattr("dataloader.flows.schedule.process.GRACE_SECONDS", 0.1)
+    code = "import signal as s, time; s.signal(15, s.SIG_IGN); open('up', 'w'); time.sleep(99)"
+    process = Process([sys.executable, "-c", code], Path(), 3600)
+    wait_until(Path("up").exists)
+    process.stop()
+    wait_until(process.poll)
+    assert "Killed" in process.poll().error
