@@ -50,12 +50,12 @@ class Row:
         periods = len(numbers) > 1 and self.cells[0].strip() not in numbers
         return bool(numbers) and not (periods and all(map(_PERIOD.fullmatch, numbers)))
 
-    @property
+    @cached_property
     def is_comment(self) -> bool:
         # "#" alone is the name of a column, and "#id,name" a header.
         return bool(re.match(r"#[#\s](?!of )", self.filled[0]))
 
-    @property
+    @cached_property
     def is_title(self) -> bool:
         labels, values = self.filled[::2], self.filled[1::2]
         is_detail = all(one.endswith(":") for one in labels) and not "".join(values).endswith(":")

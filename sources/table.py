@@ -11,7 +11,8 @@ import polars as pl
 
 from dataloader.errors import LoadError
 from dataloader.frames import Chunk, Unreadable, distinct_names, to_rows, to_text
-from dataloader_sources.header import NUMBER_OR_DATE
+
+from .header import NUMBER_OR_DATE
 
 MAX_COLUMNS = 20_000
 
@@ -34,8 +35,11 @@ class Table:
     def tidy(self, chunk: Chunk, last: bool) -> Chunk:
         """Name the columns. Leave out empty rows, and nameless columns until they hold a value."""
         chunk.rows.columns = self.names
-        chunk = _without(chunk, _rows_equal_to([""] * len(self.names), chunk.rows))
-        if sum(map(bool, self._header)) > 1:
+        # Nearly always the first column shows that every row is data.
+        first = _trimmed(chunk.rows.to_series(0))
+        if (first == "").any():
+            chunk = _without(chunk, _rows_equal_to([""] * len(self.names), chunk.rows))
+        if sum(map(bool, self._header)) > 1 and (first == self._header[0]).any():
             repeats = _rows_equal_to(self._header, chunk.rows)
             chunk = _without(chunk, repeats, "the row repeats the header")
         if last and _ends_in_totals(chunk.rows):
@@ -67,7 +71,6 @@ def _without(chunk: Chunk, indexes: list[int], reason: str | None = None) -> Chu
 
 
 def _rows_equal_to(cells: Sequence[str], rows: pl.DataFrame) -> list[int]:
-    # Nearly always the first column settles it.
     indexes = (_trimmed(rows.to_series(0)) == cells[0]).arg_true()
     for position, cell in enumerate(cells[1:], 1):
         if indexes.is_empty():
@@ -94,4 +97,5 @@ def _texts(column: pl.Series) -> list[str]:
 
 
 def _trimmed(column: pl.Series) -> pl.Series:
-    return to_text(column).str.strip_chars().fill_null("")
+    text = to_text(column).str.strip_chars()
+    return text.fill_null("") if text.has_nulls() else text

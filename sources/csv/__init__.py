@@ -1,5 +1,5 @@
 """Delimited text: CSV, TSV and their like."""
 
-from dataloader_sources.csv.source import CsvSource
+from .source import CsvSource
 
 __all__ = ["CsvSource"]

@@ -16,11 +16,19 @@ import polars as pl
 
 from dataloader.errors import LoadError
 from dataloader.frames import Chunk, Unreadable
-from dataloader_sources.csv.head import Layout
-from dataloader_sources.csv.proof import proof_pattern, proven_length
-from dataloader_sources.csv.records import UNCLOSED, IncompleteError, Record, line_end, read_record
-from dataloader_sources.csv.text import BLOCK_BYTES, MAX_ROW_BYTES, Text
-from dataloader_sources.table import Table
+
+from ..table import Table
+from .head import Layout
+from .proof import parse, proof_pattern, proven_length, read_sound
+from .records import (
+    UNCLOSED,
+    Dialect,
+    IncompleteError,
+    Record,
+    line_end,
+    read_record,
+)
+from .text import BLOCK_BYTES, MAX_ROW_BYTES, Text
 
 _CHUNK_BYTES = BLOCK_BYTES * 5 // 4
 _CHUNK_CELLS = 400_000
@@ -56,8 +64,10 @@ class _Reader:
             (n for n, name in enumerate(layout.header, 1) if name.strip()), default=1
         )
         self._proof = proof_pattern(layout)
-        self._delimiter = layout.dialect.delimiter if self._proof else ","
-        self._quote = layout.dialect.quote if self._proof else '"'
+        self._spelling = (
+            layout.dialect if self._proof else Dialect(line_end=layout.dialect.line_end)
+        )
+        self._expects_damage = False
         self._window = _CHUNK_BYTES
         self.needs_text = False
 
@@ -68,11 +78,10 @@ class _Reader:
         self._first_lines: list[int] = []
         self._unreadable: list[Unreadable] = []
         self._reread = 0
-        self.needs_text = True
-        with suppress(IncompleteError):
-            self._take_up_to(self._chunk_end())
-            self.needs_text = self._text.position == len(self._text.data)
-        rows = self._parse()
+        end = self._chunk_end()
+        rows = self._sound_rows(end)
+        if rows is None:
+            rows = self._sifted_rows(end)
         numbering = partial(
             _line_numbers,
             rows.clone(),
@@ -87,6 +96,43 @@ class _Reader:
             unreadable=self._unreadable,
             decimal_comma_likely=self._dialect.delimiter == ";",
         )
+
+    def _sound_rows(self, end: int) -> pl.DataFrame | None:
+        text = self._text
+        stop = self._last_line_end(end)
+        # The last line may lack its line end, and should not make a chunk of its own.
+        unfinished = text.ended and stop < end == len(text.data)
+        if self._proof is None or self._expects_damage or stop <= text.position or unfinished:
+            return None
+        sound = read_sound(text.data[text.position : stop], self._layout)
+        if sound is None:
+            return None
+        self._note_piece(sound.lines)
+        self._advance(text.position + sound.length, sound.lines)
+        self.needs_text = end == len(text.data) and not text.ended
+        return sound.rows
+
+    def _sifted_rows(self, end: int) -> pl.DataFrame:
+        self.needs_text = True
+        with suppress(IncompleteError):
+            self._take_up_to(end)
+            self.needs_text = self._text.position == len(self._text.data)
+        self._expects_damage = len(self._pieces) > 1
+        # A header of our own keeps polars from taking the first bytes for a BOM or for zlib.
+        header = self._spelled([f"c{position}" for position in range(self._width)])
+        data, self._pieces = b"".join([header, *self._pieces]), []
+        return parse(data, self._spelling, header=True, ragged=bool(self._layout.spare))
+
+    def _last_line_end(self, limit: int) -> int:
+        data, ending = self._text.data, self._dialect.line_end
+        # A CR at the very end may yet turn out to be half of a CRLF.
+        return (
+            data.rfind(ending, self._text.position, min(limit, len(data) - (ending == b"\r"))) + 1
+        )
+
+    def _advance(self, end: int, lines: int) -> None:
+        self._text.position = end + self._text.data.startswith(b"\r\n", end - 1)
+        self._text.line += lines
 
     def _chunk_end(self) -> int:
         data, start = self._text.data, self._text.position
@@ -108,8 +154,7 @@ class _Reader:
     def _take_proven(self, limit: int) -> bool:
         """Take the well-formed records ahead. True if only the window's end stopped the proof."""
         text, start, ending = self._text, self._text.position, self._dialect.line_end
-        limit = min(limit, start + self._window, len(text.data) - (ending == b"\r"))
-        stop = text.data.rfind(ending, start, limit) + 1
+        stop = self._last_line_end(min(limit, start + self._window))
         if self._proof is None or stop <= start:
             return False
         end = start + proven_length(self._proof, text.data[start:stop])
@@ -118,10 +163,7 @@ class _Reader:
         if end > start:
             lines = text.data.count(ending, start, end)
             self._keep(memoryview(text.data)[start:end], lines)
-            text.position, text.line = (
-                end + text.data.startswith(b"\r\n", end - 1),
-                text.line + lines,
-            )
+            self._advance(end, lines)
         return end == stop
 
     def _take_record(self) -> None:
@@ -199,28 +241,17 @@ class _Reader:
         raise LoadError(f"{self._text.label}, line {self._text.line}: {message}")
 
     def _spelled(self, cells: list[str]) -> bytes:
-        if quote := self._quote:
+        if quote := self._spelling.quote:
             cells = [quote + cell.replace(quote, quote * 2) + quote for cell in cells]
-        return self._delimiter.join(cells).encode() + self._dialect.line_end
+        return self._spelling.delimiter.join(cells).encode() + self._dialect.line_end
 
     def _keep(self, piece: bytes | memoryview, lines: int) -> None:
         self._pieces.append(piece)
+        self._note_piece(lines)
+
+    def _note_piece(self, lines: int) -> None:
         self._piece_lines.append(lines)
         self._first_lines.append(self._text.line)
-
-    def _parse(self) -> pl.DataFrame:
-        # A header of our own keeps polars from taking the first bytes for a BOM or for zlib.
-        header = self._spelled([f"c{position}" for position in range(self._width)])
-        data, self._pieces = b"".join([header, *self._pieces]), []
-        return pl.read_csv(
-            data,
-            separator=self._delimiter,
-            quote_char=self._quote,
-            eol_char=self._dialect.line_end.decode(),
-            infer_schema=False,
-            empty_string_is_null=False,
-            truncate_ragged_lines=bool(self._layout.spare),
-        )
 
 
 def _line_numbers(

@@ -8,9 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from dataloader.errors import ConfigError, LoadError
-from dataloader_sources.csv.records import Dialect, IncompleteError, line_end, read_record
-from dataloader_sources.csv.text import Text
-from dataloader_sources.header import (
+
+from ..header import (
     SAMPLE_ROWS,
     Row,
     Wording,
@@ -18,6 +17,8 @@ from dataloader_sources.header import (
     given_names,
     report_header,
 )
+from .records import Dialect, IncompleteError, line_end, read_record
+from .text import Text
 
 _DELIMITERS = "\t;,|"
 """In a tie the earlier one wins, as it is the less likely to be part of a name."""
@@ -103,6 +104,7 @@ def _settled_reading(text: Text, args: Namespace, names: list[str]) -> _Reading:
             _sample(text, Dialect(one, quote, escape, line_end=ending), search)
             for one in delimiter or _DELIMITERS
             if one not in (quote, escape)
+            and (one in (delimiter, ",", ";") or one.encode() in text.data)
         ]
         filled = [one for one in readings if one.rows]
         fitting = [one for one in filled if len(one.header.cells) == len(names)]

@@ -9,8 +9,9 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from dataloader.errors import LoadError
-from dataloader_sources.csv.text import LINE_END, MAX_ROW_BYTES, Text
-from dataloader_sources.table import MAX_COLUMNS
+
+from ..table import MAX_COLUMNS
+from .text import LINE_END, MAX_ROW_BYTES, Text
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
 

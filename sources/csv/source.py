@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from dataloader.files import DataFile, FileSource
 from dataloader.files.formats import EXTENSIONS
-from dataloader_sources.header import columns_argument
+
+from ..header import columns_argument
 
 if TYPE_CHECKING:
     from dataloader.frames import Chunk
@@ -65,9 +66,9 @@ class CsvSource(FileSource):
         ]
 
     def readFile(self, file: DataFile) -> Iterator[Chunk]:
-        from dataloader_sources.csv.body import read_body
-        from dataloader_sources.csv.head import read_head
-        from dataloader_sources.csv.text import Text
+        from .body import read_body
+        from .head import read_head
+        from .text import Text
 
         text = Text(file, self.args.csv_encoding, self.args.csv_footer_lines or 0)
         yield from read_body(text, read_head(text, self.args))

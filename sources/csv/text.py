@@ -13,8 +13,9 @@ import polars as pl
 
 from dataloader.errors import ConfigError, LoadError
 from dataloader.files import DataFile
-from dataloader_sources.csv import encoding as encodings
-from dataloader_sources.csv.encoding import UTF_8, WESTERN
+
+from . import encoding as encodings
+from .encoding import UTF_8, WESTERN
 
 BLOCK_BYTES = 3 << 20
 """Larger blocks are a little faster, but a load holds about thirty times this in memory."""

@@ -1,5 +1,5 @@
 """Workbooks: xlsx, xlsb, xls and ods."""
 
-from dataloader_sources.excel.source import ExcelSource
+from .source import ExcelSource
 
 __all__ = ["ExcelSource"]

@@ -15,10 +15,11 @@ from python_calamine import CellError
 from dataloader.errors import ConfigError
 from dataloader.frames import Chunk, Unreadable, to_column
 from dataloader.values import encode
-from dataloader_sources.excel.formulas import column_letters
-from dataloader_sources.excel.workbook import Sheet
-from dataloader_sources.header import SAMPLE_ROWS, Row, Wording, find_header, report_header
-from dataloader_sources.table import Table
+
+from ..header import SAMPLE_ROWS, Row, Wording, find_header, report_header
+from ..table import Table
+from .formulas import column_letters
+from .workbook import Sheet
 
 _CHUNK_CELLS = 80_000
 _LARGEST_EXACT = 2**53

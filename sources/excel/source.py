@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from dataloader.files import DataFile, FileSource
 from dataloader.files.formats import EXTENSIONS
-from dataloader_sources.header import columns_argument, given_names
+
+from ..header import columns_argument, given_names
 
 if TYPE_CHECKING:
     from dataloader.frames import Chunk
@@ -38,8 +39,8 @@ class ExcelSource(FileSource):
         return [self.args.excel_sheet]
 
     def readFile(self, file: DataFile) -> Iterator[Chunk]:
-        from dataloader_sources.excel.rows import Boundaries, read_rows
-        from dataloader_sources.excel.workbook import open_sheet
+        from .rows import Boundaries, read_rows
+        from .workbook import open_sheet
 
         boundaries = Boundaries.parse(self.args.excel_boundaries)
         sheet = open_sheet(file, self.args.excel_sheet)

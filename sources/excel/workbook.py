@@ -22,7 +22,8 @@ from python_calamine import (
 
 from dataloader.errors import ConfigError, LoadError, suggestion
 from dataloader.files import DataFile
-from dataloader_sources.excel.formulas import Uncalculated, find_uncalculated
+
+from .formulas import Uncalculated, find_uncalculated
 
 log = logging.getLogger(__name__)
 

@@ -53,10 +53,32 @@ def test_what_was_written_is_read(write, rows, delimiter, end, encoding, block):
 @given(DAMAGE, st.sampled_from(["h,i,j", "h, i, j", "h", "h,i,"]), ENDS, OPTIONS)
 def test_both_tokenisers_agree_on_any_text(write, damage, header, end, options):
     path = write("in.csv", header + end + damage)
-    with patch.object(body, "_SHORT_PROOF_BYTES", 0):
-        mostly_polars = outcome(path, **options)
+    mostly_polars = outcome(path, **options)
+    with patch.object(body, "_SHORT_PROOF_BYTES", 0), patch.object(body, "read_sound") as cheap:
+        cheap.return_value = None
+        assert outcome(path, **options) == mostly_polars
     with patch.object(proof, "MAX_PROVEN_COLUMNS", 0):
         assert outcome(path, **options) == mostly_polars
+
+
+NEARLY_SOUND = st.lists(
+    st.lists(
+        st.sampled_from(["", "a", "x^", "\ufeff", '""', '"b,\n"', '"c""\r"', '"d"e"f"', "g\rh"]),
+        min_size=1,
+        max_size=3,
+    ).map(",".join),
+    min_size=1,
+    max_size=3,
+)
+
+
+@settings(max_examples=400)
+@given(NEARLY_SOUND, ENDS, st.sampled_from([0, 120]))
+def test_faults_cannot_cancel_out_in_the_cheap_proof(write, lines, end, before):
+    path = write("in.csv", end.join(["h,i", *["1,2"] * before, *lines, ""]))
+    cheaply = outcome(path)
+    with patch.object(proof, "MAX_PROVEN_COLUMNS", 0):
+        assert outcome(path) == cheaply
 
 
 @settings(max_examples=100)
