@@ -1,0 +1,21 @@
+"""Takes in files that others drop off: resolve, check, publish and notify, all or nothing."""
+
+from dataloader.handler.api import handle
+from dataloader.handler.base import Handler
+from dataloader.handler.collection import (
+    BadDataError,
+    CheckType,
+    FileCollection,
+    HandledFile,
+    PublishType,
+)
+
+__all__ = [
+    "BadDataError",
+    "CheckType",
+    "FileCollection",
+    "HandledFile",
+    "Handler",
+    "PublishType",
+    "handle",
+]

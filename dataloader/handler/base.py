@@ -1,0 +1,284 @@
+"""The steps of a handler, in their fixed order."""
+
+from __future__ import annotations
+
+import hashlib
+import inspect
+import os
+import shutil
+import tempfile
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, final
+
+from dataloader.errors import ConfigError, LoadError, describe
+from dataloader.files.local import LocalFile
+from dataloader.files.locations import local_path, printable, public_name
+from dataloader.handler import checks, manifests, messages, resolve
+from dataloader.handler.collection import BadDataError, FileCollection, HandledFile, PublishType
+from dataloader.handler.harvest import Harvest
+from dataloader.handler.journal import Journal, Plan
+from dataloader.handler.parameters import parameters_of, read_values
+from dataloader.handler.plan import Planner
+from dataloader.handler.publisher import Publisher
+from dataloader.handler.stores import check_place
+from dataloader.notify import check_urls
+from dataloader.run.report import Report
+from dataloader.run.tracking import locked_catalog, recorded, reported
+from dataloader.state.catalog import Catalog, Job
+
+T = TypeVar("T")
+
+_FIXED = ("run", "initialise", "resolve", "check", "publish", "notify")
+
+
+class Handler:
+    """Initialise, resolve, preprocess, check, process, publish, postprocess, notify.
+
+    A subclass may override `preprocess`, `process`, `postprocess`, `dest_path` and
+    `archive_path`. A class attribute with the name of an option is that option's default.
+    """
+
+    arguments: ClassVar[Sequence[Mapping[str, Any]]] = ()
+    """The subclass's own options, in the form of a source module's `getArguments()`."""
+
+    def __init_subclass__(cls) -> None:
+        for name in vars(cls).keys() & _FIXED:
+            raise ConfigError(
+                f"{cls.__name__} defines {name}, which is fixed. "
+                "Override preprocess, process or postprocess."
+            )
+
+    def __init__(self, input_file: str | os.PathLike[str], **options: Any) -> None:
+        """Check the options, which become read-only attributes. Nothing is read or written."""
+        values = read_values(options, type(self), self.arguments)
+        self.parameters = parameters = parameters_of(values)
+        self.input_file = Path(os.path.abspath(local_path(os.fspath(input_file))))
+        self.file_collection = FileCollection()
+        self.report = Report(dry_run=parameters.dry_run)
+        self.steps_done: list[str] = []
+        self.error: BaseException | None = None
+        self.scratch: Path
+        """During the run, a folder for the files that hooks make."""
+        for urls in (parameters.notify_success, parameters.notify_error, parameters.notify_owner):
+            check_urls(urls)
+        for place in filter(None, (parameters.upload_to, parameters.archive_to)):
+            check_place(place)
+        self._harvests = [
+            Harvest(name, one, parameters) for name, one in parameters.harvest.items()
+        ]
+        self._job = self._identify()
+        self._has_run = False
+        self._trace = ""
+        for name in values.keys() & vars(self).keys():
+            raise ConfigError(f"An option cannot be named '{name}': Handler has that attribute.")
+        vars(self).update(values, _options=frozenset(values))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self).get("_options", ()):
+            raise AttributeError(f"The option {name} is read-only. Pass it to __init__.")
+        super().__setattr__(name, value)
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, option: str) -> Any: ...
+
+    def preprocess(self) -> None:
+        """Runs before the checks."""
+
+    def process(self) -> None:
+        """Runs once all files have passed. Files that it adds are checked too."""
+
+    def postprocess(self) -> None:
+        """Runs once all is live, and not in a dry run. If it fails, the files are put back."""
+
+    def dest_path(self, file: HandledFile) -> str:
+        """Where a file that passed its checks goes, relative to --upload-to."""
+        return file.name
+
+    def archive_path(self, file: HandledFile) -> str:
+        """The same, relative to --archive-to."""
+        return file.dest_path or file.name
+
+    @final
+    def run(self) -> Report:
+        """Run once. Unless all is published, raise a `LoadError` that has the report."""
+        if self._has_run:
+            raise LoadError("A handler runs once. Make a new one to run again.")
+        self._has_run = True
+        try:
+            with reported(self.report), ExitStack() as stack:
+                self._run(stack)
+        except BaseException as error:
+            self.error = error
+            raise
+        finally:
+            name = printable(self.input_file.name)
+            messages.tell(self.parameters, name, self.report, self.error, self._trace)
+            self.steps_done.append("notify")
+        return self.report
+
+    def _run(self, stack: ExitStack) -> None:
+        with self._step("initialise"):
+            is_repeat = self._initialise(stack)
+        if is_repeat:
+            self.report.status = "unchanged"
+            return
+        with self._step("resolve"):
+            self._resolve()
+        with self._step("preprocess"):
+            self._hook(self.preprocess)
+        with self._step("check"):
+            self._check()
+        with self._step("process"):
+            self._hook(self.process)
+        with ExitStack() as live:
+            with self._step("publish"):
+                self._check()
+                self.file_collection.close()
+                plan = self._plan()
+                if self.parameters.dry_run:
+                    return
+                live.enter_context(self._publisher.published(plan, self._confirm_unchanged))
+            with self._step("postprocess"):
+                self._hook(self.postprocess)
+        for file in self.file_collection.selected:
+            file.is_published = True
+
+    @contextmanager
+    def _step(self, name: str) -> Iterator[None]:
+        try:
+            with self.report.timing(name):
+                yield
+        except Exception:
+            self._trace = traceback.format_exc()
+            raise
+        self.steps_done.append(name)
+
+    def _hook(self, method: Callable[..., T], *arguments: Any) -> T:
+        try:
+            return method(*arguments)
+        except LoadError:
+            raise
+        except (Exception, SystemExit) as error:
+            file = inspect.unwrap(method).__code__.co_filename
+            raise LoadError(f"{method.__name__}() failed: {describe(error, file)}") from error
+
+    def _identify(self) -> Job:
+        """One job for a place, so that all handlers that publish there share a lock and journal."""
+        place = self.parameters.upload_to or self.parameters.archive_to
+        destination = public_name(place).rstrip("/") if place else self._harvests[0].identity
+        key = hashlib.sha256(f"handler {destination}".encode()).hexdigest()[:16]
+        name = type(self).__name__
+        return Job(key, f"handle-{key[:8]}", "handler", name, destination, self.parameters.shown())
+
+    def _initialise(self, stack: ExitStack) -> bool:
+        """Take the lock and settle any interrupted run. True if --changed-only skips the input."""
+        parameters, report, job = self.parameters, self.report, self._job
+        report.job_id, report.destination = job.job_id, job.destination
+        report.source_name = printable(self.input_file.name)
+        published_last = None
+        if parameters.dry_run:
+            self.scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        else:
+            catalog = stack.enter_context(locked_catalog(parameters.folder, job.job_id))
+            published_last = self._published_last(catalog)
+            stack.enter_context(recorded(catalog, job, report))
+            self._recover(stack)
+        stack.callback(self._count)
+        if not self.input_file.is_file():
+            hint = " To take the files that arrive in it, use --watch." * self.input_file.is_dir()
+            raise ConfigError(f"There is no file {self.input_file}.{hint}")
+        resolve.admit(report.source_name, parameters)
+        self._input = LocalFile(str(self.input_file))
+        report.checksum = self._input.checksum()
+        # A manifest's checksum says nothing of the files that it names.
+        is_repeat = published_last == (report.source_name, report.checksum)
+        return is_repeat and not manifests.is_manifest(self.input_file)
+
+    def _published_last(self, catalog: Catalog) -> tuple[str, str] | None:
+        for last in catalog.runs(self._job.key, 1) if self.parameters.changed_only else ():
+            if (
+                last.status in ("success", "unchanged")
+                and last.details["options"] == self._job.options
+            ):
+                return last.report["source_name"], last.report["checksum"]
+        return None
+
+    def _recover(self, stack: ExitStack) -> None:
+        home = self.parameters.folder.path / "handlers" / self._job.key
+        home.parent.mkdir(mode=0o700, exist_ok=True)
+        journal = stack.enter_context(closing(Journal(home / "journal.db")))
+        self._publisher = Publisher(
+            journal, self.parameters, self._harvests, self._job.job_id, self.report.notes
+        )
+        # The harvests of a killed run still need its scratch folder.
+        self._publisher.recover()
+        self.scratch = home / "scratch"
+        with suppress(FileNotFoundError):
+            shutil.rmtree(self.scratch)
+        self.scratch.mkdir(mode=0o700)
+        stack.callback(shutil.rmtree, self.scratch, ignore_errors=True)
+
+    def _resolve(self) -> None:
+        files = resolve.resolve(self.input_file, self.scratch / "input", self.parameters)
+        with self._input.open():  # fails if it has changed since its checksum was taken
+            self.file_collection = FileCollection(files)
+
+    def _check(self) -> None:
+        files = self.file_collection
+        checks.check(files.selected, self.parameters, self.scratch)
+        if files.failed and type(self).process is Handler.process:
+            # With no process() to change them, the other files' harvests can be tried now,
+            # and the sender hears of everything at once.
+            with suppress(LoadError):
+                self._planner().plan([file for file in files.selected if not file.faults])
+        files.refuse_failures()
+
+    def _plan(self) -> Plan:
+        name, files = self.input_file.name, self.file_collection.selected
+        if not len(self.file_collection):
+            raise BadDataError(f"{name} holds or names no files.")
+        if not files:
+            raise BadDataError(
+                f"Every file of {name} is left out. --include-regex and --exclude-regex match "
+                "from the start of a name: for an ending, write .*\\.csv$"
+            )
+        as_it_came = HandledFile(name, str(self.input_file), None, name, PublishType.ARCHIVE_ONLY)
+        is_its_own_file = [file.name for file in files] == [name]
+        extra = [as_it_came] if self.parameters.archive_input_file and not is_its_own_file else []
+        planner = self._planner()
+        plan = planner.plan(files + extra)
+        self.file_collection.refuse_failures()
+        FileCollection(extra).refuse_failures()
+        self.report.notes += planner.notes
+        plan.input = printable(name)
+        return plan
+
+    def _planner(self) -> Planner:
+        return Planner(
+            self.parameters,
+            self._harvests,
+            self._job.job_id,
+            lambda file: self._hook(self.dest_path, file),
+            lambda file: self._hook(self.archive_path, file),
+        )
+
+    def _confirm_unchanged(self) -> None:
+        """What was copied is what was checked."""
+        with self._input.open():
+            for file in self.file_collection.selected:
+                checks.confirm_unchanged(file)
+        self.file_collection.refuse_failures()
+
+    def _count(self) -> None:
+        files, report = self.file_collection, self.report
+        is_rehearsed = report.dry_run and "publish" in self.steps_done
+        done = [file for file in files.selected if file.is_published or is_rehearsed]
+        report.read, report.rejected = len(files), len(files.failed)
+        report.dropped = len(files) - len(files.selected)
+        report.deleted = sum(file.is_deletion for file in done)
+        report.delivered = len(done) - report.deleted
+        report.details["files"] = [file.to_dict() for file in files]

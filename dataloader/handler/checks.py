@@ -1,0 +1,103 @@
+"""Checks every file, and leaves what is wrong with it in its `faults`."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from dataloader.errors import ConfigError, LoadError
+from dataloader.files.formats import EXTENSIONS
+from dataloader.handler import loads, netcdf
+from dataloader.handler.collection import BadDataError, CheckType, HandledFile
+from dataloader.handler.formats import format_fault
+from dataloader.handler.parameters import Parameters
+from dataloader.handler.resolve import is_packed, unpack_dropped
+
+# A .txt or .json file beside tables is usually a note about them.
+_TABLES = frozenset(e for known in EXTENSIONS.values() for e in known) - {".txt", ".json"}
+
+
+def check(files: Iterable[HandledFile], parameters: Parameters, scratch: Path) -> None:
+    """Check those that were not checked before."""
+    tables, datasets = [], []
+    for file in files:
+        if file.is_checked or file.faults or file.local_path is None:
+            continue
+        extension = file.extension
+        kind = file.check_type = CheckType(file.check_type or _fullest(extension, parameters))
+        file.is_checked = True
+        confirm_unchanged(file)
+        if kind is CheckType.NO_ACTION:
+            continue
+        if not os.path.getsize(file.local_path):
+            file.faults.append("it is empty")
+        elif kind is CheckType.NONEMPTY_CHECK:
+            continue
+        elif fault := format_fault(
+            file.local_path, ".nc" if kind is CheckType.NC_COMPLIANCE_CHECK else extension
+        ):
+            file.faults.append(fault)
+        elif kind is CheckType.TABLE_SCHEMA_CHECK:
+            tables.append(file)
+        elif kind is CheckType.NC_COMPLIANCE_CHECK or extension in netcdf.EXTENSIONS:
+            datasets.append(file)
+        elif is_packed(file.name):
+            _check_archive(file, parameters, scratch)
+    _check_tables(tables, parameters, scratch)
+    _check_datasets(datasets, parameters)
+
+
+def confirm_unchanged(file: HandledFile) -> None:
+    """The first call notes the state of a file that is used where it lies. Later ones compare."""
+    if file.in_place and file.in_place.location == file.local_path:
+        try:
+            with file.in_place.open():
+                pass
+        except LoadError as error:
+            is_unreadable = isinstance(error.__cause__, OSError)
+            file.faults.append(
+                "it cannot be read" if is_unreadable else "it changed during the run"
+            )
+
+
+def _fullest(extension: str, parameters: Parameters) -> str:
+    if parameters.check_type:
+        return parameters.check_type
+    if parameters.compliance_suite and extension in netcdf.EXTENSIONS:
+        return CheckType.NC_COMPLIANCE_CHECK
+    if parameters.facets_file and extension in _TABLES:
+        return CheckType.TABLE_SCHEMA_CHECK
+    return CheckType.FORMAT_CHECK
+
+
+def _check_archive(file: HandledFile, parameters: Parameters, scratch: Path) -> None:
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        try:
+            unpack_dropped(file.local_path or "", folder, parameters.max_unpacked_gb)
+        except BadDataError as error:
+            file.faults.append(str(error))
+
+
+def _check_tables(files: list[HandledFile], parameters: Parameters, scratch: Path) -> None:
+    options = {
+        "facets_file": parameters.facets_file,
+        "destination": str(scratch / "checked.parquet"),
+        "meta_db_dir": str(scratch / "checks"),
+    }
+    # One by one: in a joint load, one file's columns would stand in for those that another lacks.
+    for file in files:
+        loads.rehearse([file], options)
+
+
+def _check_datasets(files: list[HandledFile], parameters: Parameters) -> None:
+    if not files:
+        return
+    asked = [
+        (one.local_path or "", one.check_type is CheckType.NC_COMPLIANCE_CHECK) for one in files
+    ]
+    if not parameters.compliance_suite and any(wants_suites for _, wants_suites in asked):
+        raise ConfigError("The nc_compliance check needs a --compliance-suite, such as cf:1.8.")
+    for file, faults in zip(files, netcdf.faults_of(asked, parameters), strict=True):
+        file.faults += faults

@@ -1,0 +1,166 @@
+"""Harvests: loads and external commands that take in the published files."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import os
+import re
+import shutil
+import signal
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from dataloader import secrets
+from dataloader.arguments import Argument
+from dataloader.errors import ConfigError, LoadError, suggestion
+from dataloader.files.local import sha256_of
+from dataloader.handler import loads
+from dataloader.handler.collection import HandledFile
+from dataloader.handler.parameters import Parameters, compiled
+from dataloader.run.config_file import option_names
+
+log = logging.getLogger(__name__)
+
+_KEYS = ("regex", "load", "command", "remove", "slice_size", "timeout")
+_SLICE_SIZE = Argument("slice_size", type="int", minimum=1)
+_TIMEOUT = Argument("timeout", type="duration", minimum=0.1)
+_PLACEHOLDER = re.compile(r"\{(file|dest_path)s?\}")
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+_OUTPUT_SHOWN = 1000
+
+
+class Harvest:
+    def __init__(self, name: str, given: Mapping[str, Any], parameters: Parameters) -> None:
+        self.name = name
+        settings = option_names(given)
+        for key in settings.keys() - _KEYS:
+            raise self._wrong(f"has no setting '{key}'.{suggestion(key, _KEYS)}")
+        if ("load" in settings) == ("command" in settings):
+            raise self._wrong("needs either `load` or `command`.")
+        self._regex = compiled(str(settings.get("regex", "")), f"The regex of harvest '{name}',")
+        self._slice_size: int = _SLICE_SIZE.read(settings.get("slice_size", 2048))
+        self._timeout: float = _TIMEOUT.read(settings.get("timeout", "1h"))
+        self._command = self._checked_command(settings, "command")
+        self._remove = self._checked_command(settings, "remove")
+        self._load = self._checked_load(settings["load"], parameters) if "load" in settings else {}
+
+    @property
+    def can_remove(self) -> bool:
+        return bool(self._remove)
+
+    @property
+    def identity(self) -> str:
+        """What it writes to, without secrets."""
+        keys = ("destination", "table", "cluster", "project_id", "config")
+        parts = [self.name, *self._command[:1], *(self._load.get(key) for key in keys)]
+        return secrets.without_credentials(" ".join(str(part) for part in parts if part))
+
+    def takes(self, dest_path: str) -> bool:
+        return any(map(self._regex.match, (dest_path, dest_path.rpartition("/")[2])))
+
+    def slices(self, files: list[HandledFile], *, removes: bool) -> list[list[HandledFile]]:
+        """The files of each call."""
+        command = self._remove if removes else self._command
+        is_per_file = "{file}" in command or "{dest_path}" in command
+        is_sliced = "{files}" in command or "{dest_paths}" in command
+        size = 1 if is_per_file else self._slice_size if is_sliced else len(files) or 1
+        return [files[at : at + size] for at in range(0, len(files), size)]
+
+    def rehearse(self, files: Sequence[HandledFile], job_id: str) -> None:
+        if self._load and files:
+            loads.rehearse(files, self._load_options(files, job_id))
+
+    def run(self, files: Sequence[HandledFile], job_id: str, *, removes: bool) -> str | None:
+        """Returns a line for the report, if there is something to say."""
+        if self._load and not removes:
+            return loads.load(files, self._load_options(files, job_id)).totals()
+        self._execute(_filled(self._remove if removes else self._command, files))
+        return None
+
+    def _load_options(self, files: Sequence[HandledFile], job_id: str) -> dict[str, Any]:
+        options = {"job_id": f"{job_id}:{self.name}", "source_name": self.name, **self._load}
+        if self._appends:
+            # A job for just these bytes knows what it has appended, so no retry adds rows twice.
+            options.update(job_id=f"{options['job_id']}:{_digest(files)}", changed_only=True)
+        return options
+
+    def _checked_load(self, given: Any, parameters: Parameters) -> dict[str, Any]:
+        if not isinstance(given, Mapping):
+            raise self._wrong("needs the options of a load under `load`, such as `table: orders`.")
+        options = {"meta_db_dir": parameters.meta_db_dir, "meta_db_file": parameters.meta_db_file}
+        for key, value in option_names(given).items():
+            if key in ("source_file", "dry_run", "limit"):
+                raise self._wrong(f"cannot set {key}: it loads the dropped files, whole.")
+            options[key] = _VARIABLE.sub(self._variable, value) if isinstance(value, str) else value
+        self._appends = options.get("mode") == "append"
+        # Left to itself, a load replaces the table that it made: each drop would wipe the last.
+        if options.get("table") and not any(map(options.get, ("mode", "key", "map_id"))):
+            raise self._wrong(
+                "must say what happens to the rows of earlier drops: `key` updates them, "
+                "`mode: append` adds to them, `mode: replace` removes them."
+            )
+        return options
+
+    def _variable(self, found: re.Match[str]) -> str:
+        if found[1] not in os.environ:
+            raise self._wrong(f"uses the variable {found[1]}, which is not set.")
+        return os.environ[found[1]]
+
+    def _checked_command(self, settings: Mapping[str, Any], key: str) -> list[str]:
+        if key not in settings:
+            return []
+        if not isinstance(settings[key], list | tuple) or not settings[key]:
+            raise self._wrong(f"needs `{key}` as a list, such as [index, add, '{{file}}'].")
+        words = list(map(str, settings[key]))
+        for word in words:
+            # Inside a longer word, as after `sh -c`, a file's name could become code.
+            if _PLACEHOLDER.search(word) and not _PLACEHOLDER.fullmatch(word):
+                raise self._wrong("may have {file} and the like only as whole arguments.")
+            if key == "remove" and word in ("{file}", "{files}"):
+                raise self._wrong("has no file to give to `remove`. Use {dest_path}.")
+        if not shutil.which(words[0]):
+            raise self._wrong(f"runs {words[0]}, which is not a program here. Give its full path.")
+        return words
+
+    def _execute(self, words: list[str]) -> None:
+        with tempfile.TemporaryFile() as output:
+            process = subprocess.Popen(
+                words, stdin=subprocess.DEVNULL, stdout=output, stderr=output, process_group=0
+            )
+            try:
+                outcome = f"ended with code {process.wait(self._timeout)}"
+            except subprocess.TimeoutExpired:
+                outcome = f"took longer than its timeout of {self._timeout:g} s"
+            finally:
+                if process.returncode is None:
+                    with suppress(ProcessLookupError):
+                        os.killpg(process.pid, signal.SIGKILL)
+                    process.wait()
+            output.seek(max(output.seek(0, os.SEEK_END) - _OUTPUT_SHOWN, 0))
+            said = output.read().decode(errors="replace").strip()
+        if process.returncode:
+            raise LoadError(f"The command {words[0]} of harvest '{self.name}' {outcome}. {said}")
+        log.info("Harvest '%s' ran %s. %s", self.name, words[0], said)
+
+    def _wrong(self, message: str) -> ConfigError:
+        return ConfigError(f"The harvest '{self.name}' {message}")
+
+
+def _filled(command: Sequence[str], files: Sequence[HandledFile]) -> list[str]:
+    local = [file.local_path or "" for file in files]
+    # No name may pass for an option, or for a file of options.
+    remote = [re.sub(r"^(?=[-+@])", "./", file.dest_path or "") for file in files]
+    values = {"{file}": local, "{files}": local, "{dest_path}": remote, "{dest_paths}": remote}
+    return [value for word in command for value in values.get(word, [word])]
+
+
+def _digest(files: Sequence[HandledFile]) -> str:
+    digest = hashlib.sha256()
+    for file in files:
+        with open(file.local_path or "", "rb") as stream:
+            digest.update(ascii((file.dest_path, sha256_of(stream))).encode())
+    return digest.hexdigest()[:12]

@@ -1,0 +1,93 @@
+"""What a run is about to publish and how far it has come, kept for the run after a kill."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import NamedTuple
+
+from dataloader.handler.swap import Change, Swap
+from dataloader.sqlite import open_database
+
+FORMAT = 1
+# Two tables, so that a step forward does not write the plan again.
+_SCHEMA = """
+CREATE TABLE plan (input TEXT NOT NULL, swaps TEXT NOT NULL, calls TEXT NOT NULL);
+CREATE TABLE progress (phase TEXT NOT NULL, calls_done INTEGER NOT NULL)
+"""
+
+
+class Phase(StrEnum):
+    STAGING = "staging"
+    """Only the hidden folders have changed."""
+    SWAPPING = "swapping"
+    """Some files may have changed. They are to be put back."""
+    HARVESTING = "harvesting"
+    """All files are in place, and a harvest may have committed. The rest is to be finished."""
+    CLEARING = "clearing"
+    """Published or undone. Only the hidden folders are left to remove."""
+
+
+class Call(NamedTuple):
+    """One load, or one run of a command."""
+
+    harvest: str
+    identity: str
+    removes: bool
+    files: Sequence[tuple[str, str | None, str | None]]
+    """The name, local path and destination path of each."""
+
+
+@dataclass
+class Plan:
+    swaps: list[Swap]
+    calls: list[Call]
+    input: str = ""
+    phase: Phase = Phase.STAGING
+    calls_done: int = 0
+
+
+class Journal:
+    """Each method's write is on the disk when it returns."""
+
+    def __init__(self, path: Path) -> None:
+        remedy = (
+            "Look in the places for folders named .dataloader-*, whose old-* files are earlier "
+            "versions from an interrupted run. Then remove the journal."
+        )
+        self._db = open_database(path, _SCHEMA, FORMAT, remedy)
+        self._db.execute("PRAGMA synchronous = FULL")
+
+    def close(self) -> None:
+        self._db.close()
+
+    def begin(self, plan: Plan) -> None:
+        swaps = [vars(swap) for swap in plan.swaps]
+        with self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            row = [json.dumps(part) for part in (plan.input, swaps, plan.calls)]
+            self._db.execute("INSERT INTO plan VALUES (?, ?, ?)", row)
+            self._db.execute("INSERT INTO progress VALUES (?, 0)", [plan.phase])
+
+    def advance(self, plan: Plan, phase: Phase) -> None:
+        self._db.execute("UPDATE progress SET phase = ?, calls_done = ?", [phase, plan.calls_done])
+        plan.phase = phase
+
+    def end(self) -> None:
+        with self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            self._db.execute("DELETE FROM plan")
+            self._db.execute("DELETE FROM progress")
+
+    def unfinished(self) -> Plan | None:
+        row = self._db.execute("SELECT * FROM plan, progress").fetchone()
+        if row is None:
+            return None
+        name, swaps, calls = map(json.loads, row[:3])
+        swaps = [
+            Swap(**{**one, "changes": list(map(Change._make, one["changes"]))}) for one in swaps
+        ]
+        return Plan(swaps, list(map(Call._make, calls)), name, Phase(row[3]), row[4])
