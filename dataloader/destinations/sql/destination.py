@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import polars as pl
@@ -14,6 +14,8 @@ from dataloader.destinations.base import Deleted, Destination, Load, Refusal
 from dataloader.destinations.options import DestinationOptions
 from dataloader.destinations.sql import connecting, markers
 from dataloader.destinations.sql.table import Description, Table
+from dataloader.destinations.sql.transaction import Transaction
+from dataloader.destinations.sql.upserter import Upserter
 from dataloader.destinations.sql.writer import Writer
 from dataloader.destinations.tabular.modes import Mode, choose_mode, nothing_to_replace_with
 from dataloader.errors import ConfigError
@@ -27,6 +29,7 @@ class SqlDestination(Destination):
     _load: Load
     _mode: Mode
     _had_rows = False
+    _has_written = False
 
     def __init__(self, options: DestinationOptions, data_folder: Path) -> None:
         super().__init__(options, data_folder)
@@ -58,6 +61,8 @@ class SqlDestination(Destination):
         self.upserts = self._mode == "upsert" or (
             self.replaces and bool(load.key) and (found is None or any(found.unique))
         )
+        # The rows of others' tables may refer to each other, so their order must hold.
+        self.lanes = 2 if self._mode == "upsert" and (found is None or ours) else 1
         if found is None:
             return None
         self._refuse_harm(found)
@@ -71,28 +76,38 @@ class SqlDestination(Destination):
             self._new_writer().layout.expect(facets, ())
 
     def open(self, facets: Sequence[Facet], key: Sequence[str]) -> None:
+        key = key if self._load.key and self._mode != "append" else ()
         with self._errors():
+            is_first = self._writer is None
             if self._writer is None:
                 self.check_facets(facets)
                 if self._opened_table.session.connection.engine is not self._engine:
                     self._connect(self._engine)
                 self._writer = self._new_writer()
-            self._writer.open(facets, key if self._load.key and self._mode != "append" else ())
+            self._writer.layout.expect(facets, key)
+            if is_first:
+                self._writer.open()
 
     def write(self, records: pl.DataFrame) -> Sequence[Refusal]:
+        if not self._opened_writer.layout.has_columns:
+            return [Refusal(index, "the row has no columns") for index in range(records.height)]
         with self._errors():
-            return self._opened_writer.write(records[CELLS].struct.unnest())
+            refusals = self._opened_writer.write(records[CELLS].struct.unnest())
+        self._has_written |= len(refusals) < records.height
+        return refusals
 
     def delete(self, ids: Sequence[str]) -> Deleted:
+        layout = self._opened_writer.layout
+        if not (layout.key and layout.description):
+            return Deleted(absent=range(len(ids)))
         with self._errors():
             return self._opened_writer.delete(ids)
 
     def commit(self) -> None:
-        writer = self._opened_writer
-        if self.replaces and self._had_rows and not (writer.written or self.options.allow_empty):
+        if self.replaces and self._had_rows and not (self._has_written or self.options.allow_empty):
             raise nothing_to_replace_with(self.identity)
         with self._errors():
-            writer.commit()
+            self._opened_writer.commit()
 
     def incarnation(self) -> str | None:
         return self._opened_writer.layout.incarnation
@@ -125,11 +140,12 @@ class SqlDestination(Destination):
 
     def _disconnect(self) -> None:
         if self._table:
-            with suppress(sa.exc.SQLAlchemyError):  # the connection is lost already
-                self._table.session.connection.close()
+            self._table.session.close()
 
     def _new_writer(self) -> Writer:
-        return Writer(self._opened_table, self._mode, self._load)
+        if self._mode == "upsert":
+            return Upserter(self._opened_table, self._load)
+        return Transaction(self._opened_table, self._load, self._mode)
 
     def _errors(self) -> AbstractContextManager[None]:
         return databases.translated_errors(self._engine, f"Cannot write {self.identity}")

@@ -58,7 +58,7 @@ class Appends:
 
     def record(self, append: Append) -> None:
         row = pl.DataFrame([{"job": self._job, **append._asdict()}])
-        self._table.upsert(row, [TEXT] * row.width, ["job"])
+        self._table.upsert(self._table.encode(row, [TEXT] * row.width), ["job"])
 
     def last(self) -> Append | None:
         if self._table.describe() is None:

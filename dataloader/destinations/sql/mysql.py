@@ -12,7 +12,7 @@ import polars as pl
 
 from dataloader.destinations.batches import cut_by_size
 from dataloader.destinations.sql.session import VALUE
-from dataloader.destinations.sql.table import Column, Description, Table
+from dataloader.destinations.sql.table import Batch, Column, Description, Table
 from dataloader.destinations.tabular.fitting import row_sizes
 from dataloader.destinations.tabular.type_names import read_type_name, split_type_name
 from dataloader.destinations.tabular.types import ColumnType
@@ -144,10 +144,10 @@ class MysqlTable(Table):
         # The server compares a decimal with text as two floats.
         return super().parameters(column, type_) if type_.kind == "decimal" else column.to_list()
 
-    def insert(self, rows: pl.DataFrame, types: Sequence[ColumnType]) -> None:
-        self._send(rows, types, "")
+    def insert(self, batch: Batch) -> None:
+        self._send(batch, self._counts(batch.rows))
 
-    def upsert(self, rows: pl.DataFrame, types: Sequence[ColumnType], key: Sequence[str]) -> None:
+    def upsert(self, batch: Batch, key: Sequence[str]) -> None:
         # A clash on any unique key updates, and `a` may clash with `A`. Unless the row in the way
         # has this very key, a subquery of two rows raises _OTHER_ROW_IN_THE_WAY.
         quote = self.session.quote
@@ -156,8 +156,10 @@ class MysqlTable(Table):
         )
         first = quote(key[0])
         changes = [f"{first} = IF({same_key}, {first}, (SELECT NULL UNION ALL SELECT NULL))"]
-        changes += [f"{quote(n)} = VALUES({quote(n)})" for n in rows.columns if n not in key]
-        self._send(rows, types, f" ON DUPLICATE KEY UPDATE {', '.join(changes)}")
+        changes += [f"{quote(n)} = VALUES({quote(n)})" for n in batch.rows.columns if n not in key]
+        self._send(
+            batch, self._counts(batch.rows), f" ON DUPLICATE KEY UPDATE {', '.join(changes)}"
+        )
 
     def is_about_a_row(self, error: BaseException) -> bool:
         return super().is_about_a_row(error) or any(code in _ROW_FAULTS for code in error.args[:1])
@@ -176,8 +178,7 @@ class MysqlTable(Table):
         collation = "utf8mb4_nopad_bin" if is_mariadb else "utf8mb4_0900_bin"
         return f" ENGINE=InnoDB ROW_FORMAT=DYNAMIC DEFAULT CHARSET=utf8mb4 COLLATE={collation}"
 
-    def _send(self, rows: pl.DataFrame, types: Sequence[ColumnType], ending: str) -> None:
+    def _counts(self, rows: pl.DataFrame) -> list[int]:
         assert self.row_bytes
-        for part in cut_by_size(rows, row_sizes(rows), min(self.row_bytes, _STATEMENT_BYTES), None):
-            statement = self._insert_sql(part.columns, part.height) + ending
-            self.session.run(statement, self._row_by_row(part, types))
+        most = min(self.row_bytes, _STATEMENT_BYTES)
+        return [part.height for part in cut_by_size(rows, row_sizes(rows), most, None)]

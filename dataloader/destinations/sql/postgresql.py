@@ -11,7 +11,7 @@ import psycopg2.errors
 import sqlalchemy as sa
 
 from dataloader.destinations.sql.session import VALUE
-from dataloader.destinations.sql.table import Column, Description, Table
+from dataloader.destinations.sql.table import Batch, Column, Description, Table
 from dataloader.destinations.tabular.postgresql import (
     name_fault,
     postgresql_type,
@@ -53,6 +53,7 @@ class PostgresqlTable(Table):
     holds_nan = True
     holds_nul = False
     alters_in_transaction = True
+    writes_in_parallel = True
     retypes = True
     _first_row = " LIMIT 1"
     _only_new_keys: bool | None = None
@@ -114,30 +115,38 @@ class PostgresqlTable(Table):
         self.session.run(f"LOCK TABLE {self.sql} IN SHARE ROW EXCLUSIVE MODE")
         super().empty()
 
-    def insert(self, rows: pl.DataFrame, types: Sequence[ColumnType]) -> None:
-        self._copy(self.sql, rows)
+    def encode(self, rows: pl.DataFrame, types: Sequence[ColumnType]) -> Batch:
+        text = io.BytesIO()
+        # A bare `\.` alone on a line would end the COPY.
+        pl.DataFrame(list(map(spell_bytes, rows))).write_csv(
+            text, include_header=False, quote_style="necessary" if rows.width > 1 else "non_numeric"
+        )
+        return Batch(rows, types, text.getvalue())
 
-    def upsert(self, rows: pl.DataFrame, types: Sequence[ColumnType], key: Sequence[str]) -> None:
+    def insert(self, batch: Batch) -> None:
+        self._copy(self.sql, batch)
+
+    def upsert(self, batch: Batch, key: Sequence[str]) -> None:
         if self._only_new_keys is None:
             self._only_new_keys = not self.has_values()
         if self._only_new_keys:
             try:
                 with self.session.connection.begin_nested():
-                    self.insert(rows, types)
+                    self.insert(batch)
                 return
             except psycopg2.errors.UniqueViolation:
                 self._only_new_keys = False
         listed, run = self.session.listed, self.session.run
-        names = listed(rows.columns)
-        changed = [self.session.quote(name) for name in rows.columns if name not in key]
+        names = listed(batch.rows.columns)
+        changed = [self.session.quote(name) for name in batch.rows.columns if name not in key]
         old, new = (", ".join(f"{row}.{name}" for name in changed) for row in ("kept", "excluded"))
         # `*<>` compares bytes, so it also serves types without equality, such as json.
         update = (
             f"UPDATE SET ({', '.join(changed)}) = ROW({new}) "
             f"WHERE ROW({old})::record *<> ROW({new})::record"
         )
-        self._make_stage(names, types)
-        self._copy(_STAGE, rows)
+        self._make_stage(names, batch.types)
+        self._copy(_STAGE, batch)
         run(
             f"INSERT INTO {self.sql} AS kept ({names}) OVERRIDING SYSTEM VALUE "
             f"SELECT {names} FROM {_STAGE} "
@@ -161,12 +170,8 @@ class PostgresqlTable(Table):
             [shape],
         )
 
-    def _copy(self, into: str, rows: pl.DataFrame) -> None:
-        text = io.BytesIO()
-        pl.DataFrame(list(map(spell_bytes, rows))).write_csv(
-            text, include_header=False, quote_style="non_numeric"
-        )
-        text.seek(0)
-        statement = f"COPY {into} ({self.session.listed(rows.columns)}) FROM STDIN (FORMAT csv)"
+    def _copy(self, into: str, batch: Batch) -> None:
+        names = self.session.listed(batch.rows.columns)
+        statement = f"COPY {into} ({names}) FROM STDIN (FORMAT csv)"
         with closing(self.session.connection.connection.cursor()) as cursor:
-            cursor.copy_expert(statement, text, _COPY_BLOCK)
+            cursor.copy_expert(statement, io.BytesIO(batch.encoded), _COPY_BLOCK)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import sqlalchemy as sa
@@ -19,6 +20,10 @@ class Session:
     def __init__(self, connection: sa.Connection) -> None:
         self.connection = connection
         self._preparer = connection.dialect.identifier_preparer
+
+    def close(self) -> None:
+        with suppress(sa.exc.SQLAlchemyError):  # the connection is lost already
+            self.connection.close()
 
     def quote(self, name: str) -> str:
         opening, closing = self._preparer.initial_quote, self._preparer.final_quote

@@ -11,7 +11,7 @@ import polars as pl
 
 from dataloader import frames, values
 from dataloader.destinations.sql.session import VALUE
-from dataloader.destinations.sql.table import Column, Description, Table
+from dataloader.destinations.sql.table import Batch, Column, Description, Table
 from dataloader.destinations.tabular.type_names import read_type_name
 from dataloader.destinations.tabular.types import FLOAT, INT, TEXT, ColumnType, unnamed
 from dataloader.errors import ConfigError
@@ -30,7 +30,8 @@ _NAMES = {
 # Text that a column of numeric affinity stores as a number, and gives back in another spelling.
 _RESPELLED = r"^(\s*[+-]?(\d*\.\d*|[\d.]+[eE][+-]?\d+|0\d+|\d{19,})|\s*\+\d+|\s+-?\d+|-?\d+\s)\s*$"
 _VALUES_PER_STATEMENT = 999
-_CACHE_KIB = 16 * 1024
+_CACHE_KIB = 8 * 1024
+_PAGE_BYTES = 32 * 1024
 
 
 class SqliteTable(Table):
@@ -44,6 +45,7 @@ class SqliteTable(Table):
 
     def start(self) -> None:
         self.session.run(f"PRAGMA cache_size = -{_CACHE_KIB}")
+        self.session.run(f"PRAGMA page_size = {_PAGE_BYTES}")  # only a new file takes it
 
     def begin(self) -> None:
         self.session.run("BEGIN IMMEDIATE")
@@ -128,27 +130,24 @@ class SqliteTable(Table):
             return frames.to_text(unnamed(column)).str.replace("T", " ", literal=True).to_list()
         return column.to_list()
 
-    def insert(self, rows: pl.DataFrame, types: Sequence[ColumnType]) -> None:
-        self._send(rows, types, "")
+    def insert(self, batch: Batch) -> None:
+        self._send(batch, self._counts(batch.rows))
 
-    def upsert(self, rows: pl.DataFrame, types: Sequence[ColumnType], key: Sequence[str]) -> None:
-        changed = [self.session.quote(name) for name in rows.columns if name not in key]
+    def upsert(self, batch: Batch, key: Sequence[str]) -> None:
+        changed = [self.session.quote(name) for name in batch.rows.columns if name not in key]
         update = "UPDATE SET " + ", ".join(f"{name} = excluded.{name}" for name in changed)
         action = update if changed else "NOTHING"
-        self._send(rows, types, f" ON CONFLICT ({self.session.listed(key)}) DO {action}")
+        self._send(
+            batch,
+            self._counts(batch.rows),
+            f" ON CONFLICT ({self.session.listed(key)}) DO {action}",
+        )
 
     def _equals(self, name: str, type_: ColumnType) -> str:
         # An id is text, which in a column without a type equals no number.
         quoted = self.session.quote(name)
         return f"CAST({quoted} AS TEXT) = {VALUE}" if type_.kind == "any" else f"{quoted} = {VALUE}"
 
-    def _send(self, rows: pl.DataFrame, types: Sequence[ColumnType], ending: str) -> None:
-        flat, width = self._row_by_row(rows, types), rows.width
-        count = min(max(_VALUES_PER_STATEMENT // width, 1), rows.height)
-        full = self.session.prepare(self._insert_sql(rows.columns, count) + ending)
-        for start in range(0, len(flat), count * width):
-            part = flat[start : start + count * width]
-            if len(part) == count * width:
-                self.session.run_prepared(full, part)
-            else:
-                self.session.run(self._insert_sql(rows.columns, len(part) // width) + ending, part)
+    def _counts(self, rows: pl.DataFrame) -> list[int]:
+        most = max(_VALUES_PER_STATEMENT // rows.width, 1)
+        return [min(most, rows.height - start) for start in range(0, rows.height, most)]

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby, repeat
 from typing import Any, ClassVar
 
 import polars as pl
@@ -50,10 +51,21 @@ class Description:
     """The tables whose rows change when rows here are deleted."""
 
 
+@dataclass(frozen=True)
+class Batch:
+    """Fitted rows, ready to send."""
+
+    rows: pl.DataFrame
+    types: Sequence[ColumnType]
+    encoded: Any
+    """As `Table.encode` has it: the values row by row, unless a subclass says otherwise."""
+
+
 class Table:
     holds_nan: ClassVar[bool] = False
     holds_nul: ClassVar[bool] = True
     alters_in_transaction: ClassVar[bool] = False
+    writes_in_parallel: ClassVar[bool] = False
     retypes: ClassVar[bool] = False
     """Whether `retype` is written for this database."""
     row_bytes: int | None = None
@@ -165,20 +177,24 @@ class Table:
             return [values.decode(type_.kind, text) for text in column]
         return column.to_list()
 
-    def insert(self, rows: pl.DataFrame, types: Sequence[ColumnType]) -> None:
-        statement = self._insert_sql(rows.columns, 1)
-        for row in zip(*map(self.parameters, rows, types), strict=True):
-            self.session.run(statement, row)
+    def encode(self, rows: pl.DataFrame, types: Sequence[ColumnType]) -> Batch:
+        """The work that needs no connection."""
+        return Batch(rows, types, self._row_by_row(rows, types))
 
-    def upsert(self, rows: pl.DataFrame, types: Sequence[ColumnType], key: Sequence[str]) -> None:
-        changed = [name for name in rows.columns if name not in key] or key
+    def insert(self, batch: Batch) -> None:
+        self._send(batch, repeat(1, batch.rows.height))
+
+    def upsert(self, batch: Batch, key: Sequence[str]) -> None:
+        names = batch.rows.columns
+        changed = [name for name in names if name not in key] or key
         assignments = ", ".join(f"{self.session.quote(name)} = {VALUE}" for name in changed)
-        same_key = " AND ".join(self._equals(name, types[rows.columns.index(name)]) for name in key)
+        same_key = " AND ".join(self._equals(name, batch.types[names.index(name)]) for name in key)
         update = f"UPDATE {self.sql} SET {assignments} WHERE {same_key}"
-        order = [rows.columns.index(name) for name in (*changed, *key)]
-        for row in zip(*map(self.parameters, rows, types), strict=True):
+        order = [names.index(name) for name in (*changed, *key)]
+        for start in range(0, len(batch.encoded), len(names)):
+            row = batch.encoded[start : start + len(names)]
             if not self.session.run(update, [row[position] for position in order]).rowcount:
-                self.session.run(self._insert_sql(rows.columns, 1), row)
+                self.session.run(self._insert_sql(names, 1), row)
 
     def delete(self, keys: pl.DataFrame, types: Sequence[ColumnType]) -> int:
         """Return how many rows went."""
@@ -208,6 +224,16 @@ class Table:
     def _insert_sql(self, names: Sequence[str], count: int) -> str:
         rows = ", ".join([f"({', '.join(VALUE * len(names))})"] * count)
         return f"INSERT INTO {self.sql} ({self.session.listed(names)}) VALUES {rows}"
+
+    def _send(self, batch: Batch, counts: Iterable[int], ending: str = "") -> None:
+        """Insert with one statement for each count of rows."""
+        names, start = batch.rows.columns, 0
+        for count, alike in groupby(counts):
+            statement = self.session.prepare(self._insert_sql(names, count) + ending)
+            for _ in alike:
+                stop = start + count * len(names)
+                self.session.run_prepared(statement, batch.encoded[start:stop])
+                start = stop
 
     def _row_by_row(self, rows: pl.DataFrame, types: Sequence[ColumnType]) -> list[Any]:
         flat: list[Any] = [None] * (rows.height * rows.width)

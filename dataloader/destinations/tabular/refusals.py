@@ -52,13 +52,10 @@ class Refusals:
 
     def send(self, rows: pl.DataFrame, indexes: Sequence[int], send: Send) -> None:
         """Send rows that stand at `indexes` in the batch, and add those that the server refuses."""
+        if rows.is_empty():
+            return
         for refusal in bisect_refused(lambda start, stop: send(rows[start:stop]), 0, rows.height):
             self.add([indexes[refusal.index]], refusal.reason)
-
-    def send_others(self, batch: pl.DataFrame, send: Send) -> None:
-        """The same for all rows of the batch that are not refused so far."""
-        if others := self.others(batch.height):
-            self.send(batch[others] if self.by_index else batch, others, send)
 
     def others(self, count: int) -> list[int]:
         """The positions, out of `count`, that are not refused."""
