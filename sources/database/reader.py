@@ -174,11 +174,14 @@ def _find_table(inspector: sa.Inspector, given: str) -> tuple[str | None, str]:
     if schema and schema not in (schemas := inspector.get_schema_names()):
         schema = _same_but_case(schema, schemas)
         name = name if schema else _unquoted(given)
-    if inspector.has_table(name, schema):
+    known = inspector.get_table_names(schema)
+    if name in known:
         return schema, name
-    known = inspector.get_table_names(schema) + inspector.get_view_names(schema)
+    known = known + inspector.get_view_names(schema)
     if match := _same_but_case(name, known):
         return schema, match
+    if inspector.has_table(name, schema):  # such as a materialized view or a foreign table
+        return schema, name
     raise ConfigError(
         f"--input-table names '{given}', which the database does not have or does not show "
         f"to this account.{suggestion(name, known)}"

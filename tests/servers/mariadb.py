@@ -17,7 +17,7 @@ USER, PASSWORD = "loader", "my-s3cret-word"
 class MariaDb:
     port: int
 
-    def connect(self, database=None):
+    def connect(self, database=None, **options):
         """An administrator's connection that commits each statement."""
         import pymysql
 
@@ -29,6 +29,7 @@ class MariaDb:
             database=database,
             autocommit=True,
             ssl_disabled=True,
+            **options,
         )
 
     def execute(self, *statements, database=None):

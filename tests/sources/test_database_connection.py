@@ -56,7 +56,10 @@ def limit_sessions(db, postgres, mariadb):
 @pytest.mark.parametrize(
     "limits",
     [
-        ("idle_in_transaction_session_timeout=1000", "net_write_timeout=1, wait_timeout=1, sql_select_limit=9"),
+        (
+            "idle_in_transaction_session_timeout=1000",
+            "net_write_timeout=1, wait_timeout=1, sql_select_limit=9",
+        ),
         ("statement_timeout=3000", "max_statement_time=3"),
     ],
 )
@@ -146,7 +149,11 @@ def test_a_server_that_is_down_is_a_failure_of_one_line(scheme):
 
 @pytest.mark.parametrize(
     "url",
-    ["host=127.0.0.1 password=hidden-word", "nope://me:hidden-word@127.0.0.1/db", "mysql://me:hidden-word@127.0.0.1:x/db"],
+    [
+        "host=127.0.0.1 password=hidden-word",
+        "nope://me:hidden-word@127.0.0.1/db",
+        "mysql://me:hidden-word@127.0.0.1:x/db",
+    ],
 )
 def test_a_wrong_url_is_refused_without_showing_it(url):
     with pytest.raises(ConfigError) as failure:

@@ -337,11 +337,14 @@ def test_a_row_deleted_long_behind_the_mark_is_deleted(db, squirro, cursor):
 
 @pytest.mark.parametrize("cursor", ["at", None])
 def test_nothing_is_deleted_after_a_broken_or_an_empty_read(db, squirro, cursor):
-    db(*(insert(key, f"20{10 + key}-01-01", key) for key in range(10)))
+    db(*(insert(key, f"20{10 + key}-01-01", key) for key in range(1, 11)))
     query = "SELECT (SELECT u.id FROM t u WHERE u.n = t.n) AS id, v, at FROM t"
     options = {"input_query": query, "map_id": "id", "delete_missing": True}
     run(db, squirro, cursor, **options)
-    for damage, message in [("UPDATE t SET n = 7 WHERE id = 8", "one row|1 row"), ("DELETE FROM t", "max-deletes")]:
+    for damage, message in [
+        ("UPDATE t SET n = 7 WHERE id = 8", "one row|1 row"),
+        ("DELETE FROM t", "max-deletes"),
+    ]:
         db(damage)
         with pytest.raises(LoadError, match=message):
             run(db, squirro, cursor, **options)

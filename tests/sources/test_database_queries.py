@@ -74,7 +74,7 @@ def test_the_order_of_a_query_is_kept(db):
 
 def test_names_stay_names(db, squirro):
     quote = db.engine.dialect.identifier_preparer.quote_identifier
-    table, column = "My `t\"; 5% :x.y", "^a\" %s :b$"
+    table, column = 'My `t"; 5% :x.y', '^a" %s :b$'
     declared = f"{quote(table)} ({quote(column)} int PRIMARY KEY, v text)".replace("%%", "%")
     db(f"CREATE TABLE {declared}", f"INSERT INTO {quote(table).replace('%%', '%')} SELECT * FROM t")
     for _ in range(2):

@@ -1,0 +1,42 @@
+"""Runs the command again and again without paying for its imports, and kills it on request.
+
+Each line of input is `[arguments, seconds until kill -9]`; each line of output the exit code.
+"""
+
+import json
+import os
+import select
+import signal
+import sys
+from importlib import import_module
+
+from dataloader.cli.main import main
+
+# Importing polars starts none of its threads, so forking is still safe.
+MODULES = [
+    *("polars", "squirro_client", "dataloader.run.runner", "dataloader.run.attempt"),
+    *("dataloader.destinations.squirro", "dataloader_sources.csv.source", "psycopg2"),
+    *("dataloader_sources.database.postgresql", "dataloader_sources.database.mysql"),
+    *("sqlalchemy.dialects.postgresql", "sqlalchemy.dialects.mysql", "filelock", "tenacity"),
+]
+
+
+def run(arguments, seconds):
+    ended, held = os.pipe()
+    if not (child := os.fork()):
+        os.dup2(os.open("run.log", os.O_WRONLY | os.O_CREAT | os.O_TRUNC), 1)
+        os.dup2(1, 2)
+        sys.argv = ["dataloader", *arguments]
+        main()
+    os.close(held)
+    if not select.select([ended], [], [], seconds)[0]:
+        os.kill(child, signal.SIGKILL)
+    os.close(ended)
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+
+if __name__ == "__main__":
+    for name in MODULES:
+        import_module(name)
+    for line in sys.stdin:
+        print(run(*json.loads(line)), flush=True)
