@@ -17,7 +17,12 @@ COUNTS = ("read", *OUTCOMES, "deleted")
 TONES = ("bad", "warn", "busy", "good")
 """In the order in which jobs need attention."""
 
-_TONE_OF = {"success": "good", "unchanged": "good", "rejected": "warn", "running": "busy"}
+_TONE_OF = {
+    **dict.fromkeys(("success", "unchanged", "passed"), "good"),
+    **dict.fromkeys(("skipped", "not run", "not checked"), "zero"),  # a step or a file
+    "rejected": "warn",
+    "running": "busy",
+}
 
 
 def tone(status: str) -> str:

@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from flask import Response
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, Gauge, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, generate_latest
 
 from dataloader.state.catalog import FINISHED
 from dataloader.web.formats import COUNTS
@@ -39,7 +39,7 @@ def metrics() -> Response:
     for job in all_jobs(runs=2):
         for name, value, *outcome in _samples(job):
             gauges[name].labels(*(job[label] for label in _LABELS), *outcome).set(value)
-    return Response(generate_latest(registry), content_type=CONTENT_TYPE_PLAIN_0_0_4)
+    return Response(generate_latest(registry), content_type=CONTENT_TYPE_LATEST)
 
 
 def _samples(job: dict[str, Any]) -> Iterator[tuple[str, float] | tuple[str, float, str]]:

@@ -1,7 +1,8 @@
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.servers._programs import find_program
+import dataloader
+from tests.servers._programs import PROJECT, find_program
 
 FLAGS = [
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"),
@@ -19,6 +20,12 @@ def browser():
 
 
 def test_from_a_search_to_an_item_and_a_failed_run(night, serving, browser):
+    dataloader.load(
+        source_file=PROJECT / "examples/observations.csv",
+        facets_file=PROJECT / "facets/observations.json",
+        map_title="headline",
+        map_body=["notes"],
+    )
     # Without the page's policy, so that escaping and sanitising have to hold by themselves.
     page = browser.new_page(bypass_csp=True)
     requested = []
@@ -26,19 +33,20 @@ def test_from_a_search_to_an_item_and_a_failed_run(night, serving, browser):
     with serving() as url:
         page.goto(url)
         page.get_by_role("link", name="Search").click()
-        page.get_by_label("Words").fill("invoice")
+        page.get_by_label("Words").fill("heron")
         page.get_by_label("Words").press("Enter")
-        expect(page).to_have_title("invoice · dataloader")
         expect(page.locator("h1")).to_have_text("3 items")
-        page.get_by_label("hours to").fill("5")
-        page.get_by_label("Filter by hours").click()
+        page.get_by_label("Birds from").fill("2")
+        page.get_by_label("Filter by Birds").click()
         expect(page.locator("h1")).to_have_text("2 items")
-        page.get_by_label("Filters").get_by_role("link", name="Billing 1").click()
+        page.get_by_label("Filters").get_by_role("link", name="Little egret 1").click()
         expect(page.locator("h1")).to_have_text("1 item")
-        expect(page.locator(".hits mark")).to_have_text(["Invoice", "invoice"])
-        page.get_by_role("link", name="Invoice is wrong").click()
-        expect(page.locator("article b")).to_have_text("invoice")
+        expect(page.locator(".hits mark")).to_have_text(["heron"])
+        page.get_by_role("link", name="Egrets join the colony").click()
+        expect(page.locator("article")).to_contain_text("Two little egrets")
 
+        page.goto(url + "item?source=tickets&id=1")
+        expect(page.locator("article b")).to_have_text("invoice")
         for path in ("item?source=tickets&id=3", f"jobs/{night['tickets']['key']}/rejects"):
             page.goto(url + path)
             expect(page.locator("main")).to_contain_text("<script>")

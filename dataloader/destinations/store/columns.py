@@ -9,11 +9,11 @@ from __future__ import annotations
 import sqlite3
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
-from hashlib import blake2b
 from itertools import chain, compress
 from typing import Any
 
 import orjson
+from xxhash import xxh3_128_hexdigest
 
 Value = str | int | float
 
@@ -32,9 +32,7 @@ _NOTHING = orjson.Fragment(b"")
 def stored(value: Value) -> Value:
     """A long text is kept as a digest: enough to filter by, and no second copy of each body."""
     if isinstance(value, str) and len(value) > LONGEST_VALUE:
-        return (
-            DIGEST_MARK + blake2b(value.encode(errors="surrogatepass"), digest_size=12).hexdigest()
-        )
+        return DIGEST_MARK + xxh3_128_hexdigest(value.encode(errors="surrogatepass"))
     return value
 
 
