@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
 from types import NoneType
 from typing import Any
 
@@ -56,7 +57,7 @@ class Shape:
         try:
             record, dtype = _object(records, space, 0)
             names = [one.name for one in _columns(pl.Series(dtype=dtype))]
-        except (_IrregularError, UnicodeError):
+        except (_IrregularError, CycleError, UnicodeError):
             return None
         if len(record) > _MAX_PATTERN_CHARS or names != distinct_names(names):
             return None
@@ -88,13 +89,13 @@ def _columns(records: pl.Series) -> list[pl.Series]:
 
 
 def _object(records: Sequence[dict[str, Any]], space: str, depth: int) -> tuple[str, pl.Struct]:
-    keys: list[str] = []
-    for order in dict.fromkeys(map(tuple, records)):
-        for position, key in enumerate(order):
-            if key not in keys:
-                keys.insert(keys.index(order[position - 1]) + 1 if position else 0, key)
-            if len(keys) > _MAX_KEYS:
-                raise _IrregularError
+    order: TopologicalSorter[str] = TopologicalSorter()
+    for spelled in dict.fromkeys(map(tuple, records)):
+        for position, key in enumerate(spelled):
+            order.add(key, *spelled[max(position - 1, 0) : position])
+    keys = list(order.static_order())
+    if len(keys) > _MAX_KEYS or depth > _MAX_DEPTH:
+        raise _IrregularError
     members, fields, has_required = [], {}, False
     for key in keys:
         values = [record[key] for record in records if key in record]
@@ -106,7 +107,7 @@ def _object(records: Sequence[dict[str, Any]], space: str, depth: int) -> tuple[
         members.append(
             f"(?:(?:{name}){space}:{space}(?:{value}){space},?{space}){'' if is_required else '?'}"
         )
-    if not has_required or depth > _MAX_DEPTH:  # an empty object is a value, not a set of columns
+    if not has_required:  # an empty object is a value, not a set of columns
         raise _IrregularError
     return rf"\{{{space}{''.join(members)}\}}", pl.Struct(fields)
 

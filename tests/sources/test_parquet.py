@@ -1,9 +1,12 @@
 import gzip
+import uuid
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from pathlib import Path
 
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from polars.testing import assert_frame_equal
 
@@ -40,6 +43,35 @@ def test_structs_get_dotted_names():
     ]
 
 
+def test_types_that_polars_lacks_keep_their_values():
+    moment, id = datetime(2024, 1, 2, 3, 4, tzinfo=UTC), uuid.UUID(int=12345)
+    columns = {
+        "zoned": pa.array([moment], pa.timestamp("us", "+05:30")),
+        "wide": pa.array([Decimal("1" * 45 + ".50")], pa.decimal256(50, 2)),
+        "id": pa.array([id.bytes], pa.uuid()),
+        "json": pa.array(["{}"], pa.json_()),
+    }
+    pq.write_table(pa.table(columns), "a.parquet")
+    expected = {"zoned": moment, "wide": "1" * 45 + ".50", "id": str(id), "json": "{}"}
+    assert rows("a.parquet") == [expected]
+
+
+def test_far_times_from_spark():
+    times = [
+        datetime.min,
+        datetime(1816, 1, 2),
+        datetime(2024, 1, 2, 3, 4, 5, 6),
+        datetime.max,
+        None,
+    ]
+    table = pa.table({"at": times})
+    options = {"use_deprecated_int96_timestamps": True, "store_schema": False}
+    with pq.ParquetWriter("a.parquet", table.schema, **options) as writer:
+        writer.write_table(table)
+        writer.add_key_value_metadata({"org.apache.spark.version": "3.5.0"})
+    assert [row["at"] for row in rows("a.parquet")] == times
+
+
 def test_names_are_never_patterns():
     pl.DataFrame([{"^a$": {"^b$": {"*": 1}}}]).write_parquet("a.parquet")
     assert rows("a.parquet") == [{"^a$.^b$.*": 1}]
@@ -54,9 +86,22 @@ def test_partition_folders_become_columns():
     ]
 
 
+def test_a_file_without_rows_keeps_its_columns():
+    schema = {
+        "a": pl.Decimal(9, 2),
+        "b": pl.List(pl.String),
+        "c": pl.Datetime("us", "UTC"),
+        "d": pl.Null,
+    }
+    pl.DataFrame(schema={**schema, "e": pl.Struct({"f": pl.Categorical})}).write_parquet(
+        "a.parquet"
+    )
+    assert chunks("a.parquet")[0].rows.schema == {**schema, "e.f": pl.String}
+
+
 @pytest.mark.parametrize("count", [0, 1000, 1150, 2345])
 def test_rows_come_in_small_numbered_chunks(monkeypatch, count):
-    monkeypatch.setattr(parquet, "_CHUNK_BYTES", 10_000)
+    monkeypatch.setattr(parquet, "_MOST_ROWS", 50)
     pl.select(id=pl.int_range(1, count + 1)).write_parquet("a.parquet", row_group_size=700)
     found = chunks("a.parquet")
     assert found[0].rows.columns == ["id"]
