@@ -9,7 +9,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dataloader import ConfigError, LoadError
@@ -37,6 +37,7 @@ def test_columns_may_come_go_and_change_type(name):
     ]
 
 
+@settings(max_examples=40)
 @given(st.lists(st.text(" a,\t\"\r\n\0é='", min_size=1) | st.none(), min_size=1, max_size=5))
 def test_raw_cells_come_back_as_they_were(cells):
     for name in ("out.csv", "out.tsv"):

@@ -289,6 +289,29 @@ class Slow(DataSource):
     assert db.rows() == pairs(1, 2)
 
 
+@pytest.mark.parametrize("mode", ["upsert", "replace"])
+def test_a_lost_connection_fails_the_run_and_rejects_no_row(postgres, postgres_url, mode):
+    def disconnect():
+        postgres.execute(
+            "SELECT pg_terminate_backend(pid, 30000) FROM pg_stat_activity "
+            f"WHERE datname = '{postgres_url.rpartition('/')[2]}'"
+        )
+
+    db = Database(postgres_url)
+    db.load(rows(1), key=["id"])
+    with pytest.raises(LoadError, match="Cannot write table t") as failure:
+        db.load(rows(1), disconnect, rows(2), rows(3), rows(4), key=["id"], mode=mode)
+    assert (failure.value.exit_code, failure.value.report.rejected) == (1, 0)
+
+
+def test_rows_that_refer_to_earlier_ones_keep_their_order(database_url):
+    db = Database(database_url)
+    db.sql("CREATE TABLE t (id int PRIMARY KEY, up int, FOREIGN KEY (up) REFERENCES t (id))")
+    chain = [[{"id": n, "up": n - 1 if n else None}] for n in range(12)]
+    report = db.load(*chain, [{"id": 20, "up": 99}], key=["id"])
+    assert (report.delivered, report.rejected) == (12, 1)
+
+
 def test_the_password_appears_nowhere(database_url, cli, write, tmp_path):
     flags = ["--source-type", "csv", "--source-file", write("in.csv", "id\n1\n"), "--json", "-vv"]
     result = cli(*flags, "--destination", database_url, "--table", "t")

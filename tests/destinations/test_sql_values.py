@@ -174,6 +174,26 @@ def test_own_columns_widen_and_keep_every_value(db):
     db.sql("DROP INDEX by_fraction" + (" ON t" if db.kind == "mysql" else ""))
 
 
+def test_columns_widen_while_other_batches_are_on_their_way(db):
+    cells = [1, 2**53 + 1, 0.5, 3, "x", 4] * 3
+    batches = [[{"id": n, f"c{n // 6}": cell}] for n, cell in enumerate(cells)]
+    db.load(*batches, key=["id"])
+    found = [str(row[1 + row[0] // 6]).removesuffix(".0") for row in db.rows()]
+    assert found == list(map(str, cells))
+
+
+def test_a_widened_sqlite_table_keeps_its_views_and_triggers(tmp_path):
+    db = Database(f"sqlite:///{tmp_path}/out.db")
+    db.load(numbered([1]), mode="append")
+    db.sql(
+        "CREATE VIEW seen AS SELECT v FROM t",
+        "CREATE TABLE log (v)",
+        "CREATE TRIGGER logs AFTER INSERT ON t BEGIN INSERT INTO log VALUES (new.v); END",
+    )
+    db.load(numbered(["x"]), mode="append")
+    assert (db.rows(table="seen"), db.rows(table="log")) == ([("1",), ("x",)], [("x",)])
+
+
 def test_a_key_that_widens_still_finds_its_rows(db):
     db.load([{"id": 1, "v": "a"}], [{"id": "1b", "v": "a"}, {"id": 1, "v": "b"}], key=["id"])
     assert db.rows() == [("1", "b"), ("1b", "a")]

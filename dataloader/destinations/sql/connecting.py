@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from importlib import import_module
 
 import sqlalchemy as sa
@@ -22,6 +23,8 @@ _TABLES = {
 
 
 def create_engine(url: str) -> sa.Engine:
+    # Exact writing rests on these two servers' usual drivers, which are always installed.
+    url = re.sub(r"(?i)^\s*(postgres|postgresql|mysql|mariadb)\+\w+:", r"\1:", url)
     parsed = databases.parse_url(url)
     if parsed.drivername not in ("sqlite", "sqlite+pysqlite"):
         return databases.create_engine(url)

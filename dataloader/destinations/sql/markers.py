@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import polars as pl
 
+from dataloader import databases
 from dataloader.destinations.sql.session import VALUE
 from dataloader.destinations.sql.table import Description, Table
 from dataloader.destinations.tabular.modes import job_digest
@@ -54,7 +55,9 @@ class Appends:
         self._table.start()
         if self._table.describe() is None:
             text = self._table.type_name(TEXT, keys=4)
-            self._table.create(dict.fromkeys(("job", *Append._fields), text), ["job"], None)
+            doing = f"An append records itself in {APPENDS_TABLE}, which could not be created"
+            with databases.translated_errors(self._table.session.connection.engine, doing):
+                self._table.create(dict.fromkeys(("job", *Append._fields), text), ["job"], None)
 
     def record(self, append: Append) -> None:
         row = pl.DataFrame([{"job": self._job, **append._asdict()}])
