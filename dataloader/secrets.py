@@ -57,3 +57,8 @@ def redact(text: str) -> str:
     for secret in sorted(_known, key=len, reverse=True):
         text = text.replace(secret, MASK)
     return without_credentials(text)
+
+
+def known_in(text: str) -> list[str]:
+    """The remembered secrets that `text` holds, for another process to remember too."""
+    return [secret for secret in _known if secret in text]

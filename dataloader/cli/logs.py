@@ -11,7 +11,7 @@ from dataloader.secrets import redact
 
 # Their debug output holds headers, URLs and queries.
 _LIBRARIES = (
-    *("aiobotocore", "apprise", "asyncio", "botocore", "chardet", "distributed", "filelock"),
+    *("aiobotocore", "apprise", "asyncio", "botocore", "chardet", "filelock"),
     *("fsspec", "paramiko", "s3fs", "sqlalchemy", "urllib3"),
 )
 

@@ -17,6 +17,7 @@ _TITLES = {
     "tables": "Tables",
     "incremental": "Loading only what changed",
     "run": "The run",
+    "sharing": "Several processes or machines",
     "legacy": "Accepted for old Squirro scripts",
 }
 

@@ -77,6 +77,8 @@ class Destination(ABC):
 
     takes: Shape = "items"
     lanes = 1
+    takes_more_lanes = False
+    """True where `lanes` may be multiplied by the number of Dask workers."""
     deletes_per_call = 1000
     keeps_facets_for_good = False
     """Facets cannot be undone here, so a load without any mapping is refused."""

@@ -24,10 +24,13 @@ class Spool(Generic[T]):
         self._offsets.append(self._file.seek(0, 2))
         pickle.dump(entry, self._file, pickle.HIGHEST_PROTOCOL)
 
+    def __getitem__(self, index: int) -> T:
+        self._file.seek(self._offsets[index])
+        entry: T = pickle.load(self._file)
+        return entry
+
     def __iter__(self) -> Iterator[T]:
-        for offset in self._offsets:
-            self._file.seek(offset)
-            yield pickle.load(self._file)
+        return map(self.__getitem__, range(len(self)))
 
     def close(self) -> None:
         self._file.close()

@@ -55,6 +55,9 @@ class DataSource:
     reads_standard_input = False
     """True where one run's rows say nothing about the next run's."""
 
+    partition: Any = None
+    """On a Dask worker, the entry of `getPartitions` to read. Set before `connect`."""
+
     _on_unreadable: Callable[[Chunk], None] | None = None
 
     def getArguments(self) -> list[dict[str, Any]]:
@@ -136,6 +139,14 @@ class DataSource:
 
     def getIds(self, columns: Sequence[str]) -> Iterator[pl.DataFrame] | None:
         """These columns of every row, whatever the mark, or None. Asked after the last batch."""
+        return None
+
+    def getPartitions(self, count: int) -> Sequence[Any] | None:
+        """Share the read out, in about `count` parts, or return None if it cannot be.
+
+        Called after `connect`, in place of `getDataBatch`. Each entry, any value that pickles,
+        becomes the `partition` of a new instance. Their rows, in this order, are the source's.
+        """
         return None
 
     def getInputs(self) -> Sequence[Input]:

@@ -7,10 +7,11 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
+from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
 
 from dataloader.destinations.base import Destination, Extent, Load
-from dataloader.errors import ConfigError, LoadError, MissingColumnError
+from dataloader.errors import ConfigError, LoadError, MissingColumnError, needs_extra
 from dataloader.frames import Chunk, find_column
 from dataloader.mapping.mapper import Mapper
 from dataloader.plugins.discovery import blamed_on
@@ -32,6 +33,9 @@ from dataloader.state.mark import Mark, parse_mark
 from dataloader.state.plugin_values import PluginValues
 from dataloader.state.presence import Presence
 from dataloader.state.rejects import Rejects
+
+if TYPE_CHECKING:
+    from dataloader.run.sharing.cluster import Cluster
 
 log = logging.getLogger(__name__)
 
@@ -186,9 +190,13 @@ class Attempt:
         with self._in_source():
             cursors = self._source.getIncrementalColumns() if options.incremental_column else None
         self._keeps_ledger = options.wants_ledger or bool(self._state.fact("last_batch"))
-        self._mapper.bind(
-            self._columns, self._job.name, self._primary_key, needs_ids=self._keeps_ledger
-        )
+        self._binding: dict[str, Any] = {
+            "columns": self._columns,
+            "source_name": self._job.name,
+            "primary_key": self._primary_key,
+            "needs_ids": self._keeps_ledger,
+        }
+        self._mapper.bind(**self._binding)
         self._mapper.readings.update(self._state.fact("readings", {}))
         if options.incremental_column:
             allowed = list(cursors or self._columns) or [options.incremental_column]
@@ -206,6 +214,7 @@ class Attempt:
                 state.void_digests()
         ledger = Ledger(state, inputs) if self._keeps_ledger else None
         presence = Presence(state) if options.delete_missing and options.limit is None else None
+        cluster = self._cluster(running)
         advance = running.enter_context(progress(self._job.name))
         observers: list[Callable[[Chunk], object]] = [lambda chunk: advance(len(chunk))]
         if self._mark:
@@ -222,7 +231,7 @@ class Attempt:
             observers=observers,
         )
         try:
-            self._read(conveyor)
+            self._read(conveyor, cluster)
             conveyor.finish()
             remover = ledger and Remover(
                 self._destination, state, ledger, self._tally, self._report
@@ -237,11 +246,27 @@ class Attempt:
             raise
         running.callback(conveyor.close, self._stop)
 
-    def _read(self, conveyor: Conveyor) -> None:
+    def _cluster(self, running: ExitStack) -> Cluster | None:
+        options = self._options
+        if not (options.workers or options.dask_scheduler) or options.limit is not None:
+            return None
+        with needs_extra("dask", "Sharing a load out"):
+            from dataloader.run.sharing.cluster import Cluster
+        mark = self._state.mark if options.incremental_column else None
+        cluster = running.enter_context(closing(Cluster(self._setup)))
+        cluster.start(self._mapper, self._binding, mark)
+        if self._destination.takes_more_lanes:
+            self._destination.lanes *= cluster.workers
+        return cluster
+
+    def _read(self, conveyor: Conveyor, cluster: Cluster | None) -> None:
         options = self._options
         try:
             with self._report.timing("read"):
-                Reader(self._source, options.source_batch_size, options.limit, conveyor).read()
+                if cluster:
+                    cluster.read(conveyor)
+                else:
+                    Reader(self._source, options.source_batch_size, options.limit, conveyor).read()
         except LoadError:
             with suppress(LoadError):  # what was read need not be sent again next time
                 conveyor.drain()

@@ -68,6 +68,10 @@ class Conveyor:
     def put(self, make: Maker) -> None:
         self._worker.submit(partial(self._map, make))
 
+    def put_mapped(self, chunk: Chunk, mapped: Mapped, readings: dict[str, str]) -> None:
+        """Take a chunk that a Dask worker has mapped, with the readings that it has settled."""
+        self._worker.submit(partial(self._take_mapped, chunk, mapped, readings))
+
     def look_ahead(self, chunk: Chunk) -> bool:
         """Show rows past --limit to the mapper. Return whether it needs to see more."""
         self._worker.drain()
@@ -95,10 +99,21 @@ class Conveyor:
     def _map(self, make: Maker) -> None:
         with self._report.timing("map"):
             chunk = make()
-            self._tally.add(read=len(chunk))
-            for observe in self._observers:
-                observe(chunk)
+            self._observe(chunk)
         self._pass_on(self._mapper.feed(chunk))
+
+    def _take_mapped(self, chunk: Chunk, mapped: Mapped, readings: dict[str, str]) -> None:
+        if self._mapper.is_waiting:  # it must not overtake the chunks that are held back
+            self._map(lambda: chunk)
+            return
+        self._mapper.readings.update(readings)
+        self._observe(chunk)
+        self._account(chunk, mapped)
+
+    def _observe(self, chunk: Chunk) -> None:
+        self._tally.add(read=len(chunk))
+        for observe in self._observers:
+            observe(chunk)
 
     def _finish(self) -> None:
         self._pass_on(self._mapper.finish())

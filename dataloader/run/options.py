@@ -92,6 +92,17 @@ class Options(MappingOptions, DestinationOptions):
     verbose: int = _run("say more; twice for debugging", 0, action="count", flag="-v", squirro=True)
     log_file: str | None = _run("log to this file", type="path", metavar="FILE", squirro=True)
 
+    workers: int | None = option(
+        "read and map in N processes on this machine",
+        type="int",
+        minimum=1,
+        metavar="N",
+        group="sharing",
+    )
+    dask_scheduler: str | None = option(
+        "read and map on this Dask cluster", metavar="ADDRESS", group="sharing"
+    )
+
     transform_items: bool = switch("ignored", group="legacy", squirro=True)
     pipeline2: bool = switch("ignored", group="legacy", squirro=True)
     source_profile: str | None = option("ignored", metavar="NAME", group="legacy", squirro=True)
@@ -105,5 +116,5 @@ ARGUMENTS: dict[str, Argument] = {argument.name: argument for argument in argume
 REPLAY_ARGUMENTS = {
     name: argument
     for name, argument in ARGUMENTS.items()
-    if argument.group not in ("source", "incremental", "legacy") and name != "limit"
+    if argument.group not in ("source", "incremental", "sharing", "legacy") and name != "limit"
 }

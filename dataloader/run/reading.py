@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, Protocol
 
 import polars as pl
 
@@ -15,18 +15,26 @@ from dataloader.frames import Chunk, chunk_from_rows
 from dataloader.frames.merging import can_merge, merge
 from dataloader.plugins.discovery import blamed_on, file_of
 from dataloader.plugins.source import DataSource, offers_frames
-from dataloader.run.conveyor import Conveyor
+from dataloader.run.conveyor import Maker
 
 _CHUNK_BYTES = 4_000_000
 _MOST_ROWS = 10_000
 _LINGER_SECONDS = 0.25
 
 
+class Receiver(Protocol):
+    def put(self, make: Maker) -> None:
+        """Queue a chunk. Once one has failed, every later call must fail too."""
+
+    def look_ahead(self, chunk: Chunk) -> bool:
+        """See rows past the limit. Return whether more are needed."""
+
+
 class Reader:
     """Gathers small batches into chunks; a source that pauses has its rows sent on."""
 
     def __init__(
-        self, source: DataSource, batch_size: int, limit: int | None, conveyor: Conveyor
+        self, source: DataSource, batch_size: int, limit: int | None, conveyor: Receiver
     ) -> None:
         self._source = source
         self._batch_size = batch_size

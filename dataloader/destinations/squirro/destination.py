@@ -26,6 +26,7 @@ _FIRST_CONTACT_SECONDS = 10
 
 class SquirroDestination(Destination):
     keeps_facets_for_good = True
+    takes_more_lanes = True
     deletes_per_call = 1
 
     def __init__(self, options: DestinationOptions, data_folder: Path) -> None:
