@@ -37,12 +37,12 @@ class Mapper:
 
     def __init__(self, options: MappingOptions, shape: Shape) -> None:
         option_checks.check(options, shape)
+        self.shape = shape
         self.stop = threading.Event()
         self.key_names: list[str] = []
         self.id_columns: list[str] = []
         self.is_mapped = option_checks.is_mapped(options)
         self._options = options
-        self._shape = shape
         facets = read_facets(options)
         self._rules = rules_of(facets) if facets else []
         self._layout = Layout(options, self._rules, shape)
@@ -52,6 +52,8 @@ class Mapper:
             from dataloader.mapping.user_code import UserCode
 
             self._user_code = UserCode(options)
+        self.pipelet_files = self._user_code.pipelet_files if self._user_code else {}
+        self.template_files = self._user_code.template_files if self._user_code else []
         self.fingerprint = self._fingerprint(facets and facets.entries)
         self._readings = Readings()
         self._held: Spool[Chunk] | None = None
@@ -79,14 +81,14 @@ class Mapper:
     def key(self, primary_key: Sequence[str]) -> list[str]:
         by_id = [self._options.map_id] if self._options.map_id else []
         by_key = list(self._options.key)
-        return (by_id or by_key if self._shape == "items" else by_key or by_id) or list(primary_key)
+        return (by_id or by_key if self.shape == "items" else by_key or by_id) or list(primary_key)
 
     def bind(
         self, columns: list[str], source_name: str, primary_key: Sequence[str], *, needs_ids: bool
     ) -> None:
         """May be called again, with more columns, after it has refused a missing one."""
         options = self._options
-        layout = self._layout = Layout(options, self._rules, self._shape)
+        layout = self._layout = Layout(options, self._rules, self.shape)
         layout.check(columns)
         key = self.key(primary_key)
         asker = "--map-id" if key == [options.map_id] else "--key"
@@ -95,7 +97,7 @@ class Mapper:
         if flag and not key:
             raise ConfigError("--map-flag deletes by id, so it needs --map-id or --key.")
         unlisted: list[str] | None = [flag] if flag else []
-        if self._shape == "items":
+        if self.shape == "items":
             self._items = ItemBuilder(options, layout)
             if option_checks.maps_content(options):
                 unlisted = None
@@ -103,15 +105,15 @@ class Mapper:
                 in_body = self.keeps_facets_for_good and not options.keep_columns
                 self._items.improvise([*self.id_columns, *(unlisted or ())], in_body)
                 unlisted = None if in_body else unlisted
-        self._reader = RowReader(options, layout, self._shape, self.id_columns, flag, self._items)
+        self._reader = RowReader(options, layout, self.shape, self.id_columns, flag, self._items)
         layout.lay_out(self.id_columns, unlisted)
         if self._filter:
             self._reader.filter_by(self._filter)
-        if self._shape == "rows":
+        if self.shape == "rows":
             self.key_names = [layout.columns[name].name or name for name in self.id_columns]
             if columns and not layout.facets:
                 raise ConfigError("Every column is left out, so there is nothing to deliver.")
-        if not key and (needs_ids or self._shape == "items"):
+        if not key and (needs_ids or self.shape == "items"):
             self._digests = Digests(source_name)
 
     def start(self) -> None:
@@ -226,7 +228,7 @@ class Mapper:
             and field.name not in ("facets", "escape_templates", "pipelets_error_behavior")
         }
         code = self._user_code.definition if self._user_code else None
-        return hashlib.sha256(to_json([self._shape, settings, facets, code]).encode()).hexdigest()
+        return hashlib.sha256(to_json([self.shape, settings, facets, code]).encode()).hexdigest()
 
 
 def _in_utc(times: pl.Series) -> pl.Series:

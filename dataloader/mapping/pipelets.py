@@ -23,22 +23,22 @@ class PipeletError(Exception):
 
 class Pipelet:
     def __init__(self, file: SettingsFile, name: str, settings: Mapping[str, Any]) -> None:
-        self._name = name
+        self.name = name
         self.stage = str(settings.get("stage", BEFORE)).strip().lower().replace("_", " ")
         if self.stage not in (BEFORE, AFTER):
             raise file.error(f"stage must be '{BEFORE}' or '{AFTER}'.", name, "stage")
         # Pipelets expect plain floats, not the exact numbers that the file was read with.
         self._config = json.loads(json.dumps(settings.get("config", {}), default=float))
-        self._path = _locate(file, name, settings.get("file_location"))
-        self.definition = [name, self.stage, self._config, self._path.read_bytes()]
+        self.path = _locate(file, name, settings.get("file_location"))
+        self.definition = [name, self.stage, self._config, self.path.read_bytes()]
         classes = {
             key: value
-            for key, value in vars(load_module(self._path)).items()
+            for key, value in vars(load_module(self.path)).items()
             if isinstance(value, type) and hasattr(value, "consume") and key != "PipeletV1"
         }
         if name not in classes:
             raise file.error(
-                f"{self._path} has no class '{name}' with a consume method."
+                f"{self.path} has no class '{name}' with a consume method."
                 + suggestion(name, classes),
                 name,
             )
@@ -48,8 +48,8 @@ class Pipelet:
         try:
             self._consume = self._class(self._config).consume
         except (Exception, SystemExit) as error:
-            why = describe(error, str(self._path))
-            raise ConfigError(f"The pipelet {self._name} cannot start: {why}") from error
+            why = describe(error, str(self.path))
+            raise ConfigError(f"The pipelet {self.name} cannot start: {why}") from error
 
     def run(self, items: list[Item]) -> list[Item]:
         results: list[Item] = []
@@ -64,8 +64,8 @@ class Pipelet:
                 elif result is not None:
                     results.append(_item(result))
         except (Exception, SystemExit) as error:
-            why = describe(error, str(self._path))
-            raise PipeletError(f"the pipelet {self._name} failed: {why}") from error
+            why = describe(error, str(self.path))
+            raise PipeletError(f"the pipelet {self.name} failed: {why}") from error
         return results
 
 

@@ -73,6 +73,7 @@ class Template:
             ) from None
         except RecursionError:
             raise ConfigError(f"{path}: the template is nested too deeply.") from None
+        self.files = list(self._loader.texts)
         self.definition = [escapes, *self._loader.texts.values()]
         self.columns = _columns_used(trees)
         """The columns of `row` that it reads, or None if it may read any."""

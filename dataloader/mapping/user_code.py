@@ -36,6 +36,8 @@ class UserCode:
         self._after = [pipelet for pipelet in self._pipelets if pipelet.stage == AFTER]
         self._stops_on_error = options.pipelets_error_behavior == "error"
         self._writer = ItemWriter(ZoneInfo(options.timezone))
+        self.pipelet_files = {pipelet.name: pipelet.path for pipelet in self._pipelets}
+        self.template_files = [file for one in self._templates.values() for file in one.files]
         self.definition = [
             {field: template.definition for field, template in self._templates.items()},
             [pipelet.definition for pipelet in self._pipelets],
