@@ -13,13 +13,13 @@ from dataloader.files.formats import EXTENSIONS
 
 if TYPE_CHECKING:
     import polars as pl
-    from arro3.core import Array, Field, RecordBatch
+    from arro3.core import Array, ChunkedArray, Field, RecordBatch, Table
 
     from dataloader.frames import Chunk
 
 _SAMPLE_ROWS = 200
 _MOST_ROWS = 20_000
-_CHUNK_BYTES = 4 << 20
+_CHUNK_BYTES = 3 << 20
 _PARTITION = re.compile(r"(?:^|/)([^/=]+)=([^/]*)(?=/)")
 _NO_PARTITION_VALUE = "__HIVE_DEFAULT_PARTITION__"
 # Years 1 to 9999 in nanoseconds overflow 64 bits by this many turns, each with its own remainder.
@@ -52,21 +52,17 @@ class ParquetSource(FileSource):
             ) from error
 
 
-def _batches(path: str) -> Iterator[tuple[RecordBatch, bool]]:
+def _batches(path: str) -> Iterator[tuple[RecordBatch | Table, bool]]:
     # arro3 reads a page at a time, where polars holds a whole row group of any size.
     import polars as pl
-    from arro3.core import Array, RecordBatch
     from arro3.io import read_parquet
 
     with open(path, "rb") as stream:  # also checks the footer, on which arro3 would panic
         is_from_spark = any("org.apache.spark." in key for key in pl.read_parquet_metadata(stream))
     reader = read_parquet(path, batch_size=_SAMPLE_ROWS)
-    schema = reader.schema
     sample = next(reader, None)
     if sample is None:
-        nothing = Array.from_arrow(pl.Series(dtype=pl.Null))
-        empty = [nothing.cast(kind) for kind in schema.types]
-        yield RecordBatch(empty, schema=schema), is_from_spark
+        yield read_parquet(path).read_all(), is_from_spark
         return
     rows = min(_CHUNK_BYTES * sample.num_rows // max(sample.nbytes, 1) + 1, _MOST_ROWS)
     for batch in read_parquet(path, batch_size=rows):
@@ -82,7 +78,7 @@ def _partitions(path: str) -> dict[str, str | None]:
 
 
 def _to_frame(
-    batch: RecordBatch, is_from_spark: bool, partitions: dict[str, str | None]
+    batch: RecordBatch | Table, is_from_spark: bool, partitions: dict[str, str | None]
 ) -> pl.DataFrame:
     import polars as pl
 
@@ -92,8 +88,8 @@ def _to_frame(
     fields = map(batch.schema.field, range(batch.num_columns))
     columns = [
         _plain(flat.alias(""), is_from_spark).alias(flat.name)
-        for field, values in zip(fields, batch.columns, strict=True)
-        for flat in flat_columns(_to_series(field, values).alias(field.name))
+        for index, field in enumerate(fields)
+        for flat in flat_columns(_to_series(field, batch.column(index)).alias(field.name))
     ]
     for name in [name for name in partitions if name not in batch.column_names]:
         columns.append(pl.Series(name, [partitions[name]] * batch.num_rows, pl.String))
@@ -101,7 +97,7 @@ def _to_frame(
     return pl.DataFrame([column.alias(name) for column, name in zip(columns, names, strict=True)])
 
 
-def _to_series(field: Field, values: Array) -> pl.Series:
+def _to_series(field: Field, values: Array | ChunkedArray) -> pl.Series:
     """Convert the types that polars does not have."""
     import polars as pl
     from arro3.core import DataType
