@@ -1,5 +1,5 @@
 """Tables and queries of SQL databases."""
 
-from dataloader_sources.database.source import DatabaseSource
+from .source import DatabaseSource
 
 __all__ = ["DatabaseSource"]

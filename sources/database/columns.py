@@ -60,17 +60,18 @@ def from_text(column: Column, text: pl.Series) -> pl.Series:
     return _mixed(kinds, to_text(values).fill_null(text))
 
 
-def without_misfits(chunk: Chunk, times: Sequence[Column]) -> Chunk:
-    """Reject the rows in which `from_text` kept one of these columns as text."""
-    loose = [column for column in times if chunk.rows.schema[column.name] == MIXED]
+def without_misfits(chunk: Chunk, strict: Sequence[Column]) -> Chunk:
+    """Reject the rows in which one of these time or text columns holds another kind of value."""
+    loose = [column for column in strict if chunk.rows.schema[column.name] == MIXED]
     if not loose:
         return chunk
     rejected: dict[int, Unreadable] = {}
     for column in loose:
         kinds = chunk.rows[column.name].alias("").struct.field(KIND)
-        indexes = (kinds == "text").arg_true().to_list()
+        indexes = (kinds != column.kind).arg_true().to_list()
         for index, row in zip(indexes, to_rows(chunk.rows.gather(indexes)), strict=True):
-            reason = f"'{row[column.name]}' is not a date of the years 1 to 9999"
+            expected = "a date of the years 1 to 9999" if column.is_time else "valid UTF-8"
+            reason = f"{row[column.name][:40]!r} is not {expected}"
             rejected[index] = Unreadable(chunk.numbers[index], reason, "", column.name, row)
     kept = chunk.take([index for index in range(len(chunk)) if index not in rejected])
     kept.rows = kept.rows.with_columns(

@@ -12,8 +12,9 @@ from decimal import Decimal
 from typing import Any
 
 from dataloader.errors import ConfigError
-from dataloader_sources.database.columns import UTC_DATETIME, Column
-from dataloader_sources.database.reader import START, Reader
+
+from .columns import UTC_DATETIME, Column
+from .reader import START, Reader, Selection
 
 log = logging.getLogger(__name__)
 
@@ -72,11 +73,17 @@ class Cursor:
             # Spellings of a time agree up to the day, and an offset can shift that by one.
             start = date.fromordinal(max(1, start.toordinal() - 1)).isoformat()
             cases.append(f"{cursor} NOT LIKE '____-__-__%'")
-        elif isinstance(start, date) and self._reader.has_times_before_year_one:
-            cases.append(f"{cursor} < '0001-01-02'")
+        elif isinstance(start, date):
+            cases += self._reader.undated(self.column)
         elif isinstance(start, Decimal) and self._reader.stores_times_as_text:
             start = math.floor(start)
         return " OR ".join(cases), start
+
+    def highest_number(self) -> Any:
+        """The largest value now in the column, if that is a number."""
+        values = self._reader.statement(Selection([self.column]), names=["c"])
+        [(highest,)] = self._reader.rows(f"SELECT MAX(c) FROM ({values}) s")
+        return highest if isinstance(highest, int | float | Decimal) else None
 
     def _read_loose_mark(self, mark: Any) -> Any:
         if isinstance(mark, date):

@@ -11,8 +11,9 @@ import sqlalchemy as sa
 
 from dataloader.frames import MIXED, to_column
 from dataloader.values import encode
-from dataloader_sources.database.columns import Column
-from dataloader_sources.database.reader import BLOCK_BYTES, START, Reader, Selection
+
+from .columns import Column
+from .reader import BLOCK_BYTES, START, Reader, Selection
 
 _SAMPLED_ROWS = 100
 _BYTES_PER_CELL = 50
@@ -43,6 +44,9 @@ class GenericReader(Reader):
             kind = encode(values[0])[0] if values else None
             columns.append(Column(name, kind, to_column(name, values).dtype))
         return columns
+
+    def rows(self, sql: str, start: Any = None) -> Sequence[Any]:
+        return self._execute(sql, start).all()
 
     def sample(self, column: Column, count: int) -> list[Any]:
         present = Selection([column], f"{self.reference(column)} IS NOT NULL")

@@ -6,6 +6,7 @@ import logging
 import time
 from collections.abc import Mapping, MutableMapping
 from datetime import UTC, date, datetime, timedelta, tzinfo
+from decimal import Decimal
 from typing import Any
 
 from dataloader.errors import LoadError
@@ -37,6 +38,8 @@ class History:
         self._reads: list[tuple[float, Any]] = saved["reads"]
         # For each transaction open at the last read: since when, and where its rows can start.
         self._holds: dict[str, tuple[float, Any]] = saved["holds"]
+        if "ceiling" in saved and isinstance(mark, int | float | Decimal):
+            self._mark = None if saved["ceiling"] is None else min(mark, saved["ceiling"])
         self._looked_back = self._look_back()
         starts = [self._looked_back, *(start for _, start in self._holds.values())]
         try:
@@ -65,6 +68,13 @@ class History:
                 "again all rows written since it began. See pg_stat_activity.",
                 stale[0],
             )
+
+    def record_ceiling(self, highest: Any) -> None:
+        """For a read in parts: later parts raise the mark past changes that earlier ones missed.
+
+        `highest` is the largest number before the first part. A time is capped by the clock.
+        """
+        self._store[_KEY] = {**self._store[_KEY], "ceiling": highest}
 
     def _look_back(self) -> Any:
         if self._mark is None:

@@ -10,9 +10,11 @@ from typing import Any
 import polars as pl
 from pymysql.constants import FIELD_TYPE, FLAG
 
-from dataloader_sources.database.columns import UTC_DATETIME, Column, from_text
-from dataloader_sources.database.mysql_rows import row_blocks, split_cells
-from dataloader_sources.database.reader import Selection, ServerReader
+from dataloader.frames import to_column
+
+from .columns import UTC_DATETIME, Column, from_text
+from .mysql_rows import row_blocks, split_cells
+from .reader import Selection, ServerReader
 
 _NO_LIMIT = 2**64 - 1
 _YEAR = 365 * 86400
@@ -48,8 +50,6 @@ _KINDS = {
 
 
 class MysqlReader(ServerReader):
-    has_times_before_year_one = True
-
     def begin(self) -> None:
         self.fetch(_SESSION)
         self.fetch("START TRANSACTION READ ONLY")
@@ -64,7 +64,7 @@ class MysqlReader(ServerReader):
             fields = cursor._result.fields
         # This also lifts a limit that the server sets for all, which would cut the result short.
         self.fetch(f"SET SESSION sql_select_limit = {_NO_LIMIT}")
-        kinds = {}
+        kinds: dict[tuple[Any, ...], str] = {}
         if "MariaDB" in self.driver.get_server_info():
             for table in {(field.db, field.org_table) for field in fields if field.db}:
                 found = self.fetch(_MARIADB_KINDS, *(table[0].decode(), table[1]) * 2)
@@ -72,7 +72,12 @@ class MysqlReader(ServerReader):
         return [_column(one, kinds.get((one.db, one.org_table, one.org_name))) for one in fields]
 
     def rejects_misfits(self, column: Column, is_cursor: bool) -> bool:
-        return column.is_time
+        return column.is_time or column.kind == "text"
+
+    def undated(self, column: Column) -> list[str]:
+        # Comparing a TIMESTAMP with a year before 1970 finds nothing, or bypasses the index.
+        test = "= 0" if column.dtype == UTC_DATETIME else "< '0001-01-02'"
+        return [f"{self.reference(column)} {test}"]
 
     def expression(self, column: Column) -> str:
         # The server prints a FLOAT to six digits, and a BIT as bytes or digits by its plan.
@@ -87,7 +92,7 @@ class MysqlReader(ServerReader):
         return self.query.sql
 
     def blocks(self, selection: Selection) -> Iterator[list[bytes]]:
-        return row_blocks(self.driver, self.bound_statement(selection))
+        return row_blocks(self.driver, self.bound(self.statement(selection), selection.start))
 
     def parse(self, block: list[bytes], columns: Sequence[Column]) -> list[pl.Series]:
         return list(map(_typed, columns, split_cells(block, len(columns))))
@@ -118,7 +123,10 @@ def _column(field: Any, kind: str | None) -> Column:
 def _typed(column: Column, cells: pl.Series) -> pl.Series:
     if column.kind == "bytes":
         return cells
-    text = cells.cast(pl.String)
+    try:
+        text = cells.cast(pl.String)
+    except pl.exceptions.ComputeError:  # the server lets halves of surrogate pairs through
+        return to_column("", [*map(_decoded, cells), ""]).head(len(cells))
     if column.is_time and (is_zero := text.str.starts_with("0000-00-00")).any():
         text = pl.select(pl.when(~is_zero).then(text)).to_series()
     elif column.native_type == "TIME":
@@ -126,3 +134,10 @@ def _typed(column: Column, cells: pl.Series) -> pl.Series:
     elif column.native_type == "FLOAT":
         text = text.cast(pl.Float64).cast(pl.Float32).cast(pl.String)
     return from_text(column, text)
+
+
+def _decoded(cell: bytes | None) -> str | bytes | None:
+    try:
+        return None if cell is None else cell.decode()
+    except UnicodeDecodeError:
+        return cell

@@ -15,12 +15,13 @@ from pymysql.constants import CR
 from pymysql.cursors import SSCursor
 from pymysql.err import OperationalError, raise_mysql_exception
 
-from dataloader_sources.database.reader import BLOCK_BYTES
+from .reader import BLOCK_BYTES
 
 _FULL_PACKET = 0xFFFFFF
-_NULL, _TWO_BYTES, _THREE_BYTES, _EIGHT_BYTES = range(251, 255)
+_NULL, _TWO_BYTES, _THREE_BYTES = 251, 252, 253
 _END, _ERROR = 254, 255
 _BYTES_PER_OBJECT = 40
+_ROW, _LEAD = pl.col("row").bin, pl.col("lead")
 
 
 def row_blocks(connection: Any, sql: str) -> Iterator[list[bytes]]:
@@ -71,26 +72,39 @@ def _completed(first: bytes, size: int, read: Callable[[int], bytes]) -> bytes:
 
 def split_cells(rows: list[bytes], width: int) -> Iterator[pl.Series]:
     """Yield one binary series for each column."""
-    rest = pl.Series("rest", rows, pl.Binary).to_frame()
-    row, lead = pl.col("rest").bin, pl.col("lead")
-    long_size = row.slice(1, 4).bin.reinterpret(dtype=pl.UInt32, endianness="little")
-    any_skip = lead.replace_strict(
-        {_TWO_BYTES: 3, _THREE_BYTES: 4, _EIGHT_BYTES: 9}, default=1, return_dtype=pl.UInt32
+    frame = (
+        pl.Series("row", rows, pl.Binary).to_frame().with_columns(_advance(pl.lit(0, pl.UInt32)))
     )
-    any_size = (
-        pl.when(lead < _NULL).then(lead)
-        .when(lead == _TWO_BYTES).then(long_size & 0xFFFF)
-        .when(lead == _THREE_BYTES).then(long_size & 0xFFFFFF)
-        .when(lead == _EIGHT_BYTES).then(long_size)
-    )  # fmt: skip
     for _ in range(width):
-        leads = rest["rest"].bin.get(0).cast(pl.UInt32).alias("lead")
-        skip, size = (pl.lit(1), lead) if (leads < _NULL).all() else (any_skip, any_size)
-        sized = rest.with_columns(leads).with_columns(skip=skip, size=size)
-        skip, size = pl.col("skip"), pl.col("size")
-        cut = sized.select(
-            cell=pl.when(size.is_not_null()).then(row.slice(skip, size)),
-            rest=row.slice(skip + size.fill_null(0)),
-        )
-        yield cut["cell"]
-        rest = cut.drop("cell")
+        highest = frame["lead"].max()
+        assert isinstance(highest, int)
+        frame = frame.with_columns(_NEXT_CELL[highest > _NULL])
+        yield frame["cell"]
+
+
+def _advance(at: pl.Expr) -> list[pl.Expr]:
+    """Move to the cell that starts `at`, and read its first byte."""
+    return [at.alias("at"), _ROW.get(at, null_on_oob=True).cast(pl.UInt32).alias("lead")]
+
+
+def _next_cell(skip: pl.Expr | int, size: pl.Expr) -> list[pl.Expr]:
+    start, is_present = pl.col("at") + skip, _LEAD != _NULL
+    size = size * is_present
+    return [
+        pl.when(is_present).then(_ROW.slice(start, size)).alias("cell"),
+        *_advance(start + size),
+    ]
+
+
+def _long_cell() -> list[pl.Expr]:
+    """A cell over 250 bytes leads with a code for how many bytes its size has."""
+    size = _ROW.slice(pl.col("at") + 1, 4).bin.reinterpret(dtype=pl.UInt32, endianness="little")
+    is_short, is_two, is_three = _LEAD <= _NULL, _LEAD == _TWO_BYTES, _LEAD == _THREE_BYTES
+    skip = pl.when(is_short).then(1).when(is_two).then(3).when(is_three).then(4).otherwise(9)
+    masked = (
+        pl.when(is_two).then(size & 0xFFFF).when(is_three).then(size & 0xFFFFFF).otherwise(size)
+    )
+    return _next_cell(skip.cast(pl.UInt32), pl.when(is_short).then(_LEAD).otherwise(masked))
+
+
+_NEXT_CELL = {False: _next_cell(1, _LEAD), True: _long_cell()}

@@ -12,8 +12,9 @@ from typing import Any
 import polars as pl
 
 from dataloader.values import from_json, to_json
-from dataloader_sources.database.columns import UTC_DATETIME, Column, from_text
-from dataloader_sources.database.reader import BLOCK_BYTES, Selection, ServerReader
+
+from .columns import UTC_DATETIME, Column, from_text
+from .reader import BLOCK_BYTES, Selection, ServerReader
 
 _KINDS = {
     "bool": "bool",
@@ -70,8 +71,6 @@ _OPEN_TRANSACTIONS = """
 
 
 class PostgresqlReader(ServerReader):
-    has_times_before_year_one = True
-
     def begin(self) -> None:
         [(cuts_long_reads,)] = self.fetch(_SESSION)
         self.may_keep_server_waiting = not cuts_long_reads
@@ -91,6 +90,9 @@ class PostgresqlReader(ServerReader):
         # Elsewhere `infinity` is a common and valid value, but it must not become the mark.
         return is_cursor and column.is_time
 
+    def undated(self, column: Column) -> list[str]:
+        return [f"{self.reference(column)} < '0001-01-02'"]
+
     def expression(self, column: Column) -> str:
         reference = self.reference(column)
         if column.native_type == "money":
@@ -100,7 +102,7 @@ class PostgresqlReader(ServerReader):
         return reference
 
     def blocks(self, selection: Selection) -> Iterator[bytes]:
-        sql = b"COPY (" + self.bound_statement(selection) + b") TO STDOUT"
+        sql = b"COPY (" + self.bound(self.statement(selection), selection.start) + b") TO STDOUT"
         sink = _Sink()
         copier = threading.Thread(target=sink.copy, args=(self.driver, sql), daemon=True)
         copier.start()
@@ -181,7 +183,9 @@ def _typed(column: Column, text: pl.Series) -> pl.Series:
     if column.kind in ("text", "json") and text.str.contains("\\", literal=True).any():
         text = text.str.replace_many(_ESCAPES)
     if column.native_type == "_bytea":
-        text = pl.Series([one and to_json(_unhexed(from_json(one))) for one in text], dtype=str)
+        text = pl.Series(
+            [one and to_json(_unhexed(from_json(one))) for one in text], dtype=pl.String
+        )
     return from_text(column, text)
 
 

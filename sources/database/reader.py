@@ -14,10 +14,11 @@ import sqlalchemy as sa
 from dataloader import databases
 from dataloader.errors import ConfigError, suggestion
 from dataloader.frames import distinct_names
-from dataloader_sources.database.columns import Column
-from dataloader_sources.database.query import Query
 
-BLOCK_BYTES = 4 << 20
+from .columns import Column
+from .query import Query
+
+BLOCK_BYTES = 2 << 20
 START = "\0"
 """Stands for the one bound parameter. No query or name holds this character."""
 
@@ -41,7 +42,6 @@ class Reader(ABC):
     may_keep_server_waiting = True
     """False where a slow read would be cut off, or would block those who write."""
     stores_times_as_text = False
-    has_times_before_year_one = False
 
     def __init__(self, engine: sa.Engine) -> None:
         self.connection = databases.connect(engine)
@@ -54,6 +54,10 @@ class Reader(ABC):
     @abstractmethod
     def result_columns(self) -> list[Column]:
         """The query's columns under the names that the database gives them."""
+
+    @abstractmethod
+    def rows(self, sql: str, start: Any = None) -> Sequence[Any]:
+        """A small result, as the driver types it."""
 
     @abstractmethod
     def sample(self, column: Column, count: int) -> list[Any]:
@@ -72,8 +76,12 @@ class Reader(ABC):
         """Make the running call fail soon, and stop the server's work."""
 
     def rejects_misfits(self, column: Column, is_cursor: bool) -> bool:
-        """Whether a time that `from_text` kept as text makes its row a reject."""
+        """Whether a value that does not fit the column's type makes its row a reject."""
         return False
+
+    def undated(self, column: Column) -> list[str]:
+        """Conditions for the times that, like NULL, say nothing of when a row was written."""
+        return []
 
     def open_transactions(self) -> dict[str, bool]:
         """Transactions that may yet commit, each with whether it ran under another name before."""
@@ -119,17 +127,19 @@ class Reader(ABC):
         """What to select so that `parse` gets the column's exact value."""
         return self.reference(column)
 
-    def statement(self, selection: Selection) -> str:
+    def statement(self, selection: Selection, names: Sequence[str] = ()) -> str:
         """The query itself where that will do, else a statement around it."""
         selected = [self.expression(column) for column in selection.columns]
+        if names:
+            selected = [f"{one} AS {name}" for one, name in zip(selected, names, strict=True)]
         is_whole = selected == [self.reference(column) for column in self.columns]
         if is_whole and not selection.where and not selection.order_by:
             return self.query.sql
         inner = self.subquery(keeps_order=not selection.where and not selection.order_by)
         sql = f"SELECT {', '.join(selected)} FROM "
         if self._names_clash:
-            names = ", ".join(f"c{index}" for index in range(len(self.columns)))
-            sql = f"WITH dataloader_rows({names}) AS ({inner}) {sql}dataloader_rows"
+            numbered = ", ".join(f"c{index}" for index in range(len(self.columns)))
+            sql = f"WITH dataloader_rows({numbered}) AS ({inner}) {sql}dataloader_rows"
         else:
             sql += f"({inner}) dataloader_rows"
         if selection.where:
@@ -156,11 +166,13 @@ class ServerReader(Reader):
             cursor.execute(sql, parameters or None)
             return list(cursor.fetchall()) if cursor.description else []
 
-    def bound_statement(self, selection: Selection) -> Any:
-        sql = self.statement(selection)
+    def rows(self, sql: str, start: Any = None) -> Sequence[Any]:
+        return self.fetch(self.bound(sql, start))
+
+    def bound(self, sql: str, start: Any) -> Any:
         with self.driver.cursor() as cursor:
             template = sql.replace("%", "%%").replace(START, "%s")
-            return cursor.mogrify(template, (selection.start,) * sql.count(START))
+            return cursor.mogrify(template, (start,) * sql.count(START))
 
     def sample(self, column: Column, count: int) -> list[Any]:
         present = Selection([column], f"{self.reference(column)} IS NOT NULL")

@@ -14,8 +14,9 @@ from dataloader import databases
 from dataloader.errors import LoadError
 from dataloader.frames import Chunk, Spool
 from dataloader.threads import prefetch
-from dataloader_sources.database.columns import Column, without_misfits
-from dataloader_sources.database.reader import Reader, Selection
+
+from .columns import Column, without_misfits
+from .reader import Reader, Selection
 
 T = TypeVar("T")
 
@@ -94,14 +95,14 @@ class Session:
 
 def _reader_type(backend: str) -> type[Reader]:
     if backend in databases.POSTGRESQL:
-        from dataloader_sources.database.postgresql import PostgresqlReader
+        from .postgresql import PostgresqlReader
 
         return PostgresqlReader
     if backend in databases.MYSQL:
-        from dataloader_sources.database.mysql import MysqlReader
+        from .mysql import MysqlReader
 
         return MysqlReader
-    from dataloader_sources.database.generic import GenericReader
-    from dataloader_sources.database.sqlite import SqliteReader
+    from .generic import GenericReader
+    from .sqlite import SqliteReader
 
     return SqliteReader if backend == "sqlite" else GenericReader

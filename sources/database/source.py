@@ -12,16 +12,19 @@ from zoneinfo import ZoneInfo
 
 from dataloader.errors import ConfigError
 from dataloader.plugins.source import DataSource, job_id
-from dataloader_sources.database.history import History
-from dataloader_sources.database.query import Query, parse_query
+
+from .history import History
+from .query import Query, parse_query
 
 if TYPE_CHECKING:
     import polars as pl
 
     from dataloader.frames import Chunk
-    from dataloader_sources.database.columns import Column
-    from dataloader_sources.database.cursor import Cursor
-    from dataloader_sources.database.session import Session
+
+    from .columns import Column
+    from .cursor import Cursor
+    from .reader import Selection
+    from .session import Session
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +78,8 @@ class DatabaseSource(DataSource):
 
     def connect(self, inc_column: str | None = None, max_inc_value: Any = None) -> None:
         from dataloader.arguments import seconds
-        from dataloader_sources.database.cursor import Cursor
+
+        from .cursor import Cursor
 
         session = self._open()
         self._cursor = None
@@ -106,22 +110,29 @@ class DatabaseSource(DataSource):
         return [column.name for column in self._open().reader.columns]
 
     def getFrames(self, batch_size: int) -> Iterator[Chunk]:
-        from dataloader_sources.database.reader import Selection
+        cursor = self._cursor.column if self._cursor else None
+        return self._open().chunks(self.partition or self._begin_read(), cursor)
+
+    def getPartitions(self, count: int) -> list[Selection] | None:
+        from .partitions import key_ranges
 
         session = self._open()
-        columns = session.reader.columns
-        if not self._cursor:
-            return session.chunks(Selection(columns))
-        where, start = self._cursor.condition(self._history.start)
-        log.info("Reading %s from %s", self._subject, "the beginning" if start is None else start)
-        self._history.record_read(session.call(session.reader.open_transactions))
-        # Where an id can repeat, its newest row must come last in a full and a partial read alike.
-        id_is_unique = self._given_id in ([], list(self._primary_key))
-        order_by = None if id_is_unique else self._cursor.column
-        return session.chunks(Selection(columns, where, start, order_by), self._cursor.column)
+        # The rows of one id stay together, and so keep their order.
+        names = self._given_id or self._primary_key
+        keys = [key for name in names if (key := self._column(name, "The id")).kind == "int"]
+        clauses = set(session.reader.query.clauses)
+        is_ordered = "order" in clauses and not self._cursor
+        if not keys or is_ordered or clauses & {"limit", "offset", "fetch", "top"}:
+            return None
+        whole = self._begin_read()
+        if self._cursor and not self._cursor.column.is_time:
+            self._history.record_ceiling(session.call(self._cursor.highest_number))
+        parts = session.call(key_ranges, session.reader, whole, keys[0], count)
+        session.close()
+        return parts
 
     def getIds(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
-        from dataloader_sources.database.reader import Selection
+        from .reader import Selection
 
         self.disconnect()
         ids = Selection([self._column(name, "The id") for name in columns])
@@ -156,6 +167,20 @@ class DatabaseSource(DataSource):
         map_id = getattr(self.args, "map_id", None)
         return [map_id] if map_id else list(getattr(self.args, "key", None) or ())
 
+    def _begin_read(self) -> Selection:
+        from .reader import Selection
+
+        session = self._open()
+        if not self._cursor:
+            return Selection(session.reader.columns)
+        where, start = self._cursor.condition(self._history.start)
+        log.info("Reading %s from %s", self._subject, "the beginning" if start is None else start)
+        self._history.record_read(session.call(session.reader.open_transactions))
+        # Where an id can repeat, its newest row must come last in a full and a partial read alike.
+        id_is_unique = self._given_id in ([], list(self._primary_key))
+        order_by = None if id_is_unique else self._cursor.column
+        return Selection(session.reader.columns, where, start, order_by)
+
     def _column(self, name: str, asker: str) -> Column:
         from dataloader.frames import find_column
 
@@ -163,7 +188,7 @@ class DatabaseSource(DataSource):
         return columns[find_column(name, columns, asker)]
 
     def _open(self) -> Session:
-        from dataloader_sources.database.session import Session
+        from .session import Session
 
         if self._session:
             return self._session

@@ -15,8 +15,9 @@ import sqlalchemy as sa
 from dataloader import databases
 from dataloader.errors import ConfigError
 from dataloader.values import decode
-from dataloader_sources.database.columns import Column
-from dataloader_sources.database.generic import GenericReader
+
+from .columns import Column
+from .generic import GenericReader
 
 # The first that occurs in the declared type counts.
 _KINDS = {

@@ -45,20 +45,37 @@ class Postgres:
 @contextmanager
 def start_postgres(durable=False):
     """Run a server for the length of the block. Benchmarks of writes want it `durable`."""
-    server = Postgres(free_port())
     with server_folder("postgres") as folder:
         (folder / "password").write_text(PASSWORD)
         (folder / "password").chmod(0o644)
         options = "-D data -U postgres --pwfile password -A scram-sha-256 -E UTF8 --no-locale -N"
         run([find_program("initdb"), *options.split()], folder)
-        settings = ["listen_addresses=127.0.0.1", "unix_socket_directories=", "timezone=UTC"]
-        settings += ["max_prepared_transactions=2"]
-        settings += [] if durable else ["fsync=off", "full_page_writes=off"]
-        command = [find_program("postgres"), "-D", "data", "-p", str(server.port)]
-        command += [f"--{setting}" for setting in settings]
-        with serving(command, folder, server.connect, signal.SIGQUIT):
+        with _serve(folder, durable) as server:
             server.execute(f"CREATE ROLE {USER} LOGIN PASSWORD '{PASSWORD}'")
             yield server
+
+
+@contextmanager
+def start_standby(primary):
+    """Run a read-only server that follows `primary`."""
+    address = f"postgresql://postgres:{PASSWORD}@127.0.0.1:{primary.port}"
+    with server_folder("standby") as folder:
+        options = f"-D data -d {address} --write-recovery-conf --checkpoint=fast --no-sync"
+        run([find_program("pg_basebackup"), *options.split()], folder)
+        with _serve(folder, durable=False) as server:
+            yield server
+
+
+@contextmanager
+def _serve(folder, durable):
+    server = Postgres(free_port())
+    settings = ["listen_addresses=127.0.0.1", "unix_socket_directories=", "timezone=UTC"]
+    settings += ["max_prepared_transactions=2"]
+    settings += [] if durable else ["fsync=off", "full_page_writes=off"]
+    command = [find_program("postgres"), "-D", "data", "-p", str(server.port)]
+    command += [f"--{setting}" for setting in settings]
+    with serving(command, folder, server.connect, signal.SIGQUIT):
+        yield server
 
 
 @pytest.fixture(scope="session")

@@ -35,11 +35,7 @@ class Database:
 
     def load(self, squirro, **options):
         """Load into the mock, with the column `v` as each item's title."""
-        return dataloader.load(**self.options(**{**into(squirro), "map_title": "v", **options}))
-
-
-def into(squirro):
-    return {"cluster": squirro.url, "token": squirro.token, "project_id": squirro.project_id}
+        return dataloader.load(**self.options(**{**squirro.options, "map_title": "v", **options}))
 
 
 def titles(squirro):

@@ -7,6 +7,7 @@ import pytest
 
 from dataloader import ConfigError, LoadError
 from dataloader_sources.database import history
+from tests.servers.postgres import start_postgres, start_standby
 from tests.sources.databases import opened, titles
 
 DAY = "2024-05-01"
@@ -210,6 +211,15 @@ def test_zero_dates_never_become_the_mark(mariadb_url, squirro):
     assert (report.mark, report.rejected, ids(squirro)) == (mark, 1, [1, 2])
 
 
+def test_a_zero_timestamp_arrives_like_null(mariadb_url, squirro):
+    with opened(mariadb_url) as db:
+        with_table(db)("SET sql_mode = ''", "ALTER TABLE t MODIFY at timestamp NULL")
+        db("CREATE INDEX by_time ON t (at)", insert(0, "2020-01-01"), insert(1, DAY))
+        run(db, squirro)
+        db(insert(2, "0000-00-00"))
+        assert run(db, squirro).read == 2
+
+
 def test_a_number_keeps_every_digit(db, squirro):
     db(insert(1, n=2**62), insert(2, n=2**62 + 1))
     run(db, squirro, "n", incremental_lookback=0)
@@ -349,3 +359,31 @@ def test_nothing_is_deleted_after_a_broken_or_an_empty_read(db, squirro, cursor)
         with pytest.raises(LoadError, match=message):
             run(db, squirro, cursor, **options)
     assert len(squirro.items) == 10
+
+
+def test_a_standby_waits_for_a_transaction_of_its_primary(squirro, wait_until):
+    with (
+        start_postgres() as primary,
+        primary.database() as url,
+        start_standby(primary) as standby,
+        opened(url) as db,
+        opened(url.replace(f":{primary.port}/", f":{standby.port}/")) as copy,
+    ):
+
+        def run_on_standby():
+            # A checkpoint also tells the standby which transactions are open.
+            primary.execute("CHECKPOINT")
+            [(position,)] = db("SELECT pg_current_wal_flush_lsn()")
+            wait_until(lambda: copy(f"SELECT pg_last_wal_replay_lsn() >= '{position}'")[0][0])
+            return run(copy, squirro)
+
+        with_table(db)(insert(1, "2020-01-01"))
+        run_on_standby()
+        slow = db.connect()
+        slow.exec_driver_sql(insert(2, "2020-01-02"))
+        for key in (3, 4):
+            db(insert(key, f"202{key}-01-01"))
+            run_on_standby()
+        slow.commit()
+        assert run_on_standby().delivered == 1
+        assert run_on_standby().read == 1

@@ -172,6 +172,15 @@ def test_a_zero_date_is_no_value_and_a_partly_zero_one_a_reject(mariadb_url):
     ]
 
 
+def test_text_that_is_not_utf8_is_a_reject(mariadb_url):
+    half_pair = "CONVERT(x'eda0bd' USING utf8mb4)"
+    [chunk] = chunks(
+        mariadb_url, f"SELECT {half_pair} v UNION ALL SELECT 'é' UNION ALL SELECT NULL"
+    )
+    assert chunk.rows["v"].to_list() == ["é", None]
+    assert [(bad.number, bad.column) for bad in chunk.unreadable] == [(1, "v")]
+
+
 def test_nan_gives_no_value_in_an_item(postgres_url, squirro, write):
     facets = write("facets.json", '{"x": {"data_type": "float"}}')
     query = "SELECT * FROM (VALUES (1, 'a', 1.5::float8), (2, 'b', 'NaN')) t(id, v, x)"
