@@ -100,7 +100,7 @@ def _service(url: str) -> NotifyBase | None:
     with needs_extra("notify", "Sending a notification"):
         import apprise
     # Its messages quote URLs and replies, with only some of their secrets masked.
-    logging.getLogger("apprise").propagate = False
+    logging.getLogger("apprise").disabled = True
     try:
         return apprise.Apprise.instantiate(url, apprise.AppriseAsset(app_id="dataloader"))
     except ValueError:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 from collections.abc import Iterator
-from contextlib import redirect_stdout, suppress
+from contextlib import redirect_stdout
 from typing import Any
 
 from dataloader.arguments import arguments_of
@@ -18,6 +18,7 @@ from dataloader.handler.parameters import ARGUMENTS
 from dataloader.handler.watch import Watcher, Watching
 from dataloader.run.report import Report
 from dataloader.run.tracking import reported
+from dataloader.state.folder import default_folder
 
 _WATCHING = {argument.name: argument for argument in arguments_of(Watching)}
 
@@ -49,6 +50,8 @@ def run(args: argparse.Namespace) -> int:
 def _reports(args: argparse.Namespace) -> Iterator[Report]:
     given: dict[str, Any] = vars(args)
     options = {name: given[name] for name in ARGUMENTS if name in given}
+    if args.folder.path == default_folder():  # not given, so the --config file may say
+        del options["meta_db_dir"]
     with reported(Report()):
         watching = {name: one.read(given[name]) for name, one in _WATCHING.items() if name in given}
         if bool(args.file) == bool(watching) or (watching and "watch" not in watching):
@@ -57,8 +60,11 @@ def _reports(args: argparse.Namespace) -> Iterator[Report]:
     if watcher is None:
         yield handle(args.file, **options)
         return
-    with suppress(KeyboardInterrupt):  # the usual end of a watch
+    try:
         yield from watcher.reports()
+    except KeyboardInterrupt:  # the usual end of a watch
+        if "once" in watching:
+            raise
 
 
 def _print(report: Report, *, wants_json: bool) -> None:

@@ -170,6 +170,8 @@ class Handler:
         """One job for a place, so that all handlers that publish there share a lock and journal."""
         place = self.parameters.upload_to or self.parameters.archive_to
         destination = public_name(place).rstrip("/") if place else self._harvests[0].identity
+        if destination.startswith("s3://") and (endpoint := self.parameters.access.s3_endpoint):
+            destination += f" at {public_name(endpoint)}"
         key = hashlib.sha256(f"handler {destination}".encode()).hexdigest()[:16]
         name = type(self).__name__
         return Job(key, f"handle-{key[:8]}", "handler", name, destination, self.parameters.shown())
@@ -239,20 +241,19 @@ class Handler:
 
     def _plan(self) -> Plan:
         name, files = self.input_file.name, self.file_collection.selected
-        if not len(self.file_collection):
-            raise BadDataError(f"{name} holds or names no files.")
-        if not files:
+        # A sync may well bring nothing, or nothing of interest.
+        if not files and self.input_file.suffix.lower() != ".rsync_manifest":
+            if not len(self.file_collection):
+                raise BadDataError(f"{name} holds or names no files.")
             raise BadDataError(
                 f"Every file of {name} is left out. --include-regex and --exclude-regex match "
                 "from the start of a name: for an ending, write .*\\.csv$"
             )
-        as_it_came = HandledFile(name, str(self.input_file), None, name, PublishType.ARCHIVE_ONLY)
-        is_its_own_file = [file.name for file in files] == [name]
-        extra = [as_it_came] if self.parameters.archive_input_file and not is_its_own_file else []
+        original = HandledFile(name, str(self.input_file), None, name, PublishType.ARCHIVE_ONLY)
         planner = self._planner()
-        plan = planner.plan(files + extra)
+        plan = planner.plan(files, original if self.parameters.archive_input_file else None)
         self.file_collection.refuse_failures()
-        FileCollection(extra).refuse_failures()
+        FileCollection([original]).refuse_failures()
         self.report.notes += planner.notes
         plan.input = printable(name)
         return plan

@@ -55,7 +55,7 @@ class Harvest:
     @property
     def identity(self) -> str:
         """What it writes to, without secrets."""
-        keys = ("destination", "table", "cluster", "project_id", "config")
+        keys = ("destination", "table", "cluster", "project_id")
         parts = [self.name, *self._command[:1], *(self._load.get(key) for key in keys)]
         return secrets.without_credentials(" ".join(str(part) for part in parts if part))
 
@@ -95,6 +95,8 @@ class Harvest:
         for key, value in option_names(given).items():
             if key in ("source_file", "dry_run", "limit"):
                 raise self._wrong(f"cannot set {key}: it loads the dropped files, whole.")
+            if key == "config":
+                raise self._wrong("cannot use a second config file. Write the options in `load`.")
             options[key] = _VARIABLE.sub(self._variable, value) if isinstance(value, str) else value
         self._appends = options.get("mode") == "append"
         # Left to itself, a load replaces the table that it made: each drop would wipe the last.

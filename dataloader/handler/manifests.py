@@ -7,9 +7,10 @@ import io
 import json
 import os
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dataloader.errors import ConfigError
 from dataloader.files.archives import MAX_MEMBERS
@@ -64,6 +65,9 @@ class _Root:
         self._prefix = os.path.join(os.path.realpath(folder), "")
 
     def file(self, written: str, dest_path: str | None = None) -> HandledFile:
+        # macOS spells an accent as a character of its own.
+        spellings = (written, *(unicodedata.normalize(form, written) for form in ("NFC", "NFD")))
+        written = next(filter(self._holds, spellings), written)
         # The same answer for anything outside, so that a sender cannot learn what exists there.
         if (real := self._real(written)) is None:
             fault = "it is outside the folder that a manifest may name (--manifest-root)"
@@ -87,6 +91,9 @@ class _Root:
             links = [name for name in folders if os.path.islink(os.path.join(folder, name))]
             paths = (os.path.join(folder, name) for name in sorted(names + links))
             yield from (path for path in paths if not is_clutter(path))
+
+    def _holds(self, written: str) -> bool:
+        return os.path.exists(os.path.join(self._prefix, written)) and bool(self._real(written))
 
     def _real(self, written: str) -> str | None:
         real = os.path.realpath(os.path.join(self._prefix, written))
@@ -116,13 +123,23 @@ def _deletions(text: str) -> Iterator[_Entry]:
 
 
 def _pairs(text: str) -> Iterator[_Entry]:
-    rows = csv.reader(io.StringIO(text), strict=True, skipinitialspace=True)
+    def read_with(delimiter: str, *, strict: bool = False) -> Any:
+        lines = io.StringIO(text)
+        return csv.reader(lines, delimiter=delimiter, strict=strict, skipinitialspace=True)
+
+    # Spreadsheets also save with semicolons or tabs. A comma in a name is then not quoted.
+    fitting = (
+        one
+        for one in "\t;,"
+        if all(len(row) > 1 or not "".join(row).strip() for row in read_with(one))
+    )
+    rows = read_with(next(fitting, ","), strict=True)
     for row in rows:
         cells = [cell.strip(" \t") for cell in row]
         if len(cells) >= 2 and all(cells[:2]) and not any(cells[2:]):
             yield _Entry(*cells[:2])
         elif any(cells):
-            raise ValueError(f"line {rows.line_num} must be SOURCE,DESTINATION, with one comma")
+            raise ValueError(f"line {rows.line_num} must be SOURCE,DESTINATION")
 
 
 def _json(text: str) -> Iterator[_Entry]:

@@ -76,6 +76,8 @@ def _damage(content: mmap.mmap) -> list[str]:
 def _ends(dataset: Any) -> list[bytes]:
     """The last value of each variable."""
     with dataset:
+        if dataset.disk_format != "NETCDF3":  # HDF5 knows its length, and checks it on opening
+            return []
         dataset.set_auto_maskandscale(False)
         dataset.set_auto_chartostring(False)
         values = [one[(-1,) * one.ndim or ...] for one in dataset.variables.values() if one.size]

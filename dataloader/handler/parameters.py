@@ -183,6 +183,11 @@ def parameters_of(values: Mapping[str, Any]) -> Parameters:
 
 
 def compiled(pattern: str, where: str) -> re.Pattern[str]:
+    if re.fullmatch(r"\\\.[\w(|)]+\$", pattern):
+        raise ConfigError(
+            f"{where} '{pattern}' is matched from the start of a name. For that ending, write "
+            f"'.*{pattern}'; for that whole name, '^{pattern}'."
+        )
     try:
         # A name may hold a line break.
         return re.compile(pattern, re.DOTALL)
@@ -225,16 +230,17 @@ def _beside(file: ConfigFile, place: str) -> str:
 def _harvests(layers: Layers, harvests: Any) -> dict[str, Any]:
     harvests = harvests or {}
     if not isinstance(harvests, Mapping) or not all(
-        re.fullmatch(r"[\w-]+", name) and isinstance(settings, Mapping)
-        for name, settings in ((str(name), settings) for name, settings in harvests.items())
+        re.fullmatch(r"[\w-]+", str(name)) and isinstance(settings, Mapping)
+        for name, settings in harvests.items()
     ):
         raise ConfigError(
             "`harvest` holds settings under names of letters, digits, - and _, such as "
             "`harvest: {readings: {regex: ..., load: {...}}}`."
         )
+    named = {str(name): settings for name, settings in harvests.items()}
     if layers.file and harvests is layers.file.values.get("harvest"):
-        return {name: _as_spelled(str(layers.file.path), name) for name in harvests}
-    return dict(harvests)
+        return {name: _as_spelled(str(layers.file.path), name) for name in named}
+    return named
 
 
 def _as_spelled(path: str, name: str) -> dict[str, Any]:

@@ -38,8 +38,11 @@ class Planner:
     archive_path: PathHook
     notes: list[str] = field(default_factory=list)
 
-    def plan(self, files: Sequence[HandledFile]) -> Plan:
-        """Reads the places and writes nothing. A file that cannot go gets a fault."""
+    def plan(self, files: Sequence[HandledFile], original: HandledFile | None = None) -> Plan:
+        """Reads the places and writes nothing. A file that cannot go gets a fault.
+
+        `original` is the input as it came, if that is to be archived.
+        """
         by_type: dict[PublishType, list[HandledFile]] = {}
         for file in files:
             by_type.setdefault(self._settle(file), []).append(file)
@@ -50,6 +53,9 @@ class Planner:
 
         parameters = self.parameters
         archived = {file: file.archive_path or "" for file in having(_ARCHIVE)}
+        # A plain file is its own only member.
+        if original and (len(files), list(archived.values())) != (1, [original.name]):
+            archived[original] = original.name
         public = {file: file.dest_path or "" for file in having(~_ARCHIVE)}
         _check_paths(archived, parameters.allowed_archive_path_regex, "archive path")
         _check_paths(public, parameters.allowed_dest_path_regex, "destination")
@@ -84,6 +90,7 @@ class Planner:
             kind |= _UNHARVEST if file.is_deletion else _HARVEST
         if kind is PublishType.NO_ACTION:
             file.faults.append("no harvest takes it, and there is no place to upload to")
+            return _UNHARVEST if file.is_deletion else _HARVEST
         return kind
 
     def _swaps(self, flag: str, place: str | None, wanted: dict[HandledFile, str]) -> list[Swap]:

@@ -120,7 +120,8 @@ class Watcher:
         try:
             report = handle(path, **self._options)
         except LoadError as error:
-            assert error.report
+            if not (error.report and error.report.job_id):  # the options have become wrong
+                raise
             report = error.report
         if report.status == "locked":
             return None
