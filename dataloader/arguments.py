@@ -75,6 +75,8 @@ class Argument:
         keys = {key: value for key, value in declared.items() if key in known and value is not None}
         keys["name"] = str(declared["name"]).lstrip("-").replace("-", "_")
         keys["type"] = getattr(keys.get("type"), "__name__", keys.get("type", "str"))
+        if (flag := keys.get("flag")) and not flag.startswith("-"):
+            keys["flag"] = ("-" if len(flag) == 1 else "--") + flag
         if keys.get("action") in ("store_true", "store_false"):
             keys["type"] = "bool"
             keys.setdefault("default", keys["action"] == "store_false")

@@ -8,13 +8,16 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from itertools import chain, repeat
+from typing import TYPE_CHECKING, NoReturn
 
 from dataloader.errors import LoadError
 
 if TYPE_CHECKING:
     from requests import Response
     from tenacity import RetryCallState
+
+    Outcome = Response | Exception
 
 log = logging.getLogger(__name__)
 
@@ -45,14 +48,17 @@ class Retry:
         `request` runs once per attempt, so it can work out fresh credentials. Any
         `requests` connection fault, time-out or broken body that it raises is retried.
         """
-        import requests
-        import tenacity
+        outcome = _attempt(request)
+        if _is_passing(outcome):
+            outcome = self._repeat(server, request, outcome)
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
 
-        network_faults = (
-            requests.ConnectionError,
-            requests.Timeout,
-            requests.exceptions.ChunkedEncodingError,
-        )
+    def _repeat(self, server: str, request: Callable[[], Response], first: Outcome) -> Outcome:
+        import tenacity  # only now: the import takes longer than most requests
+
+        outcomes = chain([first], map(_attempt, repeat(request)))
         failing_since: list[float] = []
 
         def out_of_time(attempt: RetryCallState) -> bool:
@@ -67,7 +73,7 @@ class Retry:
             if self.stop.wait(seconds):
                 raise LoadError(f"Stopped while waiting for {server}.")
 
-        def give_up(attempt: RetryCallState) -> Response:
+        def give_up(attempt: RetryCallState) -> NoReturn:
             asked = _retry_after(attempt)
             wish = f" and asked for a pause of {asked:.0f} s" if asked else ""
             raise UnavailableError(
@@ -77,16 +83,32 @@ class Retry:
             )
 
         return tenacity.Retrying(
-            retry=tenacity.retry_if_exception(
-                lambda error: isinstance(error, network_faults) and not _is_bad_certificate(error)
-            )
-            | tenacity.retry_if_result(lambda reply: is_transient(reply.status_code)),
+            retry=tenacity.retry_if_result(_is_passing),
             wait=_next_pause,
             stop=out_of_time,
             sleep=pause,
             before_sleep=announce,
             retry_error_callback=give_up,
-        )(request)
+        )(lambda: next(outcomes))
+
+
+def _attempt(request: Callable[[], Response]) -> Outcome:
+    import requests
+
+    try:
+        return request()
+    except (
+        requests.ConnectionError,
+        requests.Timeout,
+        requests.exceptions.ChunkedEncodingError,
+    ) as error:
+        return error
+
+
+def _is_passing(outcome: Outcome) -> bool:
+    if isinstance(outcome, Exception):
+        return not _is_bad_certificate(outcome)
+    return is_transient(outcome.status_code)
 
 
 def _next_pause(attempt: RetryCallState) -> float:
@@ -98,9 +120,7 @@ def _retry_after(attempt: RetryCallState) -> float:
     from email.utils import mktime_tz, parsedate_tz
 
     assert attempt.outcome
-    if attempt.outcome.failed:
-        return 0
-    header = attempt.outcome.result().headers.get("Retry-After", "").strip()
+    header = getattr(attempt.outcome.result(), "headers", {}).get("Retry-After", "").strip()
     if header.isdecimal():
         return float(header)
     moment = parsedate_tz(header)
@@ -121,7 +141,8 @@ def _is_bad_certificate(error: BaseException) -> bool:
 
 def _fault(attempt: RetryCallState) -> str:
     assert attempt.outcome
-    if error := attempt.outcome.exception():
-        cause = _root_cause(error)
+    outcome = attempt.outcome.result()
+    if isinstance(outcome, Exception):
+        cause = _root_cause(outcome)
         return f"could not be reached ({getattr(cause, 'strerror', None) or cause})"
-    return f"answered {attempt.outcome.result().status_code}"
+    return f"answered {outcome.status_code}"

@@ -142,6 +142,15 @@ class Client(squirro_client.SquirroClient):  # type: ignore[misc]
                 "For a private certificate authority, set REQUESTS_CA_BUNDLE."
             ) from error
 
+    def _new_session(self, access_token: str | None = None) -> requests.Session:
+        session: requests.Session = super()._new_session(access_token)
+        # Read the environment once, not per request. This also keeps an entry in ~/.netrc from
+        # taking the token's place.
+        found = session.merge_environment_settings(self.cluster, {}, None, None, None)
+        session.proxies, session.verify = found["proxies"], found["verify"]
+        session.trust_env = False
+        return session
+
     def _on_token_refresh(self, access_token: str, refresh_token: str) -> None:
         secrets.remember(access_token)
         secrets.remember(refresh_token)

@@ -33,9 +33,7 @@ def squirro_main() -> NoReturn:
 
 def _main(program: str) -> NoReturn:
     signal.signal(signal.SIGTERM, _interrupt)
-    # Rows are many small objects without cycles, and threads return often from C calls.
-    gc.set_threshold(20_000)
-    sys.setswitchinterval(0.0005)
+    _tune_process()
     for stream, errors in ((sys.stdout, "surrogateescape"), (sys.stderr, "backslashreplace")):
         if isinstance(stream, io.TextIOWrapper):  # cron's locale is often plain ASCII
             stream.reconfigure(encoding="utf-8", errors=errors)
@@ -50,6 +48,14 @@ def _main(program: str) -> NoReturn:
             print(printable(line), file=sys.stderr)
         code = error.exit_code if isinstance(error, LoadError) else 1
     _exit(code)
+
+
+def _tune_process() -> None:
+    # Rows are many small objects without cycles, and threads return often from C calls.
+    gc.set_threshold(100_000)
+    sys.setswitchinterval(0.0005)
+    # With one arena for polars' allocator, what one thread frees serves the next chunk of another.
+    os.environ.setdefault("_RJEM_MALLOC_CONF", "narenas:1")
 
 
 def _dispatch(words: Sequence[str], program: str) -> int:
@@ -76,6 +82,7 @@ def _interrupt(number: int, frame: FrameType | None) -> None:
 def _exit(code: int) -> NoReturn:
     """After a failure, threads may still be in a request or in polars: leave without them."""
     if code in (0, 3) or threading.active_count() == 1:
+        gc.freeze()  # a last collection would walk every imported module for nothing
         sys.exit(code)
     atexit._run_exitfuncs()
     for stream in (sys.stdout, sys.stderr):

@@ -18,7 +18,6 @@ _TITLES = {
     "incremental": "Loading only what changed",
     "run": "The run",
     "sharing": "Several processes or machines",
-    "legacy": "Accepted for old Squirro scripts",
 }
 
 
@@ -67,6 +66,8 @@ def _keywords(argument: Argument) -> dict[str, Any]:
         "help": help_text(argument).replace("%", "%%"),
         "action": argument.action,
     }
+    if argument.group == "legacy":
+        keywords["help"] = argparse.SUPPRESS
     if argument.action in ("store_const", "append_const"):
         keywords["const"] = argument.const
     elif argument.action not in ("store_true", "store_false", "count"):

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import sys
 from importlib.machinery import SourceFileLoader
 from importlib.util import module_from_spec, spec_from_loader
-from os import PathLike
 from pathlib import Path
 from types import ModuleType
 from typing import TypeVar
@@ -23,16 +23,16 @@ class _UncachedLoader(SourceFileLoader):
         raise OSError
 
 
-def load_module(path: str | PathLike[str]) -> ModuleType:
+def load_module(path: str | os.PathLike[str]) -> ModuleType:
     """Run the file as a module that can import the modules beside it and those in `pkg`."""
     file = Path(path).resolve()
     if not file.is_file():
         raise ConfigError(f"There is no file {file}. Check the path.")
     squirro_names.install()
-    for folder in (file.parent, file.parent / "pkg", Path.cwd() / "pkg"):
+    for place in (file.parent, *_packages(file.parent / "pkg"), *_packages(Path.cwd() / "pkg")):
         # Last in the path, so that a plugin named csv.py does not hide the library.
-        if folder.is_dir() and str(folder) not in sys.path:
-            sys.path.append(str(folder))
+        if str(place) not in sys.path:
+            sys.path.append(str(place))
     name = f"{file.stem.replace('.', '_')}_{hashlib.sha256(bytes(file)).hexdigest()[:8]}"
     loader = _UncachedLoader(name, str(file))
     spec = spec_from_loader(name, loader)
@@ -64,6 +64,21 @@ def only_subclass(module: ModuleType, base: type[T]) -> type[T]:
             "Keep one in this file."
         )
     return leaves[0]
+
+
+def _packages(folder: Path) -> list[Path]:
+    """Where pip's --target, --root and download leave packages in this folder."""
+    if not folder.is_dir():
+        return []
+    sites = []
+    for parent, children, files in os.walk(folder):
+        if Path(parent).name in ("site-packages", "dist-packages"):
+            sites.append(Path(parent))
+        if Path(parent) in sites or "__init__.py" in files:
+            children.clear()
+    ours = "python{}.{}".format(*sys.version_info)
+    sites.sort(key=lambda site: (ours not in site.parts, site))
+    return [folder, *sites, *sorted(folder.glob("*-none-any.whl"))]
 
 
 def _hint(error: BaseException) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from importlib import import_module
+from importlib.machinery import PathFinder
 from types import ModuleType
 from typing import Any
 
@@ -27,7 +28,9 @@ def install() -> None:
     for name in _EXPORTS:
         if not isinstance(sys.modules.get(name), _SquirroModule):
             module = sys.modules[name] = _SquirroModule(name)
-            module.__path__ = []
             parent, _, child = name.rpartition(".")
+            # Where Squirro's own packages are installed too, their other modules stay importable.
+            real = None if parent else PathFinder.find_spec(name)
+            module.__path__ = list((real and real.submodule_search_locations) or ())
             if parent:
                 setattr(sys.modules[parent], child, module)

@@ -13,19 +13,18 @@ class Lanes:
     Its threads are daemons, unlike an executor's, so a hung server cannot hold up Ctrl-C.
     """
 
-    def __init__(self, count: int, name: str, backlog: int | None = None) -> None:
+    def __init__(self, count: int, name: str) -> None:
         self._count = count
         self._name = name
-        self._backlog = backlog or count
         self._waiting: deque[Callable[[], None]] = deque()
         self._running = self._started = 0
         self._failure: BaseException | None = None
         self._changed = threading.Condition()
 
     def submit(self, task: Callable[[], None]) -> None:
-        """Queue a task, waiting while the backlog is full."""
+        """Queue a task, once the one before it has started."""
         with self._changed:
-            self._wait(lambda: len(self._waiting) < self._backlog)
+            self._wait(lambda: not self._waiting)
             self._waiting.append(task)
             if self._started < min(self._count, self._running + len(self._waiting)):
                 self._started += 1

@@ -103,16 +103,25 @@ class Options(MappingOptions, DestinationOptions):
         "read and map on this Dask cluster", metavar="ADDRESS", group="sharing"
     )
 
-    transform_items: bool = switch("ignored", group="legacy", squirro=True)
-    pipeline2: bool = switch("ignored", group="legacy", squirro=True)
-    source_profile: str | None = option("ignored", metavar="NAME", group="legacy", squirro=True)
-
     @property
     def wants_ledger(self) -> bool:
         return bool(self.incremental_column or self.changed_only or self.delete_missing)
 
 
-ARGUMENTS: dict[str, Argument] = {argument.name: argument for argument in arguments_of(Options)}
+def _ignored(name: str, **keys: str) -> Argument:
+    return Argument.from_dict({"name": name, "group": "legacy", "squirro": True, **keys})
+
+
+_IGNORED = [
+    *(_ignored(name, action="store_true") for name in ("transform_items", "pipeline2")),
+    *map(_ignored, ("source_profile", "store_backend", "store_directory")),
+    *(
+        _ignored(f"redis_key_value_{store}_{setting}")
+        for store in ("store", "cache")
+        for setting in ("host", "port", "db", "password")
+    ),
+]
+ARGUMENTS = {argument.name: argument for argument in (*arguments_of(Options), *_IGNORED)}
 REPLAY_ARGUMENTS = {
     name: argument
     for name, argument in ARGUMENTS.items()

@@ -155,7 +155,10 @@ def configure(
     }
     values["meta_db_dir"] = str(StateFolder.at(values.get("meta_db_dir")).path)
     values.setdefault("escape_templates", not squirro)
-    options = Options(**values)
+    values.setdefault("derive_missing_ids", squirro)
+    options = Options(
+        **{name: values[name] for name in values if ARGUMENTS[name].group != "legacy"}
+    )
     plugin_values = {name: _plugin_value(layers, one, options) for name, one in own.items()}
     source.args = Namespace(**{**vars(options), **plugin_values})
     return Setup(options, source, own)

@@ -18,7 +18,7 @@ from dataloader.mapping.records import JSON, Facet
 from dataloader.secrets import without_credentials
 from dataloader.squirro_api import Client, cluster_url, explain
 
-_REQUEST_BYTES = 3_000_000
+_REQUEST_BYTES = 5_000_000
 _LANES = 4
 # A mistyped address should not take the full two minutes to show.
 _FIRST_CONTACT_SECONDS = 10
@@ -98,7 +98,7 @@ class SquirroDestination(Destination):
         return client
 
     def _push(self, items: pl.Series) -> str | None:
-        payload = b"[%b]" % items.str.join(",").cast(pl.Binary).item()
+        payload = _array(items)
         if len(items) > 1 and len(payload) > self._request_bytes + 1:
             return "over the size that the server has since refused"
         reply = self._client.push(self._project.id, self._source or "", payload)
@@ -125,3 +125,11 @@ class SquirroDestination(Destination):
                 "Check that the token's user may delete items, then run again."
             )
         return f"Squirro did not delete the item ({explain(reply)})"
+
+
+def _array(items: pl.Series) -> bytes:
+    # Bracketing the outer items, not the joined text, spares a copy of the whole request.
+    opened = pl.concat(["[" + items.head(1), items.slice(1)], rechunk=False)
+    closed = pl.concat([opened.head(-1), opened.tail(1) + "]"], rechunk=False)
+    array: bytes = closed.str.join(",").cast(pl.Binary).item()
+    return array
