@@ -38,6 +38,6 @@ INSERT INTO items VALUES
     (1025, 1, '1', '{"id":"1","title":"Zürich","body":"北京 C++","keywords":{"tag":["a","b"],"size":[7]}}');
 INSERT INTO words (rowid, title, text) VALUES (1024, 'gone', ''), (1025, 'Zurich', '北 京 C + + a b');
 INSERT INTO columns VALUES
-    ('source', 1, CAST('[1]' || char(10) || '[1]' AS BLOB)),
-    ('keywords.tag', 1, CAST('["b"]' || char(10) || '["a","b"]' AS BLOB)),
-    ('keywords.size', 1, CAST(char(10) || '[7]' AS BLOB));
+    ('source', 1, CAST('1' || char(10) || '1' AS BLOB)),
+    ('keywords.tag', 1, CAST('"b"' || char(10) || '"a","b"' AS BLOB)),
+    ('keywords.size', 1, CAST(char(10) || '7' AS BLOB));

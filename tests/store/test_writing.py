@@ -68,9 +68,10 @@ def test_a_reload_writes_nothing_and_old_versions_do_not_pile_up(store):
 
 def test_an_unreadable_item_is_refused_and_the_others_are_kept(store):
     texts = ['{"title":"kept"}', '{"n":1e999}', '{"a":' + "[" * 2000 + "]" * 2000 + "}"]
+    texts.append('{"body":"&#' + "9" * 5000 + ';"}')
     with store.opened() as destination:
-        refusals = destination.write(pl.DataFrame({"id": ["a", "b", "c"], "json": texts}))
-    assert [refusal.index for refusal in refusals] == [1, 2]
+        refusals = destination.write(pl.DataFrame({"id": list("abcd"), "json": texts}))
+    assert [refusal.index for refusal in refusals] == [1, 2, 3]
     assert store.ids() == store.ids("kept") == ["a"]
 
 

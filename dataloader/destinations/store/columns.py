@@ -1,7 +1,8 @@
 """Facet values, kept by field so that counting them never reads an item.
 
 A row of `columns` holds one field for a block of consecutive item numbers: a line per number,
-which is a JSON array of the item's values, or empty. Empty lines at the end may be left out.
+which is the item's values as a JSON array without its brackets. Empty lines at the end may be
+left out.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ import sqlite3
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, compress
-from typing import Any
+from typing import Any, cast
 
 import orjson
 from xxhash import xxh3_128_hexdigest
@@ -26,7 +27,6 @@ LONGEST_VALUE = 200
 DIGEST_MARK = "\0"
 
 _LINE_BREAK = orjson.Fragment(b"\n")
-_NOTHING = orjson.Fragment(b"")
 
 
 def stored(value: Value) -> Value:
@@ -57,8 +57,8 @@ def as_lines(cells: list[list[Value]]) -> list[bytes]:
 def _serialised(cells: list[list[Value]]) -> list[bytes]:
     # One call serialises them all, with raw line breaks between, which JSON itself never holds.
     spaced: list[Any] = [_LINE_BREAK] * (2 * len(cells) - 1)
-    spaced[::2] = cells if all(cells) else [cell or _NOTHING for cell in cells]
-    return orjson.dumps(spaced)[1:-1].split(b",\n,")
+    spaced[::2] = cells
+    return orjson.dumps(spaced)[2:-2].split(b"],\n,[")
 
 
 def extended(
@@ -86,14 +86,13 @@ class Selection:
     def values(self, field: str) -> Iterator[list[Value]]:
         """All the items' values, a block at a time."""
         for lines in self._lines(field):
-            if text := b"\n".join(filter(None, lines)):
-                yield orjson.loads(text.replace(b"]\n[", b","))
+            yield _parsed(b",".join(filter(None, lines)))
 
     def having(self, field: str, test: Callable[[Value], bool]) -> Selection:
         """The items with a value that passes the test."""
         kept: list[bool] = []
         for lines in self._lines(field):
-            passing = {line for line in set(lines) if line and any(map(test, orjson.loads(line)))}
+            passing = {line for line in set(lines) if any(map(test, _parsed(line)))}
             kept += map(passing.__contains__, lines)
         return Selection(self._db, list(compress(self.numbers, kept)))
 
@@ -118,6 +117,10 @@ def _read(db: sqlite3.Connection, field: str, block: int) -> list[bytes]:
     row = db.execute(query, (field, block)).fetchone()
     lines = row[0].split(b"\n") if row else []
     return lines + [b""] * (BLOCK - len(lines))
+
+
+def _parsed(values: bytes) -> list[Value]:
+    return cast("list[Value]", orjson.loads(b"[%b]" % values))
 
 
 def _scalar(value: Any) -> Value:

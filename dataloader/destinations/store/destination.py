@@ -67,7 +67,7 @@ class StoreDestination(Destination):
             try:
                 self._upsert(records)
                 return []
-            except (orjson.JSONDecodeError, orjson.JSONEncodeError):
+            except (ValueError, orjson.JSONEncodeError):
                 pass  # find the items to blame
         faults = [_fault(text) for text in records[JSON]]
         self._upsert(records.filter([fault is None for fault in faults]))
@@ -125,6 +125,6 @@ def _fault(text: str) -> str | None:
         return f"the item is larger than the local store's limit of {LARGEST_ITEM // 10**6} MB"
     try:
         entries_for(0, [text], ())
-    except (orjson.JSONDecodeError, orjson.JSONEncodeError) as error:
-        return f"the local store cannot read the item's JSON: {error}"
+    except (ValueError, orjson.JSONEncodeError) as error:
+        return f"the local store cannot index the item: {error}"
     return None

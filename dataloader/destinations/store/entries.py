@@ -26,7 +26,7 @@ class Entries:
 
 def entries_for(source: int, texts: Sequence[str], wordless: Collection[str]) -> Entries:
     """`texts` are items as JSON, and `wordless` the facets that are not searched as words."""
-    entries = Entries(lines={columns.SOURCE: [b"[%d]" % source] * len(texts)})
+    entries = Entries(lines={columns.SOURCE: [b"%d" % source] * len(texts)})
     for start in range(0, len(texts), _PARSED_AT_ONCE):
         items = list(map(orjson.loads, texts[start : start + _PARSED_AT_ONCE]))
         keywords = [found if type(found := item.get("keywords")) is dict else {} for item in items]

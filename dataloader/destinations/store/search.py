@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -70,8 +71,9 @@ class Results:
 def search(data_folder: Path, query: Query) -> Results:
     if not database.exists(data_folder):
         return Results()
-    with _snapshot(data_folder) as db:
-        return _Search(db, query).results()
+    with _reading(data_folder) as db, _reading(data_folder) as ranker:
+        _share_snapshot(db, ranker)
+        return _Search(db, query).results(ranker)
 
 
 def find_item(
@@ -80,7 +82,7 @@ def find_item(
     """An item and the facets of its source."""
     if not database.exists(data_folder):
         return None
-    with _snapshot(data_folder) as db:
+    with _reading(data_folder) as db:
         row = db.execute(
             "SELECT json, source FROM items JOIN sources ON source = sources.number "
             "WHERE name = ? AND id = ?",
@@ -99,11 +101,22 @@ def keywords_of(item: dict[str, Any]) -> dict[str, list[Any]]:
 
 
 @contextmanager
-def _snapshot(data_folder: Path) -> Iterator[sqlite3.Connection]:
-    """One transaction, so that totals, items and counts agree while a load writes."""
+def _reading(data_folder: Path) -> Iterator[sqlite3.Connection]:
     with database.explained(data_folder), closing(database.connect(data_folder)) as db:
-        db.executescript("PRAGMA query_only = ON; BEGIN")
+        db.execute("PRAGMA query_only = ON")
         yield db
+
+
+def _share_snapshot(first: sqlite3.Connection, second: sqlite3.Connection) -> None:
+    """Have both see the store at one moment, so that items and counts agree during a load."""
+    while True:
+        before = second.execute("PRAGMA data_version").fetchall()
+        for db in (first, second):
+            db.executescript("BEGIN; SELECT * FROM store")
+        if second.execute("PRAGMA data_version").fetchall() == before:
+            return
+        first.rollback()
+        second.rollback()
 
 
 class _Search:
@@ -118,11 +131,19 @@ class _Search:
             self._source = self._sources[_known("source", query.source, self._sources)]
         self._facets = facets.stored_facets(db, self._source)
 
-    def results(self) -> Results:
+    def results(self, ranker: sqlite3.Connection) -> Results:
+        """SQLite ranks on that second connection while Python counts."""
         matches = self._matches()
         items = self._filter(matches)
-        page = self._page(items, filtered=len(items.numbers) < len(matches.numbers))
-        results = Results(len(items.numbers), list(self._hits(page)), self._facets)
+        with ThreadPoolExecutor(1) as thread:
+            filtered = len(items.numbers) < len(matches.numbers)
+            page = thread.submit(self._page, ranker, items, filtered)
+            results = self._count(items)
+            results.hits = list(self._hits(page.result()))
+        return results
+
+    def _count(self, items: Selection) -> Results:
+        results = Results(len(items.numbers), facets=self._facets)
         for name, facet in self._facets.items():
             if not (facet.visible and self._query.facet_limit):
                 continue
@@ -158,7 +179,7 @@ class _Search:
     def _facet(self, name: str) -> StoredFacet:
         return self._facets[_known("facet", name, self._facets)]
 
-    def _page(self, items: Selection, filtered: bool) -> list[int]:
+    def _page(self, db: sqlite3.Connection, items: Selection, filtered: bool) -> list[int]:
         """The best matches first or, without words, the items that were loaded last."""
         start = (self._query.page - 1) * self._query.limit
         end = min(start + self._query.limit, len(items.numbers))
@@ -166,7 +187,7 @@ class _Search:
             return items.numbers[::-1][start:end]
         among = "AND +rowid IN (SELECT value FROM json_each(:numbers))" if filtered else ""
         numbers = orjson.dumps(items.numbers).decode() if filtered else None
-        rows = self._db.execute(
+        rows = db.execute(
             f"SELECT rowid {_MATCHES} {among} ORDER BY bm25(words, {_TITLE_WEIGHT}, 1), rowid "
             "LIMIT :count OFFSET :start",
             {"words": self._words, "numbers": numbers, "count": end - start, "start": start},
