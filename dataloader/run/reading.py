@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any, Protocol
-
-import polars as pl
 
 from dataloader.errors import LoadError
 from dataloader.frames import Chunk, chunk_from_rows
 from dataloader.frames.merging import can_merge, merge
-from dataloader.plugins.discovery import blamed_on, file_of
-from dataloader.plugins.source import DataSource, offers_frames
+from dataloader.plugins.source import DataSource
+from dataloader.run.batches import Batches
 from dataloader.run.conveyor import Maker
 
 _CHUNK_BYTES = 4_000_000
@@ -49,20 +46,14 @@ class Reader:
         self._lock = threading.RLock()
         source._on_unreadable = self._add_chunk
 
-    def read(self) -> None:
-        frames = offers_frames(self._source)
+    def read(self, batches: Batches | None = None) -> None:
+        """`batches` are the source's, where some may have been read early."""
+        batches = batches or Batches(self._source, self._batch_size)
         done = threading.Event()
         threading.Thread(target=self._flush_when_idle, args=[done], daemon=True).start()
         try:
-            for batch in self._batches(frames):
-                if frames:
-                    self._add_chunk(chunk := self._as_chunk(batch))
-                else:
-                    self._add_rows(rows := self._as_rows(batch))
-                if not self._allowed:
-                    self._flush()
-                    if not self._conveyor.look_ahead(chunk if frames else chunk_from_rows(rows)):
-                        break
+            with closing(batches):
+                self._take(batches)
         except LoadError:
             self._flush()  # so that the next run need not send these rows
             raise
@@ -70,44 +61,17 @@ class Reader:
             done.set()
         self._flush()
 
-    def _batches(self, frames: bool) -> Iterator[Any]:
-        method = self._source.getFrames if frames else self._source.getDataBatch
-        with blamed_on(type(self._source)):
-            batches = iter(method(self._batch_size) or ())
-            try:
-                while (batch := next(batches, None)) is not None:
-                    yield batch
-            finally:
-                getattr(batches, "close", lambda: None)()
-
-    def _as_chunk(self, frame: Any) -> Chunk:
-        if isinstance(frame, pl.DataFrame):
-            self._next_number += frame.height
-            return Chunk(frame, numbering=self._next_number - frame.height)
-        if not isinstance(frame, Chunk):
-            raise self._wrong_yield("getFrames", "polars frames", frame)
-        return frame
-
-    def _as_rows(self, batch: Any) -> list[dict[Any, Any]]:
-        """Copy the rows, since a plugin may fill the same list or dicts again."""
-        if isinstance(batch, Mapping | str | bytes) or not isinstance(batch, Iterable):
-            raise self._wrong_yield("getDataBatch", "lists of dicts", batch)
-        with blamed_on(type(self._source)):
-            rows = list(batch)
-            if set(map(type, rows)) <= {dict}:
-                return list(map(dict.copy, rows))
-            for at, row in enumerate(rows):
-                if not hasattr(row, "keys"):
-                    raise self._wrong_yield("getDataBatch", "a dict for each row", row, at)
-            return list(map(dict, rows))
-
-    def _wrong_yield(self, method: str, wanted: str, got: Any, offset: int = 0) -> LoadError:
-        function = getattr(self._source, method)
-        line = getattr(getattr(function, "__code__", None), "co_firstlineno", "?")
-        return LoadError(
-            f"{file_of(type(self._source))}, line {line}: {method} must yield {wanted}, but gave "
-            f"{type(got).__name__} at row {self._next_number + len(self._rows) + offset}."
-        )
+    def _take(self, batches: Batches) -> None:
+        for batch in batches:
+            if isinstance(batch, Chunk):
+                self._add_chunk(batch)
+            else:
+                self._add_rows(batch)
+            if not self._allowed:
+                self._flush()
+                chunk = batch if isinstance(batch, Chunk) else chunk_from_rows(batch)
+                if not self._conveyor.look_ahead(chunk):
+                    return
 
     def _add_chunk(self, chunk: Chunk) -> None:
         with self._lock:

@@ -23,7 +23,8 @@ from wording import SUFFIX
 
 class Tagger(PipeletV1):
     def consume(self, item):
-        if item["title"] == "fatal" and os.path.exists(self.config["trigger"]):
+        on_worker = os.getpid() != self.config["coordinator"]
+        if on_worker and item["title"] == "fatal" and os.path.exists(self.config["trigger"]):
             os.remove(self.config["trigger"])
             os.kill(os.getpid(), signal.SIGKILL)
         item["title"] += SUFFIX
@@ -66,7 +67,8 @@ def scheduler(tmp_path):
 def mapping(write, tmp_path):
     write("code/tagger.py", PIPELET)
     write("code/wording.py", "SUFFIX = '!'")
-    entry = f"file_location: 'code/tagger.py', config: {{trigger: '{tmp_path}/trigger'}}"
+    config = {"trigger": str(tmp_path / "trigger"), "coordinator": os.getpid()}
+    entry = f"file_location: 'code/tagger.py', config: {config}"
     write("job/pipelets.json", f"{{Tagger: {{{entry}}}}}")
     write("job/body.j2", "{% include 'part.j2' %}")
     write("job/part.j2", "<p>{{ row.title }}</p>")
@@ -95,8 +97,8 @@ def same_result(write, options, **sharing):
 
 def test_twenty_files_equal_one_process_though_a_worker_dies(write, scheduler, mapping):
     for number in range(20):
-        # Only the tenth file tells that the day comes first.
-        day = "13/02/2024" if number == 9 else "01/02/2024"
+        # The first files cannot tell that the day comes first.
+        day = "13/02/2024" if number > 4 else "01/02/2024"
         rows = [f"{number}-{n},t{n},{day},{number}" for n in range(50)]
         rows += [
             f"shared,from {number},,0",

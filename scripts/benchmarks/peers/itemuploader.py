@@ -4,6 +4,7 @@ Other peers import `upload` and `to_item`.
 """
 
 import csv
+import gzip
 import itertools
 import os
 import sys
@@ -13,6 +14,11 @@ from squirro_client import ItemUploader
 
 BATCH_SIZE = 1000
 SQUIRRO_TIME = "%Y-%m-%dT%H:%M:%S"
+
+
+def open_text(path):
+    opener = gzip.open if path.endswith(".gz") else open
+    return opener(path, "rt", newline="", encoding="utf-8")
 
 
 def to_item(row):
@@ -46,5 +52,5 @@ def upload(items, url, batch_size=BATCH_SIZE):
 
 
 if __name__ == "__main__":
-    with open(sys.argv[1], newline="", encoding="utf-8") as source:
+    with open_text(sys.argv[1]) as source:
         upload(map(to_item, csv.DictReader(source)), sys.argv[2])
