@@ -26,6 +26,7 @@ class JsonSource(FileSource):
                 "name": "json_record_path",
                 "help": "dotted path to the records, as in data.items; '.' for the whole document",
                 "metavar": "PATH",
+                "flag": "--item-schema",
             },
             {
                 "name": "json_encoding",

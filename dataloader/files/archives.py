@@ -28,7 +28,7 @@ class Member:
     name: str
     """Its path, with forward slashes, and known to stay inside the folder."""
     size: int
-    open: Callable[[], IO[bytes] | None]
+    open: Callable[[], IO[bytes]]
     fault: str = ""
     """Why it cannot be read."""
 
@@ -70,7 +70,7 @@ def _tar_members(stream: IO[bytes]) -> Iterator[Member | None]:
     archive = tarfile.TarFile(fileobj=stream)
     for entry in archive:
         fault = "" if entry.isfile() else "is a link or a device"
-        opener = partial(archive.extractfile, entry)
+        opener = partial(tarfile.ExFileObject, archive, entry)
         yield None if entry.isdir() else Member(_tidy(entry.name), entry.size, opener, fault)
     # tarfile takes a missing or garbled header for the end of the archive.
     stream.seek(archive.offset)

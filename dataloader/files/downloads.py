@@ -29,6 +29,7 @@ from dataloader.files.locations import (
     scheme_of,
     split_url,
 )
+from dataloader.files.places import Version
 from dataloader.files.remote import Downloaded, RemoteFile
 from dataloader.retry import DEFAULT_SECONDS, Retry
 from dataloader.state.folder import StateFolder
@@ -88,9 +89,13 @@ class Downloads(AbstractContextManager["Downloads"]):
     def find(self, url: str, *, folders: bool = False) -> list[RemoteFile]:
         """The files at a URL as inputs. With `folders`, a folder stands for all below it."""
         listing = self._host(url).find(url, folders=folders)
-        files = [RemoteFile(self, address, listed) for address, listed in listing.items()]
-        self.found += files
-        return files
+        return [self.add(address, listed) for address, listed in listing.items()]
+
+    def add(self, url: str, listed: Version | None) -> RemoteFile:
+        """The input for a file that has been listed already."""
+        self._host(url)
+        self.found.append(RemoteFile(self, url, listed))
+        return self.found[-1]
 
     def start(self, file: RemoteFile) -> None:
         """Have the file fetched in the background."""

@@ -18,6 +18,9 @@ from dataloader.files.places import Server, Version, connect, faults_reported
 from dataloader.files.wildcards import Kind, matching_files
 from dataloader.retry import Retry
 
+# Servers drop a connection that has been idle for a minute or more.
+_IDLE_SECONDS = 30
+
 Target = Callable[[int | None], IO[bytes]]
 """Opens the file to download into, empty, given the size that is expected."""
 
@@ -46,25 +49,31 @@ class Connections(Generic[C]):
 
     def __init__(self, open_one: Callable[[], C]) -> None:
         self._open_one = open_one
-        self._idle: list[C] = []
+        self._idle: list[tuple[C, float]] = []
 
     @contextmanager
     def borrow(self) -> Iterator[C]:
-        try:
-            connection = self._idle.pop()
-        except IndexError:
-            connection = self._open_one()
+        connection = self._take_idle() or self._open_one()
         try:
             yield connection
         except BaseException:
             connection.close()
             raise
-        self._idle.append(connection)
+        self._idle.append((connection, time.monotonic()))
 
     def close(self) -> None:
         with suppress(IndexError):
             while True:
-                self._idle.pop().close()
+                self._idle.pop()[0].close()
+
+    def _take_idle(self) -> C | None:
+        with suppress(IndexError):
+            while True:
+                connection, since = self._idle.pop()
+                if time.monotonic() - since < _IDLE_SECONDS:
+                    return connection
+                connection.close()
+        return None
 
 
 class ServerHost:

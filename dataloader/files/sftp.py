@@ -17,7 +17,7 @@ from dataloader.errors import ConfigError, LoadError
 from dataloader.files.access import Access
 from dataloader.files.places import Version
 
-_REQUESTS_IN_FLIGHT = 64
+_REQUESTS_IN_FLIGHT = 256
 _USUAL_KNOWN_HOSTS = ("/etc/ssh/ssh_known_hosts", "~/.ssh/known_hosts")
 
 # paramiko logs a traceback for each fault that it also raises.

@@ -24,9 +24,12 @@ from dataloader.threads import prefetch
 if TYPE_CHECKING:
     from dataloader.files.downloads import Downloads
     from dataloader.files.lookahead import Lookahead
+    from dataloader.files.partitions import Partition
     from dataloader.files.remote import RemoteFile
     from dataloader.frames import Chunk
 
+# Enough to keep every download busy, and few enough for a run with --limit.
+_FETCH_AHEAD = 32
 _LOADER_OPTIONS = ("meta_db_dir", "retry_seconds", "dry_run")
 _ARCHIVE_ARGUMENTS: list[dict[str, Any]] = [
     {
@@ -65,6 +68,10 @@ class FileSource(DataSource):
         """Yield the file's rows; for a file without rows, one chunk that has its columns."""
         raise NotImplementedError(f"{type(self).__name__} must define readFile()")
 
+    def splitFile(self, path: str, pieces: int) -> Sequence[range]:
+        """Row ranges for workers, if `readFile` can keep to `self.partition.rows`."""
+        return ()
+
     def identityOptions(self) -> list[Any]:
         """The option values that choose which rows of a file are read, such as a sheet."""
         return []
@@ -78,6 +85,7 @@ class FileSource(DataSource):
                 "nargs": "+",
                 "action": "extend",
                 "metavar": "FILE",
+                "flag": "--folder" if self.reads_documents else None,
                 # The job id covers it, unless --job-id says that other files are the same job.
                 "affects_rows": False,
             },
@@ -143,6 +151,16 @@ class FileSource(DataSource):
         yield from self._chunks
         self._stop_reading()
 
+    def getPartitions(self, count: int) -> Sequence[Partition] | None:
+        from dataloader.files.partitions import share_out
+
+        if self.reads_standard_input:
+            return None
+        files = [one for one in self._unskipped if not isinstance(one, Pipe)]
+        columns = self.getSchema()
+        self._stop_reading()
+        return share_out(files, columns, count, self.splitFile)
+
     def _option(self, name: str) -> Any:
         return getattr(self.args, name, None)
 
@@ -159,6 +177,15 @@ class FileSource(DataSource):
 
     @cached_property
     def _inputs(self) -> list[LocalFile | Pipe | RemoteFile]:
+        if self.partition:
+            from dataloader.files.partitions import same_file
+
+            return [
+                self._downloads.add(location, listed)
+                if scheme_of(location)
+                else same_file(location, listed)
+                for location, listed in self.partition.files
+            ]
         inputs: dict[str, LocalFile | Pipe | RemoteFile] = {}
         for location in self.locations:
             if scheme_of(location):
@@ -173,21 +200,24 @@ class FileSource(DataSource):
                     )
         return list(inputs.values())
 
+    @property
+    def _unskipped(self) -> list[LocalFile | Pipe | RemoteFile]:
+        return [one for one in self._inputs if one.name not in self._skipped]
+
     @cached_property
     def _chunks(self) -> Lookahead:
         from dataloader.files.lookahead import Lookahead
 
-        inputs = [one for one in self._inputs if one.name not in self._skipped]
-        for one in inputs:
-            one.start()
-        chunks = Lookahead(prefetch(self._read(inputs)))
+        chunks = Lookahead(prefetch(self._read(self._unskipped)))
         chunks.find_more_columns()
         self._columns = chunks.columns
         return chunks
 
     def _read(self, inputs: Sequence[LocalFile | Pipe | RemoteFile]) -> Iterator[Chunk]:
-        earlier: dict[str, None] = {}
-        for one in inputs:
+        earlier = dict.fromkeys(self.partition.columns if self.partition else ())
+        for position, one in enumerate(inputs):
+            for coming in inputs[position : position + _FETCH_AHEAD]:
+                coming.start()
             with one.open() as outer, closing(outer):
                 for file in self._unpacked(outer):
                     columns: dict[str, None] = {}

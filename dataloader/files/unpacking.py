@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import io
 import logging
 import os
 import posixpath
 import re
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from dataloader.errors import ConfigError, LoadError
 from dataloader.files.datafile import DataFile
@@ -82,10 +83,15 @@ def unpack(path: str | Path, folder: str | Path, max_gigabytes: float | None = N
         allowance = _allowance(file, max_gigabytes)
         with _decompressed(file, allowance) as (plain, members):
             if members is None:
-                return [_write(plain, Path(folder, plain.name))]
+                return [_write(lambda: plain.stream, os.path.join(folder, plain.name), file.label)]
             wanted = [member for member in members if not is_clutter(member.name)]
-            files = _open_members(plain, wanted, allowance)
-            return [_write(inner, Path(folder, inner.member)) for inner in files]
+            _admit(plain, wanted, allowance)
+            return [
+                _write(
+                    member.open, os.path.join(folder, member.name), f"{file.label}, {member.name}"
+                )
+                for member in wanted
+            ]
 
 
 def member_names(path: str | Path) -> list[str]:
@@ -127,7 +133,8 @@ def _open_layers(
         if not pattern and (others := [name for name in names if name not in chosen]):
             log.warning("%s: not reading %s (see --member).", plain.label, _some(others))
         wanted = [member for member in members if member.name in chosen]
-        for inner in _open_members(plain, wanted, allowance):
+        _admit(plain, wanted, allowance)
+        for inner in _open_members(plain, wanted):
             yield from _open_layers(inner, extensions, None, allowance, depth + 1)
 
 
@@ -191,9 +198,7 @@ def _head(stream: Any) -> bytes:
     return head
 
 
-def _open_members(
-    archive: DataFile, members: list[Member], allowance: _Allowance
-) -> Iterator[DataFile]:
+def _admit(archive: DataFile, members: list[Member], allowance: _Allowance) -> None:
     for member in members:
         if member.fault:
             raise LoadError(
@@ -202,27 +207,32 @@ def _open_members(
             )
     # Neither library yields more than a member's declared size.
     allowance.spend(sum(member.size for member in members))
+
+
+def _open_members(archive: DataFile, members: list[Member]) -> Iterator[DataFile]:
     for member in members:
         path = posixpath.join(archive.member, member.name)
         label = f"{archive.origin}, {path}"
         with damage_reported(label):
             stream = member.open()
-        assert stream
         with stream:
             yield DataFile(metered(stream, label), archive.origin, posixpath.basename(path), path)
 
 
-def _write(file: DataFile, target: Path) -> Path:
+def _write(open_content: Callable[[], IO[bytes]], target: str, label: str) -> Path:
+    with damage_reported(label), open_content() as content, _create(target, label) as copy:
+        shutil.copyfileobj(content, copy)
+    return Path(target)
+
+
+def _create(path: str, label: str) -> IO[bytes]:
     try:
-        if not target.parent.is_dir():
-            target.parent.mkdir(parents=True)
-        with open(target, "xb") as copy:
-            shutil.copyfileobj(file.stream, copy)
+        with suppress(FileNotFoundError):
+            return open(path, "xb", io.DEFAULT_BUFFER_SIZE)
+        os.makedirs(os.path.dirname(path))
+        return open(path, "xb")
     except (FileExistsError, NotADirectoryError) as error:
-        raise LoadError(f"{file.label}: another member has that name. Pack it again.") from error
-    except OSError as error:
-        raise LoadError(f"Cannot unpack {file.label}: {error.strerror}.") from error
-    return target
+        raise LoadError(f"{label}: another member has that name. Pack it again.") from error
 
 
 def _some(names: Sequence[str], most: int = 10) -> str:
