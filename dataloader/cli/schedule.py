@@ -69,13 +69,17 @@ def _serve(schedule: Schedule, verbosity: int) -> None:
 
 def _run_one(args: argparse.Namespace) -> int:
     from dataloader.flows.schedule.entries import Schedule
+    from dataloader.flows.schedule.process import GRACE_SECONDS
 
     report = Report()
     try:
         schedule = Schedule(args.file, args.folder)
+        entry = schedule.find(args.run)
+        # Ends a run whose scheduler was killed, so that it cannot hold its lock for ever.
+        signal.alarm(int(min(entry.timeout + 2 * GRACE_SECONDS, 2**30)))
         output = redirect_stdout(sys.stderr) if args.json else nullcontext()
         with output, chdir(schedule.path.parent):
-            report = schedule.run(args.run)
+            report = schedule.run(entry)
     except (Exception, KeyboardInterrupt) as error:
         report = (isinstance(error, LoadError) and error.report) or report
         report.fail(error)

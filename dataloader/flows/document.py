@@ -83,6 +83,8 @@ def read_document(path: str, what: str) -> Node:
         # Its own message quotes the line, which may hold a secret.
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         problem = "indent with spaces, not tabs" if "'\\t'" in str(error.problem) else error.problem
+        if "\xa0" in "".join(text.split("\n")[max(line - 2, 0) : line]):
+            problem = f"{problem}; this line or the one before has a non-breaking space"
         start = error.context_mark
         context = f" ({error.context} from line {start.line + 1})" if start else ""
         raise ConfigError(f"{path}, line {line}: not valid YAML: {problem}{context}.") from None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,16 @@ from dataloader.plugins.source import DataSource
 from dataloader.run.config_file import located
 from dataloader.run.options import ARGUMENTS
 from dataloader.run.setup import SOURCE_FILE, choose_source, configure, declared_arguments
+from dataloader.state.folder import StateFolder
 
 _DECIDING = ("source_type", "source_script", "config")
+
+
+def state_options(state: StateFolder) -> dict[str, Any]:
+    """Pass on a state folder that a flag gave; otherwise a load's --config file may name one."""
+    if state == StateFolder.at(os.environ.get("DATALOADER_META_DB_DIR")):
+        return {}
+    return {"meta_db_dir": str(state.path), "meta_db_file": state.catalog_name}
 
 
 def with_files_located(
@@ -47,8 +56,19 @@ def check_load(
     if source or not set(deciding).intersection(pending):
         source = source or choose_source(locate(known, ARGUMENTS, folder))
         arguments |= {SOURCE_FILE.name: SOURCE_FILE, **declared_arguments(source)}
+    check_values(known, pending, arguments, is_complete=source is not None)
+
+
+def check_values(
+    known: Mapping[str, Any],
+    pending: Collection[str],
+    arguments: Mapping[str, Argument],
+    *,
+    is_complete: bool = True,
+) -> None:
+    """`is_complete` says that there are no other options than `arguments`."""
     for name in (*known, *pending):
         if name in arguments:
             arguments[name].read(known.get(name))
-        elif source:
+        elif is_complete:
             raise ConfigError(f"There is no option '{name}'.{suggestion(name, arguments)}")

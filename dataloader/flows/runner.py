@@ -66,6 +66,7 @@ class Flow:
                 step=step.name,
                 identity=(self._job_id, *address),
                 repeats=step.repeats,
+                follows=step.repeats and not step.loop,
                 files=pipeline.path.parent,
                 state=self._folder,
                 dry_run=dry_run,

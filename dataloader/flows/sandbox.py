@@ -83,6 +83,12 @@ def settled(value: Any) -> Any:
     return str.__str__(value) if isinstance(value, str) else value
 
 
+def _url_path(value: Any) -> str:
+    if ".." in (text := as_text(value)).split("/"):
+        raise ValueError(f"{text[:60]!r} would lead out of the address's path")
+    return quote(text)
+
+
 def _identifier(name: Any) -> str:
     if not re.fullmatch(r"[^\W\d]\w*(\.[^\W\d]\w*)*", str(name)):
         raise ValueError(f"{str(name)[:60]!r} is not a plain table or column name")
@@ -94,7 +100,8 @@ SANDBOX.filters |= {
     "fromjson": from_json,
     "identifier": _identifier,
     "tojson": lambda value: to_json(settled(value)),
-    "url_part": lambda value: quote(as_text(value)),
+    "url_path": _url_path,
+    "url_value": lambda value: quote(as_text(value), safe=""),
 }
 SANDBOX.globals |= {
     "env": Variables(all_secret=False),

@@ -112,7 +112,8 @@ def in_url(before: str, expression: nodes.Expr) -> nodes.Expr:
     is_value = before.endswith("=") or ("=" in before.rpartition("&")[2] and "?" in before)
     is_path = "/" in before.replace("://", "") and not before.endswith(("?", "&"))
     if (is_value or is_path) and _last_filter(expression) not in ("urlencode", "safe"):
-        return nodes.Filter(expression, "url_part", [], [], None, None, lineno=1)
+        name = "url_value" if is_value else "url_path"
+        return nodes.Filter(expression, name, [], [], None, None, lineno=1)
     return expression
 
 

@@ -71,7 +71,6 @@ ARGUMENTS = [
         "mark_format",
         "that parameter's time format, such as %Y-%m-%d, %s or ms (default: as in the records)",
         "FORMAT",
-        **_SAME_ROWS,
     ),
     _option(
         "incremental_lookback",

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from dataloader import LoadError
+from dataloader import ConfigError, LoadError
 from dataloader.flows import run_flow
 from tests.servers.api import Answer
 
@@ -139,3 +139,41 @@ def test_metrics_can_be_loaded(run):
             params: {rows: {{ steps.a.metrics.to_frame() }}, destination: metrics.csv}
     """)
     assert flow.report.delivered == 2
+
+
+def test_a_value_cannot_leave_its_path(run, api, url):
+    step = "{action: requests.get, loop: [../a], params: {url: {{ env.API }}/b/{{ item }}}}"
+    with pytest.raises(LoadError, match="out of the address's path"):
+        run(f"steps: [{step}]")
+    assert not api.calls
+
+
+def test_a_while_step_keeps_credentials_with_its_first_host(run, api, other_api, url):
+    api.routes["/x"] = lambda call: {"next": f"{other_api.url}/next-url?from=10"}
+    run("""
+        steps:
+          - name: a
+            action: requests.get
+            params:
+              url: {{ steps.a.data.next | default(env.API ~ '/x') }}
+              headers: {X-Key: made-up}
+            while: steps.a.data.next
+            cache: {key: next, source: json, compose: [{get: next}]}
+    """)
+    assert [call.headers["X-Key"] for call in api.calls + other_api.calls] == ["made-up", None]
+
+
+def test_a_handler_as_a_step(run, write):
+    write("drop.csv", "id\n1\n")
+    text = """
+        steps:
+          - name: a
+            action: dataloader.handle
+            params: {input_file: drop.csv, upload_to: public}
+    """
+    with pytest.raises(ConfigError, match=r"line 4: .*Did you mean 'upload_to'"):
+        run(text.replace("upload_to", "uploadto"))
+    run(text, dry_run=True)
+    assert not Path("public").exists()
+    assert len(run(text).steps["a"].response["files"]) == 1
+    assert Path("public/drop.csv").read_text() == "id\n1\n"

@@ -110,6 +110,7 @@ def bomb():
         ("- a", "must be a mapping"),
         ("name: a", "needs one of"),
         ("steps:\n\t- a", "line 2.*spaces, not tabs"),
+        ("name:\xa0a\nsteps: []", "non-breaking space"),
         ("steps: &a [*a]", "levels"),
         ("steps: " + "[" * 5000, "nested"),
         (bomb(), "200,000 values"),

@@ -28,6 +28,8 @@ class Context:
     """The same for this step on every run of the flow, and different for any other."""
     repeats: bool
     """The step has `loop` or `while`."""
+    follows: bool
+    """It has `while` alone, so each run may go where the last reply pointed."""
     files: Path
     """The folder of the flow's file."""
     state: StateFolder

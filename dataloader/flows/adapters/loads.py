@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from dataloader.errors import ConfigError
 from dataloader.flows.adapters.base import Adapter, Context, action
-from dataloader.flows.load_options import check_load, with_files_located
+from dataloader.flows.load_options import (
+    check_load,
+    check_values,
+    locate,
+    state_options,
+    with_files_located,
+)
 from dataloader.flows.results import Result
 from dataloader.flows.rows import GatheredRows
 from dataloader.flows.templates import Guard, in_sql, in_url
 from dataloader.run.api import load
+from dataloader.run.config_file import located
 from dataloader.run.report import Report
+from dataloader.run.setup import SOURCE_FILE
 
 _METRICS = ("job_id", "read", "delivered", "unchanged", "dropped", "rejected", "deleted")
 _GATHER = "Gather the rows with `extend: true`, and load them in a step of their own."
@@ -43,12 +52,27 @@ class LoadAdapter(Adapter):
     @action(writes="unless dry")
     def handle(self, input_file: str, **options: Any) -> Result:
         from dataloader.handler import handle
+        from dataloader.handler.api import report_dict
+        from dataloader.handler.parameters import ARGUMENTS
 
-        return _result(handle(input_file, **self._with_defaults(options)))
+        folder = self.context.files
+        options = locate(self._with_defaults(options), ARGUMENTS, folder)
+        report = handle(located(SOURCE_FILE, input_file, folder), **options)
+        return replace(_result(report), response=report_dict(report))
 
     def check(self, method: str, params: dict[str, Any], pending: Collection[str]) -> None:
-        if method != "load":
-            return
+        if method == "load":
+            self._check_load(params, pending)
+        elif method == "handle":
+            from dataloader.handler.parameters import ARGUMENTS
+
+            # A user's handler may declare options of its own.
+            is_plain = not {"handler", "config"} & {*params, *pending}
+            check_values(
+                params, pending, {"input_file": SOURCE_FILE, **ARGUMENTS}, is_complete=is_plain
+            )
+
+    def _check_load(self, params: dict[str, Any], pending: Collection[str]) -> None:
         given = {*params, *pending}
         source = GatheredRows([], self.context) if "rows" in given else None
         if source and given & {"source_type", "source_script", "source_file"}:
@@ -61,8 +85,7 @@ class LoadAdapter(Adapter):
         check_load(params, set(pending) - {"rows"}, self.context.files, source)
 
     def _with_defaults(self, options: dict[str, Any]) -> dict[str, Any]:
-        state = self.context.state
-        defaults = {"meta_db_dir": str(state.path), "meta_db_file": state.catalog_name}
+        defaults = state_options(self.context.state)
         return defaults | options | ({"dry_run": True} if self.context.dry_run else {})
 
 

@@ -77,7 +77,8 @@ def _verb(method: str, *, writes: bool = True, is_repeatable: bool = True) -> Ca
             data = to_json(json)
             sent = {"Content-Type": "application/json"} | sent
         retry = Retry(_RETRY_SECONDS.read(retry_seconds))
-        with HttpClient(url, sent, retry, _TIMEOUT.read(timeout)) as client:
+        self.home = self.home if self.home and self.context.follows else url
+        with HttpClient(self.home, sent, retry, _TIMEOUT.read(timeout)) as client:
             return self.send(client, method, url, params=_form(params), data=_form(data))
 
     return request
@@ -85,6 +86,8 @@ def _verb(method: str, *, writes: bool = True, is_repeatable: bool = True) -> Ca
 
 class RequestsAdapter(Adapter):
     guards: ClassVar[Mapping[str, Guard]] = {"url": in_url}
+    home = ""
+    """The address whose host gets the credentials."""
 
     get = _verb("GET", writes=False)
     head = _verb("HEAD", writes=False)

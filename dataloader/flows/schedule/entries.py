@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
 from zoneinfo import ZoneInfo, available_timezones
 
 from dataloader.errors import ConfigError, LoadError, suggestion
 from dataloader.flows.document import Node, read_document, setting
-from dataloader.flows.load_options import check_load, with_files_located
+from dataloader.flows.load_options import check_load, state_options, with_files_located
 from dataloader.flows.runner import Flow
 from dataloader.flows.schedule.timetable import Cron, Interval
 from dataloader.flows.templates import Template
@@ -74,16 +73,15 @@ class Schedule:
                 if values.get("destination") == "-":
                     raise ConfigError("a scheduled load cannot write to standard output.")
 
-    def run(self, name: str) -> Report:
-        """Run one job now, in this process."""
+    def find(self, name: str) -> Entry:
         if name not in self.entries:
             raise ConfigError(f"{self.path} has no job '{name}'.{suggestion(name, self.entries)}")
-        entry = self.entries[name]
+        return self.entries[name]
+
+    def run(self, entry: Entry) -> Report:
+        """Run one job now, in this process."""
         values = entry.values.render({})
-        state: dict[str, Any] = {
-            "meta_db_dir": str(self.state.path),
-            "meta_db_file": self.state.catalog_name,
-        }
+        state = state_options(self.state)
         if entry.flow:
             return Flow(entry.flow, variables=values, **state).run()
         return load(**state | with_files_located(option_names(values), self.path.parent))
