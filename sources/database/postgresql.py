@@ -103,7 +103,9 @@ class PostgresqlReader(ServerReader):
 
     def blocks(self, selection: Selection) -> Iterator[bytes]:
         sql = b"COPY (" + self.bound(self.statement(selection), selection.start) + b") TO STDOUT"
-        sink = _Sink()
+        # A header keeps polars from taking the first value for a byte order mark or compression.
+        header = "\t".join(map(str, range(len(selection.columns)))).encode()
+        sink = _Sink(header + b"\n")
         copier = threading.Thread(target=sink.copy, args=(self.driver, sql), daemon=True)
         copier.start()
         try:
@@ -119,10 +121,8 @@ class PostgresqlReader(ServerReader):
                 copier.join(0.01)
 
     def parse(self, block: bytes, columns: Sequence[Column]) -> list[pl.Series]:
-        # A header keeps polars from taking the first value for a byte order mark or compression.
-        header = "\t".join(map(str, range(len(columns)))).encode()
         texts = pl.read_csv(
-            b"\n".join((header, block)),
+            block,
             separator="\t",
             quote_char=None,
             null_values=r"\N",
@@ -136,9 +136,10 @@ class PostgresqlReader(ServerReader):
 
 
 class _Sink(io.RawIOBase):
-    """Queues COPY's output as blocks of whole lines, and then None or the error."""
+    """Queues COPY's output as blocks of a header and whole lines, and then None or the error."""
 
-    def __init__(self) -> None:
+    def __init__(self, header: bytes) -> None:
+        self._header = header
         self.blocks: queue.Queue[bytes | BaseException | None] = queue.Queue(1)
         self.abandoned = False
         self._open_line = b""
@@ -159,10 +160,10 @@ class _Sink(io.RawIOBase):
     def write(self, data: Any) -> int:
         if self.abandoned:
             raise BrokenPipeError
-        block = self._open_line + data
+        block = b"".join((self._header, self._open_line, data))
         end = block.rfind(b"\n") + 1
         self._open_line = block[end:]
-        if end:
+        if end > len(self._header):
             self.blocks.put(block[:end])
         return len(data)
 

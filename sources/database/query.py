@@ -35,13 +35,18 @@ class Query:
 def parse_query(text: str, backend: str, asker: str) -> Query:
     """Raise ConfigError unless `text` is one SELECT. `asker` is the option or file it came from."""
     syntax = {"postgresql": _POSTGRESQL, "mysql": _MYSQL}.get(backend, _STANDARD)
-    text = text.lstrip()
-    token = re.compile(rf"(?P<comment>{syntax['comment']})|{syntax['quoted']}|\w[\w$]*|\S", re.S)
+    if "\0" in text:
+        raise ConfigError(f"{asker} holds a NUL character. Save the query as UTF-8 text.")
+    token = re.compile(
+        rf"(?P<comment>{syntax['comment']})|{syntax['quoted']}|\w[\w$]*|[^ \t\r\n]", re.S
+    )
+    # A query pasted from a page or a chat has no-break spaces, which SQL takes for letters.
+    text = token.sub(lambda match: " " if match[0].isspace() else match[0], text).lstrip()
     tokens = [match for match in token.finditer(text) if not match["comment"]]
     while tokens and tokens[-1][0] == ";":
         tokens.pop()
     words = [match[0].lower() for match in tokens]
-    if not words or "\0" in text:
+    if not words:
         raise ConfigError(f"{asker} holds no query. Give one SELECT statement.")
     if ";" in words:
         second = text[tokens[words.index(";") + 1].start() :][:30].splitlines()[0]

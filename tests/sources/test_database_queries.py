@@ -28,7 +28,7 @@ def rows(db, **options):
 @pytest.mark.parametrize(
     "query",
     [
-        "SELECT * FROM t WHERE v = '5% :a; --b';",
+        "SELECT *\xa0FROM t WHERE v = '5% :a; --b' AND '\xa0' <> ' ' OR id\u2003= 1;",
         "-- it's; first\n/* a; 'b */ select id, v from t where v like '%:a%' -- last;",
         "WITH w AS (SELECT * FROM t WHERE id % 2 = 1) SELECT * FROM w ORDER BY id ;; -- %s\n\n",
         "SELECT id, v FROM t WHERE v <> '%(start)s :start ?' ORDER BY id LIMIT 1",
