@@ -28,6 +28,8 @@ from dataloader.values import to_json
 if TYPE_CHECKING:
     from dataloader.mapping.user_code import UserCode
 
+_NOT_FINGERPRINTED = ("facets", "escape_templates", "pipelets_error_behavior", "derive_missing_ids")
+
 
 class Mapper:
     """Call `bind`, then on one thread `start`, `feed` for each chunk and `finish`; then `close`."""
@@ -78,6 +80,11 @@ class Mapper:
         """Whether chunks are held back until a later value tells how a column is read."""
         return self._readings.are_open
 
+    @property
+    def counts_identical_rows(self) -> bool:
+        """After `bind`: whether a row's id may depend on the rows before it."""
+        return self._digests is not None
+
     def key(self, primary_key: Sequence[str]) -> list[str]:
         by_id = [self._options.map_id] if self._options.map_id else []
         by_key = list(self._options.key)
@@ -113,7 +120,7 @@ class Mapper:
             self.key_names = [layout.columns[name].name or name for name in self.id_columns]
             if columns and not layout.facets:
                 raise ConfigError("Every column is left out, so there is nothing to deliver.")
-        if not key and (needs_ids or self.shape == "items"):
+        if self._reader.derives_missing_ids or (not key and (needs_ids or self.shape == "items")):
             self._digests = Digests(source_name)
 
     def start(self) -> None:
@@ -180,7 +187,7 @@ class Mapper:
         self._held = None
 
     def _mapped(self, chunk: Chunk, read: ReadRows) -> Mapped:
-        ids = self._digests.ids(chunk.rows) if self._digests else read.ids
+        ids = self._with_default_ids(chunk, read.ids)
         records = {ROW: row_numbers(len(ids)), ID: ids}
         if self._items:
             records[JSON] = self._items.json({"id": ids, **read.fields}, read.typed)
@@ -201,6 +208,16 @@ class Mapper:
             frame = self._user_code.run(chunk, frame, rows, html_columns, read.faults, self.stop)
         faults = [dataclasses.replace(read.faults[row], id=ids[row]) for row in sorted(read.faults)]
         return Mapped(frame, faults)
+
+    def _with_default_ids(self, chunk: Chunk, ids: pl.Series) -> pl.Series:
+        if not (self._digests and ids.has_nulls()):
+            return ids
+        if not self.id_columns:
+            return self._digests.ids(chunk.rows)
+        missing = ids.is_null()
+        return ids.clone().scatter(
+            missing.arg_true(), self._digests.ids(chunk.rows.filter(missing))
+        )
 
     def _cells(self, read: ReadRows) -> pl.Series:
         columns = []
@@ -225,7 +242,7 @@ class Mapper:
             if (value := getattr(self._options, field.name))
             and value != field.default  # so that a new option changes no job's fingerprint
             and not field.name.endswith("_file")
-            and field.name not in ("facets", "escape_templates", "pipelets_error_behavior")
+            and field.name not in _NOT_FINGERPRINTED
         }
         code = self._user_code.definition if self._user_code else None
         return hashlib.sha256(to_json([self.shape, settings, facets, code]).encode()).hexdigest()

@@ -19,6 +19,13 @@ _columns = partial(
 @dataclass(frozen=True, kw_only=True)
 class MappingOptions:
     map_id: str | None = _column("column that identifies an item (default: a digest of the row)")
+    derive_missing_ids: bool = option(
+        "give an item whose id is empty a digest of its row, and do not reject it; "
+        "on under the name squirro_data_load",
+        False,
+        type="bool",
+        group="mapping",
+    )
     map_title: str | None = _column("column for the title")
     map_body: Sequence[str] = _column("columns for the body", (), nargs="*")
     map_body_mime: str | None = _column("column for the body's MIME type")

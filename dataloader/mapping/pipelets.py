@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import copy
 import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from dataloader.errors import ConfigError, describe, suggestion
+from dataloader.frames.rows import detached
 from dataloader.mapping.settings_file import SettingsFile
 from dataloader.plugins.scripts import load_module
 from dataloader.textfile import read_text
@@ -60,7 +60,7 @@ class Pipelet:
                     results.append(result)
                 elif isinstance(result, Iterator | list | tuple):
                     # A generator may change one dict and yield it again.
-                    results += [_copy(_item(one)) for one in result if one is not None]
+                    results += [detached(_item(one)) for one in result if one is not None]
                 elif result is not None:
                     results.append(_item(result))
         except (Exception, SystemExit) as error:
@@ -95,11 +95,3 @@ def _item(result: object) -> Item:
             f"consume() must give an item (a dict) or None, not {type(result).__name__}"
         )
     return dict(result)
-
-
-def _copy(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: inner if type(inner) is str else _copy(inner) for key, inner in value.items()}
-    if isinstance(value, list):
-        return [inner if type(inner) is str else _copy(inner) for inner in value]
-    return copy.copy(value) if isinstance(value, set) else value

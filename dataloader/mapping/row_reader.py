@@ -53,6 +53,8 @@ class RowReader:
         self._key = key
         self._flag = flag
         self._items = items
+        # A row can delete an item only by its own id.
+        self.derives_missing_ids = options.derive_missing_ids and shape == "items" and not flag
         self._filter: RowFilter | None = None
         self._filter_sources: dict[str, str] = {}
 
@@ -148,7 +150,8 @@ class RowReader:
                 values = typed[name] = reader.read(values, readings, cells)
             parts.append(id_texts(values))
             noun = "id" if self._shape == "items" else "key"
-            cells.reject(parts[-1].is_null(), None, f"the {noun} is empty")
+            if not self.derives_missing_ids:
+                cells.reject(parts[-1].is_null(), None, f"the {noun} is empty")
             has_nul = parts[-1].str.contains("\0", literal=True)
             cells.reject(has_nul, parts[-1], f"holds a NUL character, which no {noun} may")
             parts[-1] = without(parts[-1], has_nul)

@@ -17,6 +17,7 @@ from dataloader.mapping.mapper import Mapper
 from dataloader.plugins.discovery import blamed_on
 from dataloader.retry import Retry
 from dataloader.run import cursor, memory
+from dataloader.run.batches import Batches
 from dataloader.run.conveyor import Conveyor
 from dataloader.run.deletes import Remover, refuse_excess
 from dataloader.run.progress import progress
@@ -142,7 +143,9 @@ class Attempt:
         try:
             with self._in_source(), self._report.timing("connect"):
                 self._source.connect(column, mark)
-            yield
+            self._batches = Batches(self._source, self._options.source_batch_size)
+            with closing(self._batches):
+                yield
         except BaseException:
             with suppress(Exception):  # the first failure is the one to tell
                 self._source.disconnect()
@@ -179,8 +182,7 @@ class Attempt:
             try:
                 return self._bind_columns()
             except MissingColumnError as error:  # a JSON field may first occur late
-                with self._in_source():
-                    found = [str(name) for name in self._source.findColumns([error.column]) or ()]
+                found = self._batches.find_columns(error.column, self._state.fact("columns", ()))
                 if len(found) <= len(self._columns):
                     raise
                 self._columns = found
@@ -266,7 +268,7 @@ class Attempt:
                 if cluster:
                     cluster.read(conveyor)
                 else:
-                    Reader(self._source, options.source_batch_size, options.limit, conveyor).read()
+                    Reader(self._batches, options.limit, conveyor).read()
         except LoadError:
             with suppress(LoadError):  # what was read need not be sent again next time
                 conveyor.drain()

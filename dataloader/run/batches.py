@@ -87,19 +87,20 @@ class Batches:
         if isinstance(batch, Mapping | str | bytes) or not isinstance(batch, Iterable):
             raise self._refusal("lists of dicts", batch)
         rows: Rows = []
-        for row in batch:
-            if type(row) is dict:
-                rows.append(row.copy())
-            elif hasattr(row, "keys"):
-                rows.append(dict(row))
+        nested: list[Any] = []
+        for given in batch:
+            if type(given) is dict:
+                row = given.copy()
+            elif hasattr(given, "keys"):
+                row = dict(given)
             else:
-                raise self._refusal("a dict for each row", row, len(rows))
-        # A list that a plugin fills again for each row is in the first one too.
-        for key, value in rows[0].items() if rows else ():
-            if isinstance(value, list | dict | set):
-                for row in rows:
-                    if key in row:
-                        row[key] = detached(row[key])
+                raise self._refusal("a dict for each row", given, len(rows))
+            if not rows:  # a list that is filled again for each row is in the first one too
+                nested = [key for key, value in row.items() if isinstance(value, list | dict | set)]
+            for key in nested:
+                if key in row:
+                    row[key] = detached(row[key])
+            rows.append(row)
         return rows
 
     def _refusal(self, wanted: str, got: object, offset: int = 0) -> LoadError:

@@ -10,11 +10,11 @@ from typing import Any, Protocol
 from dataloader.errors import LoadError
 from dataloader.frames import Chunk, chunk_from_rows
 from dataloader.frames.merging import can_merge, merge
-from dataloader.plugins.source import DataSource
 from dataloader.run.batches import Batches
 from dataloader.run.conveyor import Maker
 
 _CHUNK_BYTES = 4_000_000
+_FIRST_ROWS = 1000
 _MOST_ROWS = 10_000
 _LINGER_SECONDS = 0.25
 
@@ -30,30 +30,25 @@ class Receiver(Protocol):
 class Reader:
     """Gathers small batches into chunks; a source that pauses has its rows sent on."""
 
-    def __init__(
-        self, source: DataSource, batch_size: int, limit: int | None, conveyor: Receiver
-    ) -> None:
-        self._source = source
-        self._batch_size = batch_size
+    def __init__(self, batches: Batches, limit: int | None, conveyor: Receiver) -> None:
+        self._batches = batches
         self._allowed = float("inf") if limit is None else limit
         self._conveyor = conveyor
         self._rows: list[dict[Any, Any]] = []
         self._chunks: list[Chunk] = []
         self._chunk_bytes = 0
-        self._rows_per_chunk = 1000
+        self._rows_per_chunk = _FIRST_ROWS
         self._next_number = 1
         self._flushed_at = time.monotonic()
         self._lock = threading.RLock()
-        source._on_unreadable = self._add_chunk
+        batches.source._on_unreadable = self._add_chunk
 
-    def read(self, batches: Batches | None = None) -> None:
-        """`batches` are the source's, where some may have been read early."""
-        batches = batches or Batches(self._source, self._batch_size)
+    def read(self) -> None:
         done = threading.Event()
         threading.Thread(target=self._flush_when_idle, args=[done], daemon=True).start()
         try:
-            with closing(batches):
-                self._take(batches)
+            with closing(self._batches):
+                self._take()
         except LoadError:
             self._flush()  # so that the next run need not send these rows
             raise
@@ -61,8 +56,8 @@ class Reader:
             done.set()
         self._flush()
 
-    def _take(self, batches: Batches) -> None:
-        for batch in batches:
+    def _take(self) -> None:
+        for batch in self._batches:
             if isinstance(batch, Chunk):
                 self._add_chunk(batch)
             else:

@@ -21,6 +21,7 @@ from dataloader.mapping.options import MappingOptions
 from dataloader.mapping.records import Mapped, Shape
 from dataloader.plugins.discovery import blamed_on, script_class
 from dataloader.plugins.source import DataSource
+from dataloader.run.batches import Batches
 from dataloader.run.conveyor import Maker
 from dataloader.run.lanes import Lanes
 from dataloader.run.reading import Reader
@@ -129,7 +130,7 @@ def _read(order: Order, partition: Any, visit: _Visit, pieces: Spool[bytes]) -> 
             source.connect(order.args["incremental_column"], order.mark)
             source.getSchema()
         receiver = stack.enter_context(closing(_Receiver(mapper, order.binding, pieces)))
-        Reader(source, order.args["source_batch_size"], None, receiver).read()
+        Reader(Batches(source, order.args["source_batch_size"]), None, receiver).read()
         receiver.lanes.drain()
 
 

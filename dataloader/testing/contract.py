@@ -1,0 +1,198 @@
+"""The checks that every source must pass."""
+
+from __future__ import annotations
+
+import io
+import socket
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+from zoneinfo import ZoneInfo
+
+from dataloader.errors import LoadError
+from dataloader.frames import find_column
+from dataloader.mapping.facets_file import read_facets, rules_of
+from dataloader.run.batches import Batches
+from dataloader.secrets import redact
+from dataloader.state.mark import Mark
+from dataloader.testing.trial import Sample, Trial
+
+Status = Literal["passed", "warning", "skipped", "failed"]
+_Result = tuple[Status, str]
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    status: Status
+    detail: str
+
+
+def check_source(**options: Any) -> list[Finding]:
+    """Check the source that these options of `dataloader.load` name. Nothing is delivered.
+
+    Raises ConfigError if the source cannot be imported, or the options do not fit it.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        contract = _Contract(Trial(options, Path(folder)))
+        findings = [_finding("job id", contract.job_id), _finding("batches", contract.batches)]
+        later = {
+            "schema": contract.schema,
+            "incremental": contract.incremental,
+            "disconnect": contract.disconnect,
+            "load": contract.load,
+        }
+        if not contract.has_rows:
+            return findings + [Finding(name, "skipped", "It needs rows.") for name in later]
+        return findings + [_finding(name, check) for name, check in later.items()]
+
+
+def assert_source(**options: Any) -> None:
+    """For a test: raise AssertionError, with each failure, unless `check_source` finds none."""
+    __tracebackhide__ = True
+    failures = [one for one in check_source(**options) if one.status == "failed"]
+    if failures:
+        raise AssertionError("\n".join(f"{one.check}: {one.detail}" for one in failures))
+
+
+def _finding(name: str, check: Callable[[], _Result]) -> Finding:
+    try:
+        status, detail = check()
+    except LoadError as error:
+        status, detail = "failed", str(error)
+    return Finding(name, status, redact(detail))
+
+
+class _Contract:
+    def __init__(self, trial: Trial) -> None:
+        self.has_rows = False
+        self._trial = trial
+        self._options = trial.options
+        self._batch_size = trial.options.source_batch_size
+
+    @cached_property
+    def _first(self) -> Sample:
+        return self._trial.read(self._batch_size, self._options.incremental_column)
+
+    def job_id(self) -> _Result:
+        with self._trial.new_source() as source:
+            job_id = source.getJobId()
+        if not isinstance(job_id, str) or not job_id.strip():
+            return "failed", f"getJobId() must return text, not {job_id!r}."
+        if redact(job_id) != job_id:
+            return "failed", f"'{job_id}' holds a secret. Build it from the other options."
+        # The date in these two zones is never the same.
+        for hash_seed, zone in ((1, "WEST+12"), (2, "EAST-14")):
+            other = self._trial.job_id_elsewhere(hash_seed=hash_seed, zone=zone)
+            if other != job_id:
+                return "failed", (
+                    f"It is '{job_id}' here and '{other}' in another process, so each run would "
+                    "start afresh. Use hashlib, not hash(), a set's order or the clock."
+                )
+        return "passed", f"'{job_id}', in other processes too."
+
+    def batches(self) -> _Result:
+        count = len(self._first.rows)
+        self.has_rows = count > 0
+        # About three batches, the last of them short.
+        size = count // 3 + 1
+        small = self._trial.read(size, self._options.incremental_column)
+        if count != len(small.rows) and (self._first.is_whole or small.is_whole):
+            return "failed", (
+                f"Batches of {self._batch_size} give {count} rows, but batches of {size} give "
+                f"{len(small.rows)}. Is a last, short batch yielded?"
+            )
+        if not count:
+            return "failed", "The source gave no rows. Check it with options that give some."
+        if small.largest_batch > size:
+            return "warning", f"Asked for {size} rows, it gave {small.largest_batch} at once."
+        return "passed", f"{count} rows{'' if self._first.is_whole else ' and more'}."
+
+    def schema(self) -> _Result:
+        schema = self._first.schema
+        keys = dict.fromkeys(key for row in self._first.rows for key in row)
+        if odd := [name for name in (*schema, *keys) if not isinstance(name, str)]:
+            return "failed", f"Column names must be text, unlike {_listed(odd)}."
+        if repeated := [name for name, times in Counter(schema).items() if times > 1]:
+            return "failed", f"getSchema() lists {_listed(repeated)} more than once."
+        if unlisted := [key for key in keys if key not in schema]:
+            return "failed", f"Rows have {_listed(unlisted)}, which getSchema() does not list."
+        if absent := [name for name in schema if name not in keys]:
+            return "warning", f"No row has {_listed(absent)}, which getSchema() lists."
+        return "passed", f"{len(schema)} columns."
+
+    def incremental(self) -> _Result:
+        named = self._options.incremental_column or next(iter(self._first.cursors), None)
+        if named is None:
+            return "skipped", "Name the cursor with --incremental-column."
+        column = find_column(named, self._first.schema, "--incremental-column")
+        rank = self._mark(column).rank
+        values = sorted((v for row in self._first.rows if rank(v := row.get(column))), key=rank)  # type: ignore[arg-type]
+        if not values:
+            return (
+                "failed",
+                f"No value of '{column}' can be a mark: each is empty or in the future.",
+            )
+        mark = values[len(values) // 2 if self._first.is_whole else -1]
+        second = self._trial.read(self._batch_size, column, mark)
+        ranks = list(map(rank, values))
+        due = Counter(ranks[ranks.index(rank(mark)) :])
+        lost = due - Counter(rank(row.get(column)) for row in second.rows)
+        if lost and not second.is_whole:
+            return "skipped", "The rows at the mark lie past the limit. Raise --limit."
+        if list(lost) == [rank(mark)]:
+            return "failed", (
+                f"Given the mark {mark!r}, it leaves out rows with just that '{column}', so a row "
+                "that is added later with the same value is lost. Filter with >=, not >."
+            )
+        if lost:
+            return "failed", f"Given the mark {mark!r}, it leaves out {lost.total()} later rows."
+        return "passed", f"{len(second.rows)} rows given the mark {mark!r}, ties among them."
+
+    def disconnect(self) -> _Result:
+        with self._trial.new_source(1) as source:
+            source.connect(self._options.incremental_column, None)
+            source.getSchema()
+            with closing(Batches(source, 1)) as batches:
+                next(iter(batches), None)
+            source.disconnect()
+            if left := [name for name, value in vars(source).items() if _is_open(value)]:
+                return "failed", f"After a load that broke off, {_listed(left)} is still open."
+        try:
+            with self._trial.new_source() as source:
+                source.disconnect()
+        except LoadError as error:
+            return "warning", f"After a connect() that failed, it would fail too. {error}"
+        return "passed", "After a load that broke off, and after a failed connect()."
+
+    def load(self) -> _Result:
+        first, second = (self._trial.load(whole=self._first.is_whole) for _ in range(2))
+        detail = f"{first.delivered} rows delivered, and {second.delivered} in a second run."
+        if first.rejected:
+            return (
+                "warning" if first.delivered else "failed",
+                f"{first.rejected} rejected, {detail}",
+            )
+        return "passed", detail
+
+    def _mark(self, column: str) -> Mark:
+        facets = read_facets(self._options)
+        rules = rules_of(facets) if facets else []
+        pattern = next((rule.input_format_string for rule in rules if rule.column == column), None)
+        return Mark(None, ZoneInfo(self._options.timezone), pattern)
+
+
+def _is_open(value: object) -> bool:
+    if isinstance(value, socket.socket):
+        return value.fileno() != -1
+    is_file = isinstance(value, io.IOBase) and not isinstance(value, io.StringIO | io.BytesIO)
+    return is_file and not getattr(value, "closed", True)
+
+
+def _listed(names: Iterable[object]) -> str:
+    return ", ".join(map(repr, list(names)[:10]))

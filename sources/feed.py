@@ -1,0 +1,151 @@
+"""RSS and Atom feeds."""
+
+from __future__ import annotations
+
+import hashlib
+import html
+import io
+import re
+import time
+from collections import Counter
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+from xml.sax import SAXParseException
+
+from dataloader.errors import LoadError
+from dataloader.files import DataFile, FileSource
+
+if TYPE_CHECKING:
+    from dataloader.frames import Chunk
+
+COLUMNS = (
+    *("id", "title", "link", "body", "summary", "author", "tags", "enclosures"),
+    *("created_at", "modified_at", "feed_title", "feed_url"),
+)
+_LARGEST_MB = 64
+_SQUIRRO_FLAGS = {
+    "source_file": "--feed-sources",
+    "source_timeout": "--query-timeout",
+    "source_user": "--rss-username",
+    "source_password": "--rss-password",
+}
+_ENTRY_START = re.compile(rb"<(?:item|entry)[\s>]")
+_FEED_END = re.compile(rb"</(?:\w+:)?(?:rss|feed|RDF)\s*>")
+_URI = re.compile(r"[a-z][a-z0-9+.-]*:", re.IGNORECASE)
+
+
+class FeedSource(FileSource):
+    """One row per entry of an RSS or Atom feed."""
+
+    extensions = (".rss", ".atom", ".rdf", ".xml")
+
+    def getArguments(self) -> list[dict[str, Any]]:
+        shared = super().getArguments()
+        return [{**one, "flag": _SQUIRRO_FLAGS.get(one["name"], one.get("flag"))} for one in shared]
+
+    def getPrimaryKey(self) -> list[str]:
+        return ["id"]
+
+    def getDefaultMapping(self) -> dict[str, Any]:
+        mapping: dict[str, Any] = {
+            "map_title": "title",
+            "map_body": "body",
+            "map_url": "link",
+            "map_created_at": "created_at",
+        }
+        if not self._option("facets_file"):
+            # Squirro reserves the name `author`.
+            mapping["facets"] = {"author": {"name": "feed_author"}, "tags": {}, "feed_title": {}}
+        return mapping
+
+    def readFile(self, file: DataFile) -> Iterator[Chunk]:
+        import polars as pl
+
+        from dataloader.frames import Chunk, chunk_from_rows
+
+        parsed = _parse(file)
+        home = parsed.feed.get("link") or parsed.feed.get("id") or file.origin
+        about = {"feed_title": _plain(parsed.feed.get("title_detail")), "feed_url": file.origin}
+        seen: Counter[str] = Counter()
+        rows = [
+            {"id": _id(entry, home, seen), **_fields(entry), **about} for entry in parsed.entries
+        ]
+        empty = pl.DataFrame(schema=dict.fromkeys(COLUMNS, pl.String))
+        chunk = chunk_from_rows(rows) if rows else Chunk(empty)
+        chunk.unit = "entry"
+        yield chunk
+
+
+def _parse(file: DataFile) -> Any:
+    import feedparser
+
+    content = file.stream.read(_LARGEST_MB * 10**6 + 1)
+    if len(content) > _LARGEST_MB * 10**6:
+        raise LoadError(f"{file.label} is over {_LARGEST_MB} MB, which is too large for a feed.")
+    headers = {"content-type": "application/xml"}
+    if (url := urlsplit(file.origin)).scheme in ("http", "https"):
+        # Relative links start from here.
+        headers["content-location"] = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
+    # As a stream, since feedparser takes bytes for the name of a file to open.
+    parsed = feedparser.parse(io.BytesIO(content), response_headers=headers)
+    if not parsed.get("version"):
+        raise LoadError(
+            f"{file.label} is not an RSS or Atom feed. Give the feed's own address, not a page's."
+        )
+    # Many feeds are not quite XML. They are read all the same, unless that loses entries.
+    fault = parsed.get("bozo_exception")
+    if isinstance(fault, SAXParseException) and not (
+        _FEED_END.search(content) and len(_ENTRY_START.findall(content)) <= len(parsed.entries)
+    ):
+        raise LoadError(
+            f"{file.label} is cut off or damaged ({fault.getMessage()}), so entries would be "
+            "lost. Fetch it again, or tell its publisher."
+        )
+    return parsed
+
+
+def _id(entry: Any, home: str, seen: Counter[str]) -> str:
+    """An id that no entry of another site has, as a bare `17` might."""
+    if given := entry.get("id"):
+        return str(given) if _URI.match(given) else f"{home}#{given}"
+    # The link alone is not enough: some feeds give every entry the same.
+    marks = [entry.get("link"), entry.get("title") or entry.get("summary"), entry.get("published")]
+    seen[text := ascii([home, *marks])] += 1
+    return hashlib.sha256(f"{text}{seen[text]}".encode()).hexdigest()[:32]
+
+
+def _fields(entry: Any) -> dict[str, Any]:
+    summary = entry.get("summary_detail")
+    published, updated = _time(entry, "published"), _time(entry, "updated")
+    return {
+        "title": _plain(entry.get("title_detail")),
+        "link": entry.get("link"),
+        "body": max(map(_html, entry.get("content") or [summary]), key=len) or _html(summary),
+        "summary": _plain(summary),
+        "author": entry.get("author"),
+        "tags": [tag["term"] for tag in entry.get("tags", ()) if tag.get("term")],
+        "enclosures": [one["href"] for one in entry.get("enclosures", ()) if one.get("href")],
+        "created_at": published or updated,
+        "modified_at": updated or published,
+    }
+
+
+def _time(entry: Any, name: str) -> str | None:
+    """In UTC or, where it is no known kind of date, as it stands."""
+    fields = dict(entry)  # feedparser's own look-up warns, and answers with the other time
+    if parsed := fields.get(f"{name}_parsed"):
+        return time.strftime("%Y-%m-%dT%H:%M:%SZ", parsed)
+    return fields.get(name) or None
+
+
+def _html(text: Any) -> str:
+    if not text:
+        return ""
+    return str(text.value) if "html" in text.type else html.escape(text.value, quote=False)
+
+
+def _plain(text: Any) -> str:
+    from markupsafe import Markup
+
+    return Markup(_html(text)).striptags()

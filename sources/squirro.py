@@ -1,0 +1,161 @@
+"""The items of a Squirro project."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from dataloader import DataSource
+from dataloader.errors import LoadError
+from dataloader.plugins.source import job_id
+from dataloader.retry import Retry
+from dataloader.secrets import without_credentials
+
+if TYPE_CHECKING:
+    from dataloader.squirro_api import Client
+
+_FIELDS = ("id", "external_id", "title", "body", "link", "language", "created_at", "modified_at")
+_OWN_COLUMNS = (*_FIELDS, "summary", "source_name")
+_FACET_TYPES = ("int", "float", "datetime", "weighted")
+_FACET_SETTINGS = ("display_name", "visible", "searchable", "typeahead", "analyzed", "format_instr")
+_LARGEST_PAGE = 10_000
+
+
+class SquirroSource(DataSource):
+    """One row per item of a Squirro project, with a column for each facet."""
+
+    job_id_covers_options = True
+    # An item may arrive with any `created_at`, so no query for the newer ones is safe.
+    filters_by_mark = False
+
+    def getArguments(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "name": "source_cluster",
+                "help": "address of the cluster to read",
+                "required": True,
+                "metavar": "URL",
+            },
+            {
+                "name": "source_token",
+                "help": "refresh token for that cluster",
+                "type": "password",
+                "required": True,
+                "metavar": "TOKEN",
+            },
+            {
+                "name": "source_project_id",
+                "help": "project to read",
+                "required": True,
+                "metavar": "ID",
+            },
+            {
+                "name": "source_query",
+                "help": "Squirro query that chooses the items (default: all)",
+                "metavar": "QUERY",
+            },
+        ]
+
+    def getJobId(self) -> str:
+        cluster = without_credentials(self.args.source_cluster.rstrip("/"))
+        project = self.args.source_project_id
+        return job_id(self.getSourceName(), cluster, project, self.args.source_query)
+
+    def getSourceName(self) -> str:
+        return f"squirro-{self.args.source_project_id}"
+
+    def getPrimaryKey(self) -> list[str]:
+        # Two sources of one project may use the same external_id.
+        return ["id"]
+
+    def getDefaultMapping(self) -> dict[str, Any]:
+        mapping: dict[str, Any] = {
+            "map_title": "title",
+            "map_body": "body",
+            "map_abstract": "summary",
+            "map_url": "link",
+            "map_created_at": "created_at",
+        }
+        if not self.args.facets_file:
+            mapping["facets"] = {_column(facet["name"]): _rule(facet) for facet in self._facets}
+        return mapping
+
+    def disconnect(self) -> None:
+        vars(self).pop("_facets", None)
+        if client := vars(self).pop("_client", None):
+            client.session.close()
+
+    def getSchema(self) -> list[str]:
+        return [*_OWN_COLUMNS, *(_column(facet["name"]) for facet in self._facets)]
+
+    def getDataBatch(self, batch_size: int) -> Iterator[list[dict[str, Any]]]:
+        query = {
+            "count": min(batch_size, _LARGEST_PAGE),
+            "fields": [*_FIELDS, "abstract", "keywords", "sources"],
+            "scroll": "5m",  # a snapshot, which items that come and go meanwhile do not shift
+            **({"query": self.args.source_query} if self.args.source_query else {}),
+        }
+        page = self._page(query)
+        total, count = page.get("total") or 0, 0
+        while items := page.get("items"):
+            count += len(items)
+            yield list(map(_row, items))
+            if page.get("eof"):
+                break
+            onward = page.get("next_params")
+            page = self._page(query | ({"next_params": onward} if onward else {"start": count}))
+        # A scroll moves on even if its answer is lost, so a retry can skip a page.
+        if count < total:
+            raise LoadError(
+                f"Squirro at {self._client.cluster} announced {total:,} items, but sent "
+                f"{count:,}. Run again."
+            )
+
+    @cached_property
+    def _client(self) -> Client:
+        from dataloader.squirro_api import Client, cluster_url
+
+        cluster = cluster_url(self.args.source_cluster, "--source-cluster")
+        client = Client(cluster, Retry(self.args.retry_seconds))
+        client.log_in(self.args.source_token)
+        return client
+
+    @cached_property
+    def _facets(self) -> list[dict[str, Any]]:
+        with self._client.explaining(f"list the facets of {self.args.source_project_id}"):
+            return list(self._client.get_facets(self.args.source_project_id))
+
+    def _page(self, query: dict[str, Any]) -> dict[str, Any]:
+        # The client's `scan` sends the same, but hides the total and ends early without a word.
+        client, project = self._client, self.args.source_project_id
+        url = f"{client.topic_api_url}/{client.version}/{client.tenant}/projects/{project}"
+        with client.explaining(f"list the items of {project}"):
+            reply = client._perform_request(
+                "post",
+                f"{url}/items/query",
+                data=json.dumps(query),
+                headers={"Content-Type": "application/json"},
+            )
+            return dict(client._process_response(reply))
+
+
+def _column(facet: str) -> str:
+    return f"keywords.{facet}" if facet in _OWN_COLUMNS else facet
+
+
+def _rule(facet: dict[str, Any]) -> dict[str, Any]:
+    """The entry of a facets file that makes this facet again."""
+    data_type = facet["data_type"] if facet.get("data_type") in _FACET_TYPES else "string"
+    settings = {key: facet.get(key) for key in _FACET_SETTINGS}
+    return {"name": facet["name"], "data_type": data_type, **settings}
+
+
+def _row(item: dict[str, Any]) -> dict[str, Any]:
+    row = {field: item.get(field) for field in _FIELDS}
+    row["summary"] = item.get("abstract") or item.get("summary")
+    row["source_name"] = next((source.get("title") for source in item.get("sources") or ()), None)
+    for name, values in (item.get("keywords") or {}).items():
+        row[_column(name)] = values
+    return row

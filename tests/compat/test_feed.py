@@ -1,0 +1,127 @@
+import json
+from pathlib import Path
+
+import pytest
+
+import dataloader
+from dataloader import LoadError
+
+ENTRY = """<item>
+  <guid isPermaLink="false">17</guid>
+  <title>Caf&#233;s &amp; bars</title>
+  <link>https://news.example/17</link>
+  <description>Short</description>
+  <content:encoded><![CDATA[<p>Long</p><script>alert(1)</script>]]></content:encoded>
+  <author>desk@news.example</author>
+  <category>food</category><category>town</category>
+  <pubDate>Tue, 05 Mar 2024 10:00:00 +0100</pubDate>
+</item>"""
+ITEM = {
+    "id": "https://news.example/#17",
+    "title": "Cafés & bars",
+    "link": "https://news.example/17",
+    "body": "<p>Long</p>",
+    "created_at": "2024-03-05T09:00:00",
+    "keywords": {
+        "feed_author": ["desk@news.example"],
+        "tags": ["food", "town"],
+        "feed_title": ["News"],
+    },
+}
+ATOM = """<feed xmlns="http://www.w3.org/2005/Atom"><title>Notes</title>
+<entry><id>urn:note:1</id><title type="html">&lt;b&gt;Bold&lt;/b&gt; move</title>
+<link href="notes/1"/><updated>2024-03-05T10:00:00Z</updated>
+<content type="text">1 &lt; 2</content></entry></feed>"""
+
+
+def rss(entries=ENTRY, site="https://news.example/"):
+    return (
+        '<rss version="2.0" xmlns:content="http://purl.org/rss/1.0/modules/content/">'
+        f"<channel><title>News</title><link>{site}</link>{entries}</channel></rss>"
+    )
+
+
+def load(*files, **options):
+    dataloader.load(source_type="feed", source_file=files, destination="out.jsonl", **options)
+    return [json.loads(line) for line in Path("out.jsonl").read_bytes().splitlines()]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        rss(),
+        "\ufeff" + rss(),
+        '\n <?xml version="1.0"?>' + rss(),
+        rss().replace("&#233;", "&eacute;"),
+        rss().replace("&amp;", "&"),
+        rss().replace("&#233;", "é").encode("utf-16"),
+        (
+            '<?xml version="1.0" encoding="ISO-8859-1"?>' + rss("%s") % ENTRY.replace("&#233;", "é")
+        ).encode("latin-1"),
+    ],
+)
+def test_rss_as_sites_write_it(write, content):
+    assert load(write("news.xml", content)) == [ITEM]
+
+
+def test_atom_from_a_server_with_squirros_flags(squirro_data_load, squirro, http_server):
+    (http_server.root / "notes.atom").write_text(ATOM)
+    words = ["--source-type", "feed", "--feed-sources", f"{http_server.url}/notes.atom"]
+    words += ["--query-timeout", "30", "--changed-only", "--json"]
+    squirro_data_load(*words)
+    assert squirro.items["urn:note:1"] == {
+        "id": "urn:note:1",
+        "title": "Bold move",
+        "link": f"{http_server.url}/notes/1",
+        "body": "1 &lt; 2",
+        "created_at": "2024-03-05T10:00:00",
+        "keywords": {"feed_title": ["Notes"]},
+    }
+    (http_server.root / "notes.atom").write_text(
+        ATOM.replace("</feed>", "<entry><id>urn:note:2</id></entry></feed>")
+    )
+    report = squirro_data_load(*words).json
+    assert (report["delivered"], report["unchanged"]) == (1, 1)
+
+
+def test_no_entry_takes_another_s_id(write):
+    bare = "<item><link>https://news.example/</link><title>{}</title></item>"
+    first = write("a.rss", rss(ENTRY + "".join(map(bare.format, "xyy"))))
+    ids = [item["id"] for item in load(first, write("b.rss", rss(site="https://other.example/")))]
+    assert len(set(ids)) == 5
+    write(first, rss("".join(map(bare.format, "wx"))))
+    assert load(first)[1]["id"] == ids[1]
+
+
+def test_an_unreadable_date_is_a_reject_and_an_empty_feed_is_no_fault(write):
+    files = [
+        write("a.rss", rss("")),
+        write("b.rss", rss("<item><pubDate>soon</pubDate></item>" + ENTRY)),
+    ]
+    report = dataloader.load(source_type="feed", source_file=files)
+    assert (report.read, report.delivered, report.rejected) == (2, 1, 1)
+    assert dataloader.load(source_type="feed", source_file="a.rss").read == 0
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("<html><body>Log in</body></html>", "not an RSS or Atom feed"),
+        ("", "not an RSS or Atom feed"),
+        ("good.rss", "not an RSS or Atom feed"),
+        (rss(ENTRY * 2)[:-200], "cut off or damaged"),
+        (rss("<item><title><![CDATA[open</title></item>" + ENTRY), "cut off or damaged"),
+    ],
+)
+def test_what_is_no_whole_feed_is_refused(write, content, expected):
+    write("good.rss", rss())
+    with pytest.raises(LoadError, match=f"news.xml is {expected}"):
+        load(write("news.xml", content))
+
+
+def test_entities_neither_read_files_nor_swell(write):
+    secret = Path(write("private.txt", "PRIVATE")).absolute()
+    levels = "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 10}">\n' for n in range(9))
+    head = f'<!DOCTYPE rss [\n<!ENTITY e0 "ha">\n{levels}<!ENTITY f SYSTEM "file://{secret}">\n]>\n'
+    (item,) = load(write("news.xml", head + rss("<item><title>&f; &e9;</title></item>")))
+    assert "PRIVATE" not in item["title"] and len(item["title"]) < 100
