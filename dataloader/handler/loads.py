@@ -35,8 +35,7 @@ def rehearse(files: Sequence[HandledFile], options: Mapping[str, Any]) -> None:
     try:
         run(set_up(paths, {**options, "dry_run": True}))
     except LoadError as error:
-        # The options and the destination are checked before the source is connected.
-        if not error.report or "connect" not in error.report.details.get("timings", ()):
+        if not _is_about_the_data(error):
             raise
         if len(files) == 1:
             files[0].faults += _reasons(error, files)
@@ -45,6 +44,12 @@ def rehearse(files: Sequence[HandledFile], options: Mapping[str, Any]) -> None:
             rehearse([file], options)
         if not any(file.faults for file in files):
             raise BadDataError("\n".join(_reasons(error, files))) from None
+
+
+def _is_about_the_data(error: LoadError) -> bool:
+    # The options and the destination are checked before the source is connected.
+    was_reading = error.report is not None and "connect" in error.report.details.get("timings", ())
+    return was_reading and not str(error).startswith("Unexpected ")
 
 
 def _reasons(error: LoadError, files: Sequence[HandledFile]) -> list[str]:

@@ -104,6 +104,13 @@ def test_a_database_that_is_down_is_not_the_senders_fault(write, postgres_url):
     assert not Path("public").exists()
 
 
+def test_a_crash_of_the_load_is_not_the_senders_fault(write, monkeypatch):
+    monkeypatch.setattr("dataloader.mapping.mapper.Mapper.bind", lambda *args, **keywords: 1 / 0)
+    error = failure(write("a.csv", "a\n1\n"), harvest={"levels": loading(key="a")})
+    assert "ZeroDivisionError" in str(error)
+    assert not isinstance(error, BadDataError)
+
+
 def test_a_committed_load_is_named_and_a_retry_does_not_append_twice(write):
     harvest = {"levels": loading(mode="append"), "index": {"command": ["test", "-e", "mended"]}}
     name = write("a.csv", "a\n1\n1\n")
