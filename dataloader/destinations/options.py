@@ -19,8 +19,8 @@ class DestinationOptions(TableOptions):
         "ckan+https://HOST/DATASET (default: the local store)",
         metavar="WHERE",
     )
-    cluster: str | None = _squirro("address of the Squirro cluster", metavar="URL")
-    token: str | None = _squirro("Squirro refresh token, or CKAN API token", type="password")
+    cluster: str | None = _squirro("address of the Squirro cluster", metavar="URL", flag="-c")
+    token: str | None = _squirro("Squirro refresh token, or CKAN API token", type="password", flag="-t")
     project_id: str | None = _squirro("Squirro project to load into", metavar="ID")
     source_name: str | None = _squirro(
         "name that the items are kept under (default: that of the file, table or plugin)",
