@@ -50,9 +50,13 @@ class Chunk:
     """Where row 1, row 2 and so on lie, for rows that were gathered from many places."""
     origins: Sequence[str] | None = None
     """Likewise the input of each, where they come from several."""
+    dropped: int = 0
+    """Rows that were read with these, and left out on purpose."""
+    cursors: pl.DataFrame | None = None
+    """The incremental column as it was read, where `rows` may hold it changed."""
 
     def __len__(self) -> int:
-        return self.rows.height + len(self.unreadable)
+        return self.rows.height + len(self.unreadable) + self.dropped
 
     @cached_property
     def numbers(self) -> Sequence[int]:
@@ -84,6 +88,7 @@ class Chunk:
             rows=self.rows[list(indexes)] if indexes else self.rows.clear(),
             numbering=partial(list, [self.numbers[index] for index in indexes]),
             unreadable=[],
+            dropped=0,
             originals=self.originals and [self.originals[index] for index in indexes],
         )
 

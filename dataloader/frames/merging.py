@@ -15,7 +15,9 @@ from dataloader.frames.chunk import Chunk
 
 def can_merge(first: Chunk, second: Chunk) -> bool:
     return (
-        not (first.unreadable or second.unreadable)
+        not (first.unreadable or second.unreadable or first.dropped or second.dropped)
+        and first.cursors is None
+        and second.cursors is None
         and first.rows.columns == second.rows.columns
         and first.rows.dtypes == second.rows.dtypes
         and first.decimal_comma_likely == second.decimal_comma_likely

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
@@ -23,6 +23,7 @@ from dataloader.mapping.records import CELLS, DELETE, ID, JSON, ROW, Facet, Mapp
 from dataloader.mapping.row_filter import RowFilter
 from dataloader.mapping.row_reader import ReadRows, RowReader
 from dataloader.mapping.series import row_numbers, without
+from dataloader.mapping.settings_file import SettingsFile
 from dataloader.values import to_json
 
 if TYPE_CHECKING:
@@ -91,11 +92,18 @@ class Mapper:
         return (by_id or by_key if self.shape == "items" else by_key or by_id) or list(primary_key)
 
     def bind(
-        self, columns: list[str], source_name: str, primary_key: Sequence[str], *, needs_ids: bool
+        self,
+        columns: list[str],
+        source_name: str,
+        primary_key: Sequence[str],
+        *,
+        needs_ids: bool,
+        declared: Mapping[str, Any] | None = None,
     ) -> None:
         """May be called again, with more columns, after it has refused a missing one."""
         options = self._options
-        layout = self._layout = Layout(options, self._rules, self.shape)
+        rules = self._rules or rules_of(SettingsFile("The source's facets", declared or {}))
+        layout = self._layout = Layout(options, rules, self.shape)
         layout.check(columns)
         key = self.key(primary_key)
         asker = "--map-id" if key == [options.map_id] else "--key"

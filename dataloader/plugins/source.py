@@ -129,6 +129,10 @@ class DataSource:
         """Options such as `map_title` for items, used when none maps a title, body or file."""
         return {}
 
+    def getFacets(self) -> dict[str, Any]:
+        """Entries as in a facets file, used when no option gives any. Called after `getSchema`."""
+        return {}
+
     def getSourceName(self) -> str | None:
         """The default of `--source-name`. Called before `connect`."""
         return None

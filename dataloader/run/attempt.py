@@ -191,12 +191,14 @@ class Attempt:
         options = self._options
         with self._in_source():
             cursors = self._source.getIncrementalColumns() if options.incremental_column else None
+            declared = self._source.getFacets()
         self._keeps_ledger = options.wants_ledger or bool(self._state.fact("last_batch"))
         self._binding: dict[str, Any] = {
             "columns": self._columns,
             "source_name": self._job.name,
             "primary_key": self._primary_key,
             "needs_ids": self._keeps_ledger,
+            "declared": declared,
         }
         self._mapper.bind(**self._binding)
         self._mapper.readings.update(self._state.fact("readings", {}))

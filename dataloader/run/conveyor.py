@@ -111,7 +111,7 @@ class Conveyor:
         self._account(chunk, mapped)
 
     def _observe(self, chunk: Chunk) -> None:
-        self._tally.add(read=len(chunk))
+        self._tally.add(read=len(chunk), dropped=chunk.dropped)
         for observe in self._observers:
             observe(chunk)
 

@@ -11,10 +11,11 @@ _LIKELY = 16
 
 
 def advance(mark: Mark, chunk: Chunk, column: str) -> None:
-    name = match_column(column, chunk.rows.columns)
+    rows = chunk.rows if chunk.cursors is None else chunk.cursors
+    name = match_column(column, rows.columns)
     if name is None:
         return
-    values = chunk.rows[name].alias("").drop_nulls()
+    values = rows[name].alias("").drop_nulls()
     # Where the column sorts as its values do, the few largest spare us ranking them all.
     if not (_sorts_in_order(values) and mark.advance(to_values(values.top_k(_LIKELY)))):
         mark.advance(to_values(values if values.dtype == pl.Object else values.unique()))

@@ -25,6 +25,12 @@ def configure_replay(job_name: str, file: str | None, given: Mapping[str, Any]) 
     values = {name: layers.value(argument) for name, argument in REPLAY_ARGUMENTS.items()}
     folder = StateFolder.at(values["meta_db_dir"], values["meta_db_file"])
     job = job_with_rejects(folder, job_name)
+    if "pipeline_steps" in job.options:
+        raise ConfigError(
+            f"A replay would pass by the schema and transforms of the pipeline '{job.job_id}'. "
+            "Mend its input or its steps and run it again; run(reset=True) reads an unchanged "
+            "input too."
+        )
     # How the last load was run says nothing about this one; what it mapped and where to does.
     for name, stored in job.options.items():
         if values.get(name, ...) is None and ARGUMENTS[name].group != "run":

@@ -15,7 +15,7 @@ from dataloader.retry import UnavailableError
 from dataloader.squirro_api import Client, exceptions
 
 _CHANGEABLE = ("display_name", "group_name", "visible", "format_instr", "searchable", "typeahead")
-_RESERVED = frozenset(
+RESERVED_FACETS = frozenset(
     ("author", "is", "language", "provider", "smartfilter", "sort", "source", "time_increment")
 )
 # Types that only tables know, as items carry them.
@@ -71,7 +71,7 @@ class Project:
         with self._client.explaining("list the facets"):
             existing = {facet["name"]: facet for facet in self._client.get_facets(self.id) or ()}
         for facet in facets:
-            if facet.name in _RESERVED:
+            if facet.name in RESERVED_FACETS:
                 raise ConfigError(
                     f"Squirro reserves the facet name '{facet.name}'. "
                     "Give the column another `name` in the facets file."
