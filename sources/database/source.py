@@ -13,7 +13,7 @@ from zoneinfo import ZoneInfo
 from dataloader.errors import ConfigError
 from dataloader.plugins.source import DataSource, job_id
 
-from .history import History
+from ..history import History
 from .query import Query, parse_query
 
 if TYPE_CHECKING:

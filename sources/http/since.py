@@ -16,7 +16,7 @@ from zoneinfo import ZoneInfo
 
 from dataloader.arguments import seconds
 
-from ..database.history import History
+from ..history import History
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from dataloader import ConfigError, LoadError
-from dataloader_sources.database import history
+from dataloader_sources import history
 from tests.servers.postgres import start_postgres, start_standby
 from tests.sources.databases import opened, titles
 

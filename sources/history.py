@@ -13,7 +13,7 @@ from dataloader.errors import LoadError
 
 log = logging.getLogger(__name__)
 
-_KEY = "database history"
+_KEY = "read history"
 _FORMAT = 1
 _YOUNG_JOB_MARGIN = 1000
 _FURTHEST_WEST = timedelta(hours=12)
