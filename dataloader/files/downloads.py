@@ -32,7 +32,6 @@ from dataloader.files.locations import (
 from dataloader.files.places import Version
 from dataloader.files.remote import Downloaded, RemoteFile
 from dataloader.retry import DEFAULT_SECONDS, Retry
-from dataloader.state.folder import StateFolder
 
 log = logging.getLogger(__name__)
 
@@ -40,12 +39,12 @@ log = logging.getLogger(__name__)
 class Downloads(AbstractContextManager["Downloads"]):
     """Use it in a `with` block. `options` are a file source's, such as `source_header`.
 
-    With `dry_run`, the cache is a temporary folder.
+    The cache is `cache/` below `meta_db_dir` or, with `dry_run`, a temporary folder.
     """
 
     def __init__(
         self,
-        meta_db_dir: str | Path | None = None,
+        meta_db_dir: str | Path,
         retry_seconds: float = DEFAULT_SECONDS,
         dry_run: bool = False,
         **options: Any,
@@ -130,7 +129,7 @@ class Downloads(AbstractContextManager["Downloads"]):
         if self._dry_run:
             folder = Path(self._resources.enter_context(tempfile.TemporaryDirectory()))
         else:
-            folder = StateFolder.at(self._meta_db_dir).path
+            folder = Path(self._meta_db_dir).expanduser().absolute()
         try:
             return self._resources.enter_context(closing(Cache(folder / "cache")))
         except OSError as error:
