@@ -1,0 +1,1 @@
+"""Looks at a source's columns, and suggests how to load them."""

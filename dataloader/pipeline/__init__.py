@@ -1,0 +1,7 @@
+"""Loads written in Python: a `Pipeline` of steps, and `read` for frames with no destination."""
+
+from dataloader.pipeline.builder import Pipeline
+from dataloader.pipeline.reading import read
+from dataloader.pipeline.report import PipelineReport
+
+__all__ = ["Pipeline", "PipelineReport", "read"]

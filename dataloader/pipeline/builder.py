@@ -1,0 +1,96 @@
+"""The calls that describe a pipeline."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+from dataloader.pipeline.plan import Part, Plan, Schema, Transform
+from dataloader.plugins.source import DataSource
+from dataloader.run.report import Report
+from dataloader.run.tracking import reported
+
+if TYPE_CHECKING:
+    import marshmallow
+
+    from dataloader.pipeline.report import PipelineReport
+
+Location = str | os.PathLike[str]
+
+
+class Pipeline:
+    """Rows from each `extract` pass each `schema` and `transform` in turn, into each `load`.
+
+    Nothing is opened before `run`. Keywords are the command's options, `--map-id` being
+    `map_id`, and `section` is the dotted way to more of them in the `settings` file.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        display_name: str | None = None,
+        *,
+        settings: Location | None = None,
+        section: str | None = None,
+        **options: Any,
+    ) -> None:
+        """`name` is the job id. The options hold for every extract and load."""
+        self._plan = Plan(name, display_name, settings, Part(options, section))
+
+    def extract(
+        self,
+        source: DataSource | Location | Sequence[Location] | None = None,
+        /,
+        *,
+        section: str | None = None,
+        **options: Any,
+    ) -> Self:
+        """Read these paths, globs or URLs, this source, or what the options name."""
+        self._plan.extracts.append(Part.for_source(source, options, section))
+        return self
+
+    def schema(
+        self,
+        schema: Mapping[str, Any] | Location | marshmallow.Schema | type[marshmallow.Schema],
+        /,
+    ) -> Self:
+        """Type and check the rows by a facets mapping or file, or by a marshmallow schema."""
+        self._plan.steps.append(Schema(schema))
+        return self
+
+    def transform(
+        self,
+        function: Callable[[Any], Any],
+        /,
+        *,
+        pandas: bool | None = None,
+        whole: bool = False,
+    ) -> Self:
+        """Pass the rows through a function from frame to frame, a few MB at a time.
+
+        It gets polars frames, unless `pandas` is set or its parameter is annotated as pandas'.
+        With `whole`, it gets all rows at once, as grouping, sorting and deduplicating need.
+        """
+        self._plan.steps.append(Transform(function, pandas, whole))
+        return self
+
+    def load(
+        self, destination: Location | None = None, /, *, section: str | None = None, **options: Any
+    ) -> Self:
+        """Deliver to this file or URL, to what the options name, or else to the local store."""
+        if destination is not None:
+            options["destination"] = os.fspath(destination)
+        self._plan.loads.append(Part(options, section))
+        return self
+
+    def run(self, **options: Any) -> PipelineReport:
+        """Run every load, with options such as `dry_run` over those given before.
+
+        If one fails the others still run, and then `LoadError` is raised, with the `report`.
+        """
+        from dataloader.pipeline.running import prepare, run_loads
+
+        with reported(Report(job_id=self._plan.name)):
+            feed, setups = prepare(self._plan, options)
+        return run_loads(feed, setups)

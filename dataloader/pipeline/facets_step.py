@@ -1,0 +1,51 @@
+"""Types rows by a facets mapping, ahead of the steps that follow."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, MutableMapping
+from contextlib import closing
+from typing import Any
+
+from dataloader.files.lookahead import Lookahead
+from dataloader.frames import Chunk, match_column
+from dataloader.mapping.facets_file import read_facets, rules_of
+from dataloader.mapping.mapper import Mapper
+from dataloader.mapping.options import MappingOptions
+from dataloader.mapping.records import CELLS, ROW, Mapped
+from dataloader.pipeline.steps import Chunks, SchemaStep, bind_columns, remainder, with_rows
+
+
+class FacetsStep(SchemaStep):
+    def __init__(self, options: MappingOptions) -> None:
+        self._options = options
+        facets = read_facets(options)
+        self._names = [rule.name or rule.column for rule in rules_of(facets)] if facets else []
+        self.definition = Mapper(options, "rows").fingerprint
+        self.entries = {}
+
+    def apply(self, chunks: Chunks, memory: MutableMapping[Any, Any]) -> Chunks:
+        with closing(Mapper(self._options, "rows")) as mapper, closing(Lookahead(chunks)) as ahead:
+            bind_columns(ahead, lambda columns: mapper.bind(columns, "", (), needs_ids=False))
+            mapper.readings.update(memory.get("readings", {}))
+            self._describe(mapper)
+            for chunk in ahead:
+                for part, mapped in mapper.feed(chunk):
+                    yield from _typed(part, mapped)
+            for part, mapped in mapper.finish():
+                yield from _typed(part, mapped)
+            memory["readings"] = mapper.readings
+
+    def _describe(self, mapper: Mapper) -> None:
+        self.entries = {
+            facet.name: {"data_type": facet.data_type, **facet.settings}
+            for facet in mapper.facets
+            if facet.data_type or facet.settings or match_column(facet.name, self._names)
+        }
+        self.unnamed = {facet.name for facet in mapper.facets} - self.entries.keys()
+
+
+def _typed(chunk: Chunk, mapped: Mapped) -> Iterator[Chunk]:
+    records, height = mapped.records, chunk.rows.height
+    sources = None if records.height == height else records[ROW].to_list()
+    yield with_rows(chunk, records[CELLS].struct.unnest(), sources)
+    yield from remainder(chunk, mapped.faults, height - records.height - len(mapped.faults))

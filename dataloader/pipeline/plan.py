@@ -1,0 +1,99 @@
+"""What a pipeline was told, and the options that follow for each of its parts."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from dataloader.arguments import Argument
+from dataloader.errors import ConfigError
+from dataloader.plugins.source import DataSource
+from dataloader.run.config_file import ConfigFile
+from dataloader.run.options import ARGUMENTS
+from dataloader.run.setup import choose_source, declared_arguments
+
+_SOURCE_FILES = Argument("source_file", type="path", nargs="+")
+_BEFORE_THE_SOURCE = {**ARGUMENTS, "source_file": _SOURCE_FILES, "member": Argument("member")}
+
+
+@dataclass(frozen=True)
+class Part:
+    options: Mapping[str, Any]
+    section: str | None = None
+    source: DataSource | None = None
+
+    @classmethod
+    def for_source(cls, source: Any, options: Mapping[str, Any], section: str | None) -> Part:
+        """`source` is an instance, a value of `source_file`, or None."""
+        if source is None or isinstance(source, DataSource):
+            return cls(options, section, source)
+        return cls({**options, "source_file": source}, section)
+
+
+@dataclass(frozen=True)
+class Schema:
+    given: Any
+
+    @property
+    def facets_option(self) -> dict[str, Any] | None:
+        """The option of a load that says the same, unless this is a marshmallow schema."""
+        if isinstance(self.given, Mapping):
+            return {"facets": self.given}
+        if isinstance(self.given, str | os.PathLike):
+            return {"facets_file": os.fspath(self.given)}
+        return None
+
+
+@dataclass(frozen=True)
+class Transform:
+    function: Callable[[Any], Any]
+    pandas: bool | None
+    whole: bool
+
+
+@dataclass
+class Plan:
+    name: str
+    display_name: str | None
+    settings: str | os.PathLike[str] | None
+    general: Part
+    extracts: list[Part] = field(default_factory=list)
+    steps: list[Schema | Transform] = field(default_factory=list)
+    loads: list[Part] = field(default_factory=list)
+
+    def check(self) -> None:
+        if not isinstance(self.name, str) or not self.name.strip():
+            raise ConfigError("A pipeline needs a name, which is the id of its job.")
+        calls = {
+            ".extract(...) to say what to read": self.extracts,
+            ".load(...) to say where the rows go": self.loads,
+        }
+        if missing := [call for call, parts in calls.items() if not parts]:
+            raise ConfigError(
+                f"The pipeline '{self.name}' is incomplete. Call {', and '.join(missing)}."
+            )
+
+    def options_of(self, part: Part, *, is_extract: bool = False) -> dict[str, Any]:
+        """Those given in code, over those of the part's section."""
+        given = {name: value for name, value in part.options.items() if value is not None}
+        if part.section is None:
+            return given
+        if self.settings is None:
+            raise ConfigError(
+                f"The section '{part.section}' needs a file: Pipeline(..., settings=FILE)."
+            )
+        file = ConfigFile(os.fspath(self.settings), part.section)
+        if not is_extract:
+            return _read(file, ARGUMENTS) | given
+        source = part.source or choose_source(_read(file, _BEFORE_THE_SOURCE) | given)
+        return _read(file, ARGUMENTS | declared_arguments(source)) | given
+
+
+def _read(file: ConfigFile, arguments: Mapping[str, Argument]) -> dict[str, Any]:
+    """An unknown name stays in, to be refused with the others."""
+    return {
+        name: file.value(arguments[name]) if name in arguments else value
+        for name, value in file.values.items()
+    }

@@ -1,0 +1,108 @@
+"""Any source as frames, with no destination and no state."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any
+
+from dataloader.errors import ConfigError, LoadError
+from dataloader.mapping.options import MappingOptions
+from dataloader.pipeline.plan import Part
+from dataloader.run.options import ARGUMENTS
+from dataloader.secrets import redact
+from dataloader.state.rejects import Reject
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from dataloader.frames import Chunk
+    from dataloader.pipeline.builder import Location
+    from dataloader.pipeline.extract import Extract
+    from dataloader.plugins.source import DataSource
+
+_OF_A_RUN = ("config", "limit", "retry_seconds", "meta_db_dir", "meta_db_file")
+READ_ARGUMENTS = {
+    name: argument
+    for name, argument in ARGUMENTS.items()
+    if argument.group == "source" or name in _OF_A_RUN
+}
+"""The loader's options that bear on reading alone."""
+_SHAPING = [field.name for field in fields(MappingOptions)]
+
+
+def read(
+    source: DataSource | Location | Sequence[Location] | None = None,
+    /,
+    *,
+    on_reject: Callable[[Reject], object] | None = None,
+    **options: Any,
+) -> Iterator[pl.DataFrame]:
+    """Yield a source's rows as polars frames of a few MB, typed and shaped if the options say so.
+
+    A row that cannot be read or typed raises `LoadError`, unless `on_reject` takes it.
+    """
+    from dataloader.pipeline.extract import Extract
+
+    part = Part.for_source(source, options, None)
+    for name in options.keys() & ARGUMENTS.keys() - READ_ARGUMENTS.keys() - set(_SHAPING):
+        raise ConfigError(f"read() keeps no state and writes nothing, so it takes no `{name}`.")
+    return _frames(Extract(part.source, part.options, {}), on_reject)
+
+
+def chunks_of(extract: Extract) -> Generator[Chunk, None, None]:
+    """Connect, yield every chunk, and disconnect."""
+    extract.source.key_value_store, extract.source.key_value_cache = {}, {}
+    try:
+        extract.connect()
+        yield from extract.chunks()
+    except BaseException:
+        with suppress(LoadError):  # the first failure is the one to tell
+            extract.disconnect()
+        raise
+    extract.disconnect()
+
+
+def _frames(
+    extract: Extract, on_reject: Callable[[Reject], object] | None
+) -> Iterator[pl.DataFrame]:
+    from dataloader.pipeline.facets_step import FacetsStep
+    from dataloader.pipeline.plain import plain_frame, without_empty_texts
+    from dataloader.pipeline.steps import limited
+
+    options = extract.setup.options
+    chunks = limited(chunks_of(extract), options.limit)
+    if any(getattr(options, name) != getattr(MappingOptions(), name) for name in _SHAPING):
+        chunks = FacetsStep(options).apply(chunks, {})
+    last, has_rows = None, False
+    try:
+        with closing(chunks):
+            for chunk in chunks:
+                for reject in rejects_of(chunk):
+                    if on_reject is None:
+                        raise LoadError(f"{reject}. To read past such rows, give on_reject.")
+                    on_reject(reject)
+                last = chunk.rows if chunk.rows.width else last
+                if chunk.rows.height:
+                    has_rows = True
+                    yield plain_frame(without_empty_texts(chunk))
+    except LoadError as error:
+        error.args = (redact(str(error)),)
+        raise error from None  # the cause may quote a secret
+    if not has_rows and last is not None:
+        yield plain_frame(last)
+
+
+def rejects_of(chunk: Chunk) -> list[Reject]:
+    return [
+        Reject(
+            place=chunk.place(one.number) or "a row",
+            reason=one.reason,
+            column=one.column,
+            row=one.row,
+            text=one.text,
+            origin=chunk.origin,
+        )
+        for one in chunk.unreadable
+    ]

@@ -1,0 +1,61 @@
+"""The main job, started in the other ways than by the command."""
+
+import json
+import sys
+
+from scripts.benchmarks.articles import MAPPING
+from scripts.benchmarks.harness import Race, case, dataloader, peer
+from tests.servers.squirro import MockSquirro
+
+_PRELUDE = "import json, sys, dataloader; file, options = sys.argv[1], json.loads(sys.argv[2]); "
+_PIPELINE = "dataloader.Pipeline('articles').extract(file)"
+
+
+def _race(bench, command):
+    """`command` is ours for a file and the other options. See `squirro.race_to_squirro`."""
+
+    def sides(rows, mock):
+        words = list(map(str, [*MAPPING, *mock.flags]))
+        names = [flag.removeprefix("--").replace("-", "_") for flag in words[::2]]
+        options, file = dict(zip(names, words[1::2], strict=True)), bench.articles(rows)
+        return command(str(file), options), peer("itemuploader", file, mock.url)
+
+    sample = min(bench.rows, 2000)
+    with MockSquirro() as for_us, MockSquirro() as for_peer:
+        bench.run(sides(sample, for_us)[0])
+        bench.run(sides(sample, for_peer)[1])
+        if not for_us.items or for_us.items != for_peer.items:
+            raise RuntimeError("The two sides send different items.")
+    with MockSquirro(store=False) as mock:
+        yield Race(*sides(bench.rows, mock), "ItemUploader")
+
+
+def _python(code):
+    return lambda file, options: [sys.executable, "-c", _PRELUDE + code, file, json.dumps(options)]
+
+
+@case("python-load", "CSV to Squirro, through dataloader.load", must=7, goal=10)
+def load(bench):
+    yield from _race(bench, _python("dataloader.load(source_file=file, **options)"))
+
+
+@case("pipeline", "The same through a Pipeline, whose ledger is on")
+def pipeline(bench):
+    yield from _race(bench, _python(f"{_PIPELINE}.load(**options).run()"))
+
+
+@case("pipeline-transform", "The same with a polars transform")
+def transform(bench):
+    step = "transform(lambda frame: frame.filter(frame['title'].is_not_null()))"
+    yield from _race(bench, _python(f"{_PIPELINE}.{step}.load(**options).run()"))
+
+
+@case("flow", "CSV to Squirro, as a flow's step", must=7, goal=10)
+def flow(bench):
+    def command(file, options):
+        step = {"action": "dataloader.load", "params": {"source_file": file, **options}}
+        path = bench.folder / "flow.yaml"
+        path.write_text(json.dumps({"steps": [step]}))
+        return dataloader("flow", path)
+
+    yield from _race(bench, command)

@@ -1,0 +1,183 @@
+import json
+import re
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from pathlib import Path
+from uuid import UUID
+
+import pandas as pd
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dataloader import ConfigError, LoadError, Pipeline
+from dataloader.frames import chunk_from_rows, to_rows
+from dataloader.pipeline.fingerprint import fingerprint
+from dataloader.pipeline.plan import Transform
+from dataloader.pipeline.transform_step import TransformStep
+
+INT = {"data_type": "int"}
+
+
+def test_every_row_is_accounted_for(write):
+    write("a.csv", "id,n\n1,1\n2,2,surplus\n3,x\n4,4\n5,5\n6,6\n")
+    report = (
+        Pipeline("p")
+        .extract("a.csv")
+        .schema({"n": INT})
+        .transform(lambda frame: frame.filter(pl.col("n") != 4).reverse())
+        .transform(lambda frame: frame.lazy().with_columns(pl.col("n") * 2))
+        .schema({"n": {**INT, "max": 10}})
+        .load("o.csv")
+        .run()
+    )
+    assert (report.read, report.delivered, report.dropped, report.rejected) == (6, 2, 1, 3)
+    places = [re.search(r"line \d(, column '.')?", one)[0] for one in report.details["rejects"]]
+    assert sorted(places) == ["line 3", "line 4, column 'n'", "line 7, column 'n'"]
+    assert Path("o.csv").read_text() == "id,n\n5,10\n1,2\n"
+
+
+def test_a_row_that_cannot_be_traced_is_placed_by_its_range(write):
+    pipeline = Pipeline("p").extract(write("a.csv", "n\n1\n1\n1\n"))
+    pipeline.transform(lambda frame: frame.head(1).select(n=pl.lit("x"))).schema({"n": INT})
+    report = pipeline.load("o.csv", allow_empty=True).run()
+    assert "a.csv, lines 2 to 4, after <lambda>, row 1, column 'n'" in report.details["rejects"][0]
+    assert (report.read, report.dropped, report.rejected) == (3, 2, 1)
+
+
+def test_added_rows_do_not_hide_removed_ones(write):
+    def split(frame):
+        return frame.drop_nulls().with_columns(pl.col("tags").str.split("|")).explode("tags")
+
+    pipeline = Pipeline("p").extract(write("a.csv", "id,tags\n1,a|b|c\n2,\n")).transform(split)
+    report = pipeline.load("o.csv").run()
+    assert (report.read, report.delivered, report.dropped) == (4, 3, 1)
+
+
+def test_dropping_most_rows_does_not_exhaust_the_budget_for_rejects(rows_source):
+    rows = [{"n": "x" if number % 10 else "1"} for number in range(1100)] + [{"n": "0"}] * 2000
+    pipeline = Pipeline("p").extract(rows_source(rows[::-1]))
+    pipeline.transform(lambda frame: frame.filter(pl.col("n") != "0")).schema({"n": INT})
+    assert pipeline.load("o.csv").run().rejected == 990
+
+
+def test_a_whole_transform_sees_every_input_on_every_run(write, query):
+    def totals(frame: pd.DataFrame):
+        return frame.groupby("shop")[["n"]].sum()
+
+    write("in/a.csv", "shop,n\nx,1\ny,2\n")
+    write("in/b.csv", "shop,n\nx,10\n")
+    pipeline = Pipeline("p").extract("in/*.csv").schema({"n": INT}).transform(totals, whole=True)
+    assert pipeline.load("sqlite:///out.db", table="t", key="shop").run().dropped == 1
+    write("in/c.csv", "shop,n\ny,100\n")
+    pipeline.run()
+    assert query("SELECT * FROM t") == [("x", 11), ("y", 102)]
+
+
+def test_pandas_keeps_zeros_and_integers_with_gaps(write):
+    def add(frame):
+        return frame.assign(next=frame["n"] + 1, year=frame["day"].dt.year)
+
+    write("a.csv", "zip,n,day,region\n00420,9007199254740993,2024-03-04,NA\n,,,x\n")
+    pipeline = Pipeline("p").extract("a.csv").schema({"n": INT, "day": {"data_type": "date"}})
+    pipeline.transform(add, pandas=True).load("o.parquet").run()
+    assert pl.read_parquet("o.parquet").rows() == [
+        ("00420", 9007199254740993, date(2024, 3, 4), "NA", 9007199254740994, 2024),
+        (None, None, None, "x", None, None),
+    ]
+
+
+VALUES = [
+    st.text(st.characters(codec="utf-8"), min_size=1, max_size=4),
+    st.integers(-(2**70), 2**70),
+    st.floats(allow_nan=False),
+    st.decimals(-1000, 1000, places=2) | st.just(Decimal("1.5")),
+    st.booleans(),
+    st.dates(),
+    st.datetimes(),
+    st.datetimes(datetime(1900, 1, 1), timezones=st.just(UTC)),
+    st.sampled_from([time(9, 5), timedelta(hours=100), UUID(int=1), b"\0\xff", {"a": [1]}]),
+    st.lists(st.sampled_from("ab"), max_size=2),
+]
+COLUMNS = st.one_of([st.lists(st.none() | one, min_size=1, max_size=4) for one in VALUES])
+COLUMNS |= st.lists(st.none() | st.one_of(VALUES), min_size=1, max_size=4)
+
+
+@settings(max_examples=300)
+@given(COLUMNS, st.booleans(), st.sampled_from(["v", "^v$", "*"]))
+def test_a_column_left_alone_keeps_its_values(values, pandas, name):
+    chunk = chunk_from_rows([{name: value} for value in values])
+    step = TransformStep(Transform(lambda frame: frame, pandas, False))
+    (result,) = step.apply((one for one in [chunk]), {})
+    assert repr(to_rows(result.rows)) == repr(to_rows(chunk.rows))
+
+
+def test_items_get_typed_facets_after_a_transform(write, squirro):
+    write("a.csv", "id,title,n,tags,gone,private\n1,One,3,a|b,1,x\n")
+    schema = {"n": {**INT, "display_name": "N"}, "tags": {"delimiter": "|"}, "gone": INT}
+    pipeline = Pipeline("p").extract("a.csv").schema(schema)
+    pipeline.transform(lambda frame: frame.drop("gone").with_columns(pl.col("n") / 2, new=7))
+    pipeline.load(map_id="id", map_title="title", **squirro.options).run()
+    (item,) = squirro.items.values()
+    assert item["keywords"] == {"n": [1.5], "tags": ["a", "b"], "new": [7]}
+    assert re.search(r'"float".*"N"|"N".*"float"', json.dumps(squirro.facets["n"]))
+
+
+@pytest.mark.parametrize(
+    ("function", "error", "message"),
+    [
+        (lambda frame: 1 / 0, LoadError, r"a.csv, lines 2 to 2: .*transforms.py, line \d+: Zero"),
+        (lambda frame: None, ConfigError, "returned nothing"),
+        ("clean", ConfigError, "takes a function"),
+    ],
+)
+def test_a_faulty_transform_is_named(write, function, error, message):
+    with pytest.raises(error, match=message):
+        Pipeline("p").extract(write("a.csv", "n\n1\n")).transform(function).load("o.csv").run()
+    assert not Path("o.csv").exists()
+
+
+def test_a_changed_transform_is_a_change(write):
+    def run(suffix):
+        pipeline = Pipeline("p").extract("a.csv").transform(lambda f: f.select(f["n"] + suffix))
+        return pipeline.load("o.csv").run().status
+
+    write("a.csv", "n\n1\n")
+    assert [run("a"), run("a"), run("b")] == ["success", "unchanged", "success"]
+    assert Path("o.csv").read_text() == "n\n1b\n"
+
+
+CODE = """
+import re, polars as pl
+from marshmallow import Schema, fields, validate
+LIMIT, NAMES, RULE = 5, {"a", "b"}, pl.col("n") > 1
+RATES = pl.DataFrame({"rate": list(range(100))})
+class Row(Schema):
+    n = fields.Int(validate=validate.Range(min=0))
+def helper(frame, step=2):
+    return [frame.head(LIMIT) for name in NAMES if re.match("x", name)]
+def transform(frame):
+    return helper(frame).join(RATES).filter(RULE), Row()
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("= 5", "= 6"),
+        ('"b"', '"c"'),
+        ("> 1", "> 2"),
+        ("list(range(100))", "[*range(50), 0, *range(51, 100)]"),
+        ("min=0", "min=1"),
+        ("Int", "Float"),
+        ("step=2", "step=3"),
+        ("head", "tail"),
+    ],
+)
+def test_the_fingerprint_covers_what_a_function_names(old, new):
+    def of(code):
+        exec(code, names := {"__name__": "users_module"})
+        return fingerprint(names["transform"])
+
+    assert of(CODE) == of(f"# moved down\n{CODE}") != of(CODE.replace(old, new))
