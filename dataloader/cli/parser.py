@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from dataloader.arguments import Argument
 from dataloader.errors import ConfigError, suggestion
 
-_TITLES = {
+TITLES = {
     "source": "What to read",
     "mapping": "Mapping",
     "shaping": "Shaping",
@@ -43,9 +43,9 @@ class Parser(argparse.ArgumentParser):
 def add_options(parser: argparse.ArgumentParser, arguments: Iterable[Argument]) -> None:
     """Add flags that leave their values as text, and are absent from the result unless given."""
     listed = list(arguments)
-    for group in dict.fromkeys([*_TITLES, *(argument.group for argument in listed)]):
+    for group in dict.fromkeys([*TITLES, *(argument.group for argument in listed)]):
         if members := [argument for argument in listed if argument.group == group]:
-            section = parser.add_argument_group(_TITLES.get(group, group.capitalize()))
+            section = parser.add_argument_group(TITLES.get(group, group.capitalize()))
             for argument in members:
                 flags = filter(None, (argument.flag, argument.long_flag))
                 section.add_argument(*flags, **_keywords(argument))
