@@ -21,6 +21,7 @@ from dataloader.frames import Spool, Unreadable
 ABSENT: Any = object()
 _RUN_CHARS = 2_000_000
 _SAMPLE_SIZE = 20
+_FAILED = {"ok": ("false",), "success": ("false",), "status": ("error", "fail", "failed")}
 
 Run = tuple[list[Any], int]
 """Records, and how many characters they took."""
@@ -60,6 +61,14 @@ class Page:
 
     def repeats(self, other: Page) -> bool:
         return self.count == other.count > 0 and self.sample() == other.sample()
+
+    def overlaps(self, previous: Page) -> bool:
+        """Whether it starts with the record that ended the other."""
+        if not (self._head and previous._tail):
+            return False
+        ends = (self._head[0], previous._tail[-1])
+        first, last = (one.get("id", one) if isinstance(one, dict) else one for one in ends)
+        return bool(first == last)
 
     def find(self, path: str) -> Any:
         """The value at a dotted path, `header:NAME` or `last:FIELD`, or else ABSENT."""
@@ -181,8 +190,16 @@ class Page:
         for name, value in (self.fields if fields is None else fields).items():
             is_error = name.partition(".")[0] in ("error", "errors") and value
             if is_error and (not self.count or (name == "errors" and isinstance(value, list))):
-                said = secrets.redact(json.dumps(value, default=str))[:300]
-                raise LoadError(f"{self.name} answered with an error: {name} is {said}.")
+                raise LoadError(f"{self.name} answered with an error: {name} is {_quoted(value)}.")
+        # Only beside the record path: a lone record may well have such a status of its own.
+        if not self.count and any(
+            str(self.fields.get(name)).lower() in values for name, values in _FAILED.items()
+        ):
+            raise LoadError(f"{self.name} answered with an error: {_quoted(self.fields)}.")
+
+
+def _quoted(value: Any) -> str:
+    return secrets.redact(json.dumps(value, default=str))[:300]
 
 
 def holds_records(value: Any) -> bool:

@@ -7,7 +7,6 @@ import math
 from argparse import Namespace
 from collections.abc import Generator, Iterator
 from dataclasses import replace
-from typing import Any
 from urllib.parse import urljoin
 
 from dataloader.errors import ConfigError, LoadError, suggestion
@@ -22,6 +21,11 @@ log = logging.getLogger(__name__)
 
 MAX_EMPTY_PAGES = 1000
 _PAST_THE_END = (400, 404, 416, 422)
+_USUAL_PAGE_SIZES = (10, 20, 25, 30, 50, 100, 200, 250, 500, 1000)
+_PAGING_ADVICE = (
+    "Say how to get the rest with --paging page, offset or cursor, or load one page with "
+    "--paging none."
+)
 _END_ADVICE = "If that is how this API ends, give --more-path or --total-path."
 
 
@@ -68,6 +72,9 @@ class Pager:
             # Servers cap the page size, so a short page is not the last, nor is the step known.
             number += 1 if self._kind == "page" else page.count
             previous, page = page, self._fetch_unless_past(page, number)
+            if page and self._counts_from_one(previous, page):
+                number += 1
+                page = self._fetch_unless_past(previous, number)
             if page and page.repeats(previous):
                 if signs.says_last(previous, self._records, self._pages):
                     return
@@ -75,6 +82,14 @@ class Pager:
                     f"{page.name} answered with the same records as the page before, so the API "
                     f"may not know '{self._param}': check --page-param. {_END_ADVICE}"
                 )
+
+    def _counts_from_one(self, first: Page, second: Page) -> bool:
+        """Such an API takes offset 0 for 1, so that its second page starts a record too early."""
+        if (self._kind, self._pages, self._first_number()) != ("offset", 1, 0):
+            return False
+        if not second.overlaps(first) or (first.count > 1 and second.repeats(first)):
+            return False
+        return self._client.fetch(self._first.with_param(self._param, 1)).repeats(first)
 
     def _first_number(self) -> int | None:
         given = self._args.first_page
@@ -120,9 +135,10 @@ class Pager:
         request: Request | None = self._first
         while request:
             if (asked := hash(repr(request))) in self._asked:
+                doubt = f" The API may not know '{self._param}': check --page-param."
                 raise LoadError(
                     f"Page {self._pages} leads to a page that was read already, so paging would "
-                    f"never end. {_END_ADVICE}"
+                    f"never end.{doubt * (self._kind == 'cursor')} {_END_ADVICE}"
                 )
             self._asked.add(asked)
             page = self._client.fetch(request)
@@ -156,15 +172,24 @@ class Pager:
         path = self._next_path or ""
         if is_absent and (sign or suggestion(path, page.fields).count(path[:4])):
             raise ConfigError(page.lacks("--next-path", path))
-        if sign and not path:
+        if path:
+            return
+        if sign:
             raise ConfigError(
-                f"{page.name} has more than this page, by its '{sign}'. Say how to get the rest "
-                "with --paging page, offset or cursor, or load one page with --paging none."
+                f"{page.name} has more than this page, by its '{sign}'. {_way_on(page, sign)}"
+            )
+        if self._kind or signs.says_last(page, page.count, 1):
+            return
+        if size := signs.filled_size(page, self._first.url):
+            raise ConfigError(f"{page.name} is a full page, by its '{size}'. {_PAGING_ADVICE}")
+        if page.count in _USUAL_PAGE_SIZES:
+            log.warning(
+                "%s has %d records, as a page may. %s", page.name, page.count, _PAGING_ADVICE
             )
 
     def _refuse_early_end(self, page: Page) -> None:
         path = self._args.more_path or (self._pages and signs.more_flag(page))
-        if path and page.find(path) is not ABSENT and signs.is_true(page.find(path)):
+        if path and signs.says_more(page, path):
             raise LoadError(
                 f"{page.name} says in '{path}' that more follows, but does not lead there. "
                 "Check --paging and --next-path."
@@ -213,5 +238,14 @@ class Pager:
             self._total = min(self._total, int(total))
             if self._records >= int(total):
                 return True
-        more: Any = page.find(more_path) if more_path else ABSENT
-        return more is not ABSENT and not signs.is_true(more)
+        return bool(more_path) and signs.says_more(page, more_path) is False
+
+
+def _way_on(page: Page, sign: str) -> str:
+    value = page.find(sign)
+    if not isinstance(value, str) or value.isdecimal() or sign == signs.more_flag(page):
+        return _PAGING_ADVICE
+    return (
+        f"Give --next-path {sign}, with --paging cursor and --page-param if that is a cursor, or "
+        "--paging next-url if it is an address. To load one page, give --paging none."
+    )

@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from typing import Any
+from urllib.parse import parse_qsl, urlsplit
 
 from requests.utils import parse_header_links
 
-from .page import Page
+from .page import ABSENT, Page
 
 # These match a dotted name in lower case, without its punctuation.
 _NEXT = re.compile(
@@ -16,6 +17,8 @@ _NEXT = re.compile(
     r"|continuation(token)?|scrollid)|cursor"
 )
 _MORE = re.compile(r".*(has(more|next)(pages?|results|items)?)|more")
+_LAST = re.compile(r".*(islast(page)?|lastpage|endofstream)|last|done")
+_SIZE = re.compile(r"(.*(perpage|pagesize|pagelen|maxresults)|(meta|pagination|paging|page)?limit)")
 _TOTAL = re.compile(r".*total(count|results|records|items|elements|size|entries)?|(odata)?count")
 _PAGES = re.compile(r".*(totalpages|pagecount|lastpage)|(meta|info|pagination)?pages")
 # A slash alone is not enough, since a cursor in base64 may start with one.
@@ -43,7 +46,22 @@ def next_url(page: Page) -> str | None:
 
 
 def more_flag(page: Page) -> str | None:
-    return next((path for path, value in _named(page, _MORE) if is_true(value)), None)
+    """The name of a flag that says that more follows."""
+    return next((path for path, has_more in _flags(page) if has_more), None)
+
+
+def filled_size(page: Page, url: str) -> str | None:
+    """The name of a page size, in the answer or in its address, that the records fill."""
+    asked = (pair for pair in parse_qsl(urlsplit(url).query) if _is_named(pair[0], _SIZE))
+    sizes = (*_named(page, _SIZE), *asked)
+    return next((name for name, size in sizes if page.count and str(size) == str(page.count)), None)
+
+
+def says_more(page: Page, path: str) -> bool | None:
+    """What the flag at `path` says, or None if it is absent. One such as `isLast` is turned."""
+    value = page.find(path)
+    is_turned = _is_named(path, _LAST) and str(value).lower() in ("true", "false")
+    return None if value is ABSENT else is_true(value) != is_turned
 
 
 def total_above(page: Page, read: int, names: re.Pattern[str] = _TOTAL) -> str | None:
@@ -53,25 +71,37 @@ def total_above(page: Page, read: int, names: re.Pattern[str] = _TOTAL) -> str |
 
 def sign_of_more(page: Page, records: int, pages: int) -> str | None:
     """The name of a value which says that there is more than has been read."""
-    if any(_named(page, _MORE)):
+    if any(_flags(page)):
         return more_flag(page)
     following = next((path for path, value in _named(page, _NEXT) if is_true(value)), None)
+    # As a number, it is where this page starts.
+    offset = page.fields.get("offset")
+    if isinstance(offset, str) and offset and not offset.isdecimal():
+        following = following or "offset"
     total = total_above(page, records) or total_above(page, pages, _PAGES)
     return following or total or (next_url(page) and "next link")
 
 
 def says_last(page: Page, records: int, pages: int) -> bool:
     """Whether the answer has such values, and all of them say that nothing follows."""
-    speaks = "Link" in page.headers or any(
-        path != "count"  # which may count this page alone
-        for pattern in (_NEXT, _MORE, _TOTAL, _PAGES)
-        for path, _ in _named(page, pattern)
-    )
+    names = {path for pattern in (_NEXT, _TOTAL, _PAGES) for path, _ in _named(page, pattern)}
+    # `count` may count this page alone.
+    speaks = "Link" in page.headers or any(_flags(page)) or bool(names - {"count"})
     return speaks and not sign_of_more(page, records, pages)
+
+
+def _flags(page: Page) -> Iterator[tuple[str, bool]]:
+    """Each flag's name, and whether it says that more follows."""
+    yield from ((path, is_true(value)) for path, value in _named(page, _MORE))
+    yield from ((path, not value) for path, value in _named(page, _LAST) if isinstance(value, bool))
 
 
 def _named(page: Page, pattern: re.Pattern[str]) -> Iterator[tuple[str, Any]]:
     headers = {f"header:{name}": page.headers[name] for name in _HEADERS if name in page.headers}
     for path, value in (page.fields | headers).items():
-        if path.count(".") < 5 and pattern.fullmatch(re.sub("[^a-z]", "", path.lower())):
+        if path.count(".") < 5 and _is_named(path, pattern):
             yield path, value
+
+
+def _is_named(name: str, pattern: re.Pattern[str]) -> bool:
+    return bool(pattern.fullmatch(re.sub("[^a-z]", "", name.lower())))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import re
 import time
 from collections.abc import Collection, Iterable, Iterator
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 
     from .client import ApiClient
     from .page import Page
+
+log = logging.getLogger(__name__)
 
 _CHUNK_CHARS = 2_000_000
 _CHUNK_RECORDS = 10_000
@@ -73,7 +76,9 @@ class HttpSource(DataSource):
         args, request = self.args, Request.first(self.args)
         if args.mark_format and not args.mark_param:
             raise ConfigError("--mark-format needs --mark-param.")
-        if inc_column and args.mark_param:
+        if args.mark_param and not inc_column:
+            log.warning("--mark-param has no effect without --incremental-column.")
+        elif args.mark_param:
             start = start_of_read(max_inc_value, args, self.key_value_store)
             request = request if start is None else request.with_param(args.mark_param, start)
         client = ApiClient(request.url, args)

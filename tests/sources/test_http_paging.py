@@ -295,3 +295,51 @@ def test_one_long_answer(api):
     api.page_size = 6000
     load_api(f"{api.url}/next-url")
     assert loaded_ids() == list(range(6000))
+
+
+@pytest.mark.parametrize(
+    ("query", "beside", "advice"),
+    [
+        ("", {"isLast": False}, "--paging page"),
+        ("", {"last": False}, "--paging page"),
+        ("", {"offset": "itr8/rec5"}, "--next-path offset"),
+        ("", {"page": 1, "per_page": 5}, "full page"),
+        ("?limit=5", {}, "full page"),
+    ],
+)
+def test_a_first_page_is_not_taken_for_all(api, query, beside, advice):
+    api.routes["/x"] = lambda call: {"objects": api.records[:5], **beside}
+    with pytest.raises(ConfigError, match=advice):
+        load_api(f"{api.url}/x{query}")
+    assert load_api(f"{api.url}/x{query}", paging="none").read == 5
+
+
+@pytest.mark.parametrize("beside", [{"isLast": True}, {"total": 5}, {"next": None, "offset": 0}])
+def test_a_full_page_that_says_it_is_the_last_is_all(api, beside):
+    api.routes["/x"] = lambda call: {"objects": api.records[:5], **beside}
+    assert load_api(f"{api.url}/x?limit=5").read == 5
+
+
+def test_a_flag_for_the_last_page_is_read_that_way_round(api):
+    api.routes["/x"] = lambda call: {**api._offset(call), "isLast": call.query["offset"] == "10"}
+    assert load_api(f"{api.url}/x", paging="offset", more_path="isLast").read == 15
+
+
+@pytest.mark.parametrize("size", [1, 5])
+@pytest.mark.parametrize("total_path", [None, "total"])
+def test_offsets_that_count_from_one_lose_and_repeat_nothing(api, size, total_path):
+    def from_one(call):
+        start = max(int(call.query["offset"]), 1) - 1
+        return {"objects": api.records[start : start + size], "total": 15}
+
+    api.routes["/x"] = from_one
+    assert load_api(f"{api.url}/x", paging="offset", total_path=total_path).read == 15
+    assert loaded_ids() == list(range(1, 16))
+
+
+@pytest.mark.parametrize("fault", [{"status": "error"}, {"success": False}, {"ok": False}])
+def test_a_failure_under_status_200_is_not_the_end(api, fault):
+    failed = {"objects": [], "message": "backend down", **fault}
+    api.guard = lambda call: failed if call.query.get("page") == "2" else None
+    with pytest.raises(LoadError, match="backend down"):
+        load_api(f"{api.url}/page", paging="page")
