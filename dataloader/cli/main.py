@@ -7,18 +7,17 @@ import gc
 import io
 import logging
 import os
-import signal
 import sys
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from types import FrameType
 from typing import NoReturn
 
 from dataloader.cli.commands import COMMANDS, run_command
 from dataloader.cli.output import printable
 from dataloader.errors import ConfigError, LoadError, suggestion
 from dataloader.run.report import message_of
+from dataloader.run.stopping import stop_on_signals
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +31,7 @@ def squirro_main() -> NoReturn:
 
 
 def _main(program: str) -> NoReturn:
-    signal.signal(signal.SIGTERM, _interrupt)
+    stop_on_signals()
     _tune_process()
     for stream, errors in ((sys.stdout, "surrogateescape"), (sys.stderr, "backslashreplace")):
         if isinstance(stream, io.TextIOWrapper):  # cron's locale is often plain ASCII
@@ -73,10 +72,6 @@ def _dispatch(words: Sequence[str], program: str) -> int:
     has_variables = any(name.startswith("DATALOADER_") for name in os.environ)
     asks_nothing = not words and not has_variables and sys.stdin.isatty()
     return load.main(["--help"] if asks_nothing else words, program)
-
-
-def _interrupt(number: int, frame: FrameType | None) -> None:
-    raise KeyboardInterrupt(signal.Signals(number).name)
 
 
 def _exit(code: int) -> NoReturn:

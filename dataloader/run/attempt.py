@@ -2,43 +2,43 @@
 
 from __future__ import annotations
 
-import logging
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
 from dataloader.destinations.base import Destination, Extent, Load
-from dataloader.errors import ConfigError, LoadError, MissingColumnError, needs_extra
-from dataloader.frames import Chunk, find_column
+from dataloader.errors import ConfigError, LoadError, needs_extra
+from dataloader.frames import Chunk
 from dataloader.mapping.mapper import Mapper
 from dataloader.plugins.discovery import blamed_on
 from dataloader.retry import Retry
-from dataloader.run import cursor, memory
+from dataloader.run import cursor
 from dataloader.run.batches import Batches
+from dataloader.run.binding import Binding
 from dataloader.run.conveyor import Conveyor
-from dataloader.run.deletes import Remover, refuse_excess
+from dataloader.run.deletes import Remover, note_listing, refuse_excess
+from dataloader.run.memory import Memory, digest_of
 from dataloader.run.progress import progress
 from dataloader.run.reading import Reader
 from dataloader.run.replay import ReplaySource
 from dataloader.run.report import Report
 from dataloader.run.setup import Setup
+from dataloader.run.skipping import Skipping
+from dataloader.run.stopping import refuse_to_go_on
 from dataloader.run.tally import Tally
 from dataloader.state.catalog import Job
 from dataloader.state.inputs import Inputs
 from dataloader.state.job import DELETED, JobState
 from dataloader.state.ledger import Ledger, settle_doubts
 from dataloader.state.mark import Mark, parse_mark
-from dataloader.state.plugin_values import PluginValues
 from dataloader.state.presence import Presence
 from dataloader.state.rejects import Rejects
 
 if TYPE_CHECKING:
     from dataloader.run.sharing.cluster import Cluster
-
-log = logging.getLogger(__name__)
 
 
 class Attempt:
@@ -62,14 +62,14 @@ class Attempt:
         self._destination = destination
         self._report = report
         self._replay = setup.source if isinstance(setup.source, ReplaySource) else None
-        self._tally = Tally(report, state, number, setup.options.max_rejects)
         self._stop = mapper.stop = threading.Event()
         self._in_source = partial(blamed_on, type(setup.source))
-        # A plugin's place in an incremental read says nothing about a plain one.
-        space = "incremental" if setup.options.incremental_column else "plain"
-        self._store = self._source.key_value_store = PluginValues(state, space)
-        self._cache = self._source.key_value_cache = PluginValues(state, "cache")
+        self._memory = Memory(state, setup.options)
+        self._source.key_value_store = self._memory.store
+        self._source.key_value_cache = self._memory.cache
+        self._keeps_ledger = setup.options.wants_ledger or bool(state.fact("last_batch"))
         self._reads_every_row = True
+        self._looked_for_missing = False
         self._mark: Mark | None = None
 
     def run(self) -> None:
@@ -77,6 +77,10 @@ class Attempt:
             with closing(self._destination):
                 self._prepare()
                 self._load()
+        except ConfigError as error:
+            if self._report.delivered:  # exit 2 would say that nothing was written
+                error.exit_code = LoadError.exit_code
+            raise
         finally:
             with suppress(LoadError):
                 self._report.open_rejects = len(Rejects(self._state))
@@ -88,17 +92,13 @@ class Attempt:
         if self._replay:
             self._replay.open(state)
         else:
-            if options.reset:
-                state.reset()
-            memory.refuse_changed_cursor(state, options, self._job.job_id)
-            settings = memory.digest_of(self._mapper.fingerprint, self._setup.plugin_options())
-            memory.adopt_settings(state, settings)
+            settings = digest_of(self._mapper.fingerprint, self._setup.plugin_options())
+            self._memory.adopt(settings, self._job.job_id)
         with self._in_source():
             self._primary_key = list(self._source.getPrimaryKey())
-        token = memory.new_run_token()
         load = Load(
             job=self._job.key,
-            run=token,
+            run=self._memory.token,
             source_name=self._job.name,
             extent=self._extent(),
             key=self._mapper.key(self._primary_key),
@@ -108,37 +108,36 @@ class Attempt:
             delivered_before=bool(state.fact("incarnation")),
             retry=Retry(options.retry_seconds, self._stop),
         )
-        memory.reconcile(state, self._destination, self._destination.check(load), token)
+        self._memory.reconcile(self._destination, self._destination.check(load))
 
     def _extent(self) -> Extent:
         if self._replay:
             return "replay"
         if self._options.limit is not None:
             return "limited"
-        if self._options.incremental_column or len(self._store):
+        if self._options.incremental_column or len(self._memory.store):
             return "incremental"
         return "changes" if self._options.wants_ledger else "complete"
 
     def _load(self) -> None:
         with ExitStack() as running:
             with self._connected():
-                inputs = self._choose_inputs()
-                if inputs is None:
+                if not self._choose_inputs():
                     self._report.status = "unchanged"
                     self._state.record(unfinished_run=None)
                     return
                 self._bind()
-                self._transfer(inputs, running)
+                conveyor = self._transfer(running)
             self._tally.check_budget()
             with self._report.timing("commit"):
                 self._destination.commit()
-            self._remember(inputs)
+            self._remember(conveyor.names_inputs)
 
     @contextmanager
     def _connected(self) -> Iterator[None]:
-        column = self._options.incremental_column
-        mark = self._state.mark if column else None
-        filtered = self._source.filters_by_mark and (mark is not None or len(self._store) > 0)
+        column, mark = self._options.incremental_column, self._memory.mark
+        goes_on = mark is not None or len(self._memory.store) > 0
+        filtered = self._source.filters_by_mark and goes_on
         self._reads_every_row = not (filtered or self._replay or self._options.limit is not None)
         try:
             with self._in_source(), self._report.timing("connect"):
@@ -153,76 +152,50 @@ class Attempt:
         with self._in_source():
             self._source.disconnect()
 
-    def _choose_inputs(self) -> Inputs | None:
-        """Tell the source which files to skip. None means that all are loaded already."""
-        options = self._options
+    def _choose_inputs(self) -> bool:
+        """Tell the source which files to skip. Return whether there is anything to do."""
+        state = self._state
         with self._in_source():
-            inputs = Inputs(self._state, self._source.getInputs())
+            inputs = Inputs(state, self._source.getInputs(), anew=self._memory.starts_over)
             if self._destination.identity in inputs.read:
-                raise ConfigError(f"{self._destination.identity} is both input and destination.")
-            if inputs.read and (options.changed_only or options.incremental_column):
-                owes_deletes = options.delete_missing and not self._state.fact("deletes_done")
-                has_work = inputs.compare(
-                    every_row_needed=self._destination.replaces or owes_deletes,
-                    removals_matter=options.delete_missing,
+                raise ConfigError(
+                    f"{self._destination.identity} is both input and destination. "
+                    "Give --destination another file."
                 )
-                self._report.checksum = inputs.checksum
-                if not (owes_deletes or (has_work and not inputs.is_renamed_copy())):
-                    if not has_work:
-                        with self._state.transaction():
-                            inputs.save()
-                    return None
+            self._inputs, self._skipping = inputs, Skipping(state, self._options, inputs)
+            has_work = self._skipping.choose(replaces=self._destination.replaces)
+            self._report.checksum = inputs.checksum
+            if has_work and inputs.skipped:
                 self._source.skipInputs(inputs.skipped)
-        return inputs
+        return has_work
 
     def _bind(self) -> None:
-        with self._in_source():
-            self._columns = [str(name) for name in self._source.getSchema() or ()]
-        while True:
-            try:
-                return self._bind_columns()
-            except MissingColumnError as error:  # a JSON field may first occur late
-                found = self._batches.find_columns(error.column, self._state.fact("columns", ()))
-                if len(found) <= len(self._columns):
-                    raise
-                self._columns = found
+        self._binding = Binding(
+            self._mapper,
+            self._batches,
+            self._options.incremental_column,
+            self._state.fact("columns", ()),
+            source_name=self._job.name,
+            primary_key=self._primary_key,
+            needs_ids=self._keeps_ledger,
+        )
+        self._mapper.readings.update(self._memory.readings)
+        if self._binding.cursor:
+            time_format = self._mapper.time_format(self._binding.cursor)
+            self._mark = Mark(self._memory.mark, ZoneInfo(self._options.timezone), time_format)
 
-    def _bind_columns(self) -> None:
-        options = self._options
-        with self._in_source():
-            cursors = self._source.getIncrementalColumns() if options.incremental_column else None
-            declared = self._source.getFacets()
-        self._keeps_ledger = options.wants_ledger or bool(self._state.fact("last_batch"))
-        self._binding: dict[str, Any] = {
-            "columns": self._columns,
-            "source_name": self._job.name,
-            "primary_key": self._primary_key,
-            "needs_ids": self._keeps_ledger,
-            "declared": declared,
-        }
-        self._mapper.bind(**self._binding)
-        self._mapper.readings.update(self._state.fact("readings", {}))
-        if options.incremental_column:
-            allowed = list(cursors or self._columns) or [options.incremental_column]
-            self._cursor = find_column(options.incremental_column, allowed, "--incremental-column")
-            time_format = self._mapper.time_format(self._cursor)
-            self._mark = Mark(self._state.mark, ZoneInfo(options.timezone), time_format)
-
-    def _transfer(self, inputs: Inputs, running: ExitStack) -> None:
-        options, state = self._options, self._state
+    def _transfer(self, running: ExitStack) -> Conveyor:
+        options, state, inputs = self._options, self._state, self._inputs
         with state.transaction():
-            state.record(columns=self._columns, primary_key=self._primary_key)
-            if options.wants_ledger:
+            state.record(columns=self._binding.columns, primary_key=self._primary_key)
+            if not self._replay:
                 inputs.begin()
-            elif not self._replay:
-                state.void_digests()
+        rejects = Rejects(state, inputs)
+        self._tally = Tally(self._report, rejects, self._number, options.max_rejects)
         ledger = Ledger(state, inputs) if self._keeps_ledger else None
-        presence = Presence(state) if options.delete_missing and options.limit is None else None
+        looks = options.limit is None and (options.delete_missing or self._skipping.must_trace)
+        presence = Presence(state) if looks else None
         cluster = self._cluster(running)
-        advance = running.enter_context(progress(self._job.name))
-        observers: list[Callable[[Chunk], object]] = [lambda chunk: advance(len(chunk))]
-        if self._mark:
-            observers.append(partial(cursor.advance, self._mark, column=self._cursor))
         conveyor = Conveyor(
             self._mapper,
             self._destination,
@@ -231,24 +204,29 @@ class Attempt:
             self._report,
             ledger=ledger,
             skips_unchanged=options.wants_ledger and not self._destination.replaces,
+            skips_deletes=options.limit is not None,
             presence=presence,
-            observers=observers,
+            observers=self._observers(running),
+            before_writing=self._memory.begin,
         )
         try:
             self._read(conveyor, cluster)
+            refuse_to_go_on()
             conveyor.finish()
-            remover = ledger and Remover(
-                self._destination, state, ledger, self._tally, self._report
-            )
-            if remover and presence and self._finds_missing(presence, conveyor, inputs):
-                remover.remove(presence.missing(), conveyor.lanes)
-                Rejects(state).retire(presence.gone_rejects())
-            elif remover and self._replay:
-                remover.remove([self._replay.failed_deletes], conveyor.lanes)
+            if ledger:
+                self._follow_removals(ledger, presence, conveyor)
         except BaseException:
-            conveyor.close(self._stop)
+            conveyor.close(self._stop)  # before the source disconnects, which may take long
             raise
         running.callback(conveyor.close, self._stop)
+        return conveyor
+
+    def _observers(self, running: ExitStack) -> Iterator[Callable[[Chunk], object]]:
+        advance = running.enter_context(progress(self._job.name))
+        yield lambda chunk: advance(len(chunk))
+        yield lambda chunk: refuse_to_go_on()
+        if self._mark and self._binding.cursor:
+            yield partial(cursor.advance, self._mark, column=self._binding.cursor)
 
     def _cluster(self, running: ExitStack) -> Cluster | None:
         options = self._options
@@ -256,9 +234,8 @@ class Attempt:
             return None
         with needs_extra("dask", "Sharing a load out"):
             from dataloader.run.sharing.cluster import Cluster
-        mark = self._state.mark if options.incremental_column else None
         cluster = running.enter_context(closing(Cluster(self._setup)))
-        cluster.start(self._mapper, self._binding, mark)
+        cluster.start(self._mapper, self._binding.keywords, self._memory.mark)
         if self._destination.takes_more_lanes:
             self._destination.lanes *= cluster.workers
         return cluster
@@ -270,37 +247,46 @@ class Attempt:
                 if cluster:
                     cluster.read(conveyor)
                 else:
-                    Reader(self._batches, options.limit, conveyor).read()
+                    templated = bool(self._mapper.template_files)
+                    Reader(self._batches, options.limit, conveyor, keeps_dicts=templated).read()
         except LoadError:
             with suppress(LoadError):  # what was read need not be sent again next time
                 conveyor.drain()
             raise
 
-    def _finds_missing(self, presence: Presence, conveyor: Conveyor, inputs: Inputs) -> bool:
-        """Work out what is missing, unless the source's listing cannot be trusted to be whole."""
-        if self._destination.replaces:
-            return False
-        columns = self._mapper.id_columns
-        with self._in_source():
-            listing = (
-                self._source.getIds(columns) if columns and not self._reads_every_row else None
-            )
-            for frame in listing or ():
-                presence.note("listed", self._mapper.ids(frame).to_list())
-        if listing is None and not self._reads_every_row:
-            self._note("Nothing was deleted: the source gave only its newer rows, not every id.")
-            return False
-        if listing is None and conveyor.unidentified:
-            self._note(
-                f"Nothing was deleted: the rejected row at {conveyor.unidentified.place} has no "
-                "id, so it could be any item."
-            )
-            return False
-        missing = presence.find_missing(inputs.skipped, self._number)
-        refuse_excess(missing, presence.known_before, self._options.max_deletes)
-        return True
+    def _follow_removals(
+        self, ledger: Ledger, presence: Presence | None, conveyor: Conveyor
+    ) -> None:
+        """Delete the ids that have left the source, or only note that no file holds them."""
+        remover = Remover(self._destination, self._state, ledger, self._tally, self._report)
+        if self._replay:
+            remover.remove([self._replay.failed_deletes], conveyor.lanes)
+        if presence is None or self._destination.replaces:
+            return
+        if not self._options.delete_missing:
+            presence.disown_unseen(self._inputs.read)
+        elif self._knows_every_id(presence, conveyor):
+            missing = presence.find_missing(self._inputs.skipped)
+            refuse_excess(missing, presence.known_before, self._options.max_deletes)
+            remover.remove(presence.missing(), conveyor.lanes)
+            presence.retire_gone_rejects(self._number, read_all=self._reads_every_row)
+        else:
+            return
+        self._looked_for_missing = True
 
-    def _remember(self, inputs: Inputs) -> None:
+    def _knows_every_id(self, presence: Presence, conveyor: Conveyor) -> bool:
+        if not self._reads_every_row:
+            is_listed = note_listing(self._source, self._mapper, presence)
+            doubt = not is_listed and "the source gave only its newer rows, not every id"
+        elif nameless := conveyor.unidentified:
+            doubt = f"the rejected row at {nameless.place} has no id, so it could be any item"
+        else:
+            return True
+        if doubt:
+            self._report.note(f"Nothing was deleted: {doubt}.")
+        return not doubt
+
+    def _remember(self, names_inputs: bool) -> None:
         """The destination has everything, so the job may move on."""
         options, state = self._options, self._state
         with state.transaction():
@@ -310,27 +296,23 @@ class Attempt:
                 state.sql("DELETE FROM ledger WHERE digest = ?", [DELETED])
             state.record(incarnation=self._destination.incarnation(), unfinished_run=None)
             if self._replay:
-                self._replay.retire()
+                self._replay.retire(self._number)
             if self._replay or options.limit is not None:
                 return
-            state.record(readings=self._mapper.readings, deletes_done=options.delete_missing)
-            inputs.save()
-            self._store.save()
-            self._cache.save()
-            if self._mark:
-                mark = self._mark.value
-                # A source that filters gets back what it yielded; a file's cells are all text.
-                is_cell = isinstance(mark, str) and not self._source.filters_by_mark
-                state.mark = parse_mark(mark) if is_cell else mark
-                state.record(cursor=options.incremental_column)
-            if self._reads_every_row and not self._source.reads_standard_input:
-                Rejects(state).retire_read_again([*inputs.read, ""], self._number)
-        if self._mark and self._mark.unordered and self._source.filters_by_mark:
-            self._note(
-                f"The mark cannot follow dates such as '{self._mark.unordered}'. Give the column "
-                f"'{self._cursor}' an input_format_string in the facets file."
+            self._skipping.keep(
+                names_inputs=names_inputs, looked_for_missing=self._looked_for_missing
             )
-
-    def _note(self, text: str) -> None:
-        log.warning("%s", text)
-        self._report.notes.append(text)
+            mark = self._mark.value if self._mark else None
+            # A source that filters gets back what it yielded; a file's cells are all text.
+            if isinstance(mark, str) and not self._source.filters_by_mark:
+                mark = parse_mark(mark)
+            self._memory.keep(mark, self._mapper.readings)
+            if self._reads_every_row and not self._source.reads_standard_input:
+                read = self._inputs.read
+                origins = read if read and names_inputs else [*read, ""]
+                Rejects(state).retire_read_again(origins, self._number)
+        if self._mark and self._mark.unordered and self._source.filters_by_mark:
+            self._report.note(
+                f"The mark cannot follow dates such as '{self._mark.unordered}'. Give the column "
+                f"'{self._binding.cursor}' an input_format_string in the facets file."
+            )

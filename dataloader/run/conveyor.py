@@ -12,7 +12,7 @@ from dataloader.destinations.base import Destination
 from dataloader.errors import LoadError
 from dataloader.frames import Chunk, Unreadable, chunk_from_rows
 from dataloader.mapping.mapper import Mapper
-from dataloader.mapping.records import ID, ROW, ROW_ID, Facet, Mapped
+from dataloader.mapping.records import DELETE, ID, ROW, ROW_ID, Facet, Mapped
 from dataloader.run.lanes import Lanes
 from dataloader.run.parcel import Parcel, placed, position, rejects_of
 from dataloader.run.report import Report
@@ -41,8 +41,10 @@ class Conveyor:
         *,
         ledger: Ledger | None,
         skips_unchanged: bool,
+        skips_deletes: bool,
         presence: Presence | None,
         observers: Iterable[Callable[[Chunk], object]],
+        before_writing: Callable[[], None],
     ) -> None:
         self._mapper = mapper
         self._destination = destination
@@ -51,6 +53,8 @@ class Conveyor:
         self._report = report
         self._presence = presence
         self._observers = list(observers)
+        self._skips_deletes = skips_deletes
+        self._before_writing = before_writing
         self._sender = Sender(destination, state, ledger, tally, report)
         judge = ledger if skips_unchanged else None
         self._sifter = Sifter(self._sender, tally, state, judge, upserts=destination.upserts)
@@ -60,6 +64,8 @@ class Conveyor:
         self._chunks = 0
         self.unidentified: Reject | None = None
         """A reject without an id: it could be any item."""
+        self.names_inputs = True
+        """Whether every row so far said which input it came from."""
 
     @property
     def lanes(self) -> Lanes:
@@ -136,6 +142,11 @@ class Conveyor:
         rejects += rejects_of(chunk, faults)
         self._tally.reject(rejects, len(rejects))
         records = mapped.records
+        if len(chunk) and not (chunk.origin or (chunk.origins and all(chunk.origins))):
+            self.names_inputs = False
+        if self._skips_deletes and DELETE in records and records[DELETE].any():
+            self._report.note("A run with --limit deletes nothing, so flagged rows were dropped.")
+            records = records.filter(~pl.col(DELETE))
         with_records = records[ROW].n_unique() if ROW_ID in records else records.height
         dropped = chunk.rows.height - len(faults) - with_records
         self._tally.add(dropped=dropped)
@@ -181,6 +192,9 @@ class Conveyor:
         """Not before the first record is ready, so that a wrong mapping leaves nothing behind."""
         if self._declared != self._mapper.facets:
             self.lanes.drain()
-            self._declared = list(self._mapper.facets)
+            is_first, self._declared = self._declared is None, list(self._mapper.facets)
             self._destination.open(self._declared, self._mapper.key_names)
-            self._state.record(incarnation=self._destination.incarnation())
+            with self._state.transaction():
+                if is_first:
+                    self._before_writing()
+                self._state.record(incarnation=self._destination.incarnation())

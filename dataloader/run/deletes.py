@@ -10,13 +10,18 @@ import polars as pl
 
 from dataloader.destinations.base import Destination
 from dataloader.errors import LoadError
+from dataloader.mapping.mapper import Mapper
 from dataloader.mapping.records import ID
+from dataloader.plugins.discovery import blamed_on
+from dataloader.plugins.source import DataSource
 from dataloader.run.lanes import Lanes
 from dataloader.run.parcel import POSITION
 from dataloader.run.report import Report
+from dataloader.run.stopping import refuse_to_go_on
 from dataloader.run.tally import Tally
 from dataloader.state.job import DELETED, JobState
 from dataloader.state.ledger import DIGEST, INPUT, Ledger
+from dataloader.state.presence import Presence
 from dataloader.state.rejects import Reject
 
 log = logging.getLogger(__name__)
@@ -32,6 +37,16 @@ def refuse_excess(missing: int, known: int, max_deletes: int | None) -> None:
             f"--delete-missing would remove {missing:,} of {known:,} items, more than {limit}, so "
             f"nothing was deleted. If the source is complete, run with --max-deletes {missing}."
         )
+
+
+def note_listing(source: DataSource, mapper: Mapper, presence: Presence) -> bool:
+    """Ask the source for all its ids. Return whether it can give them."""
+    with blamed_on(type(source)):
+        listing = source.getIds(mapper.id_columns) if mapper.id_columns else None
+        for frame in listing or ():
+            presence.note("listed", mapper.ids(frame).to_list())
+    refuse_to_go_on()
+    return listing is not None
 
 
 class Remover:

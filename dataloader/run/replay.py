@@ -13,20 +13,21 @@ from dataloader.frames import Chunk, chunk_from_rows
 from dataloader.plugins.source import DataSource
 from dataloader.state.catalog import Job
 from dataloader.state.job import JobState
-from dataloader.state.rejects import Reject, Rejects
+from dataloader.state.rejects import Reject, Rejects, Version
 from dataloader.values import encode
 
 log = logging.getLogger(__name__)
 
-Mended = Iterable[tuple[int, dict[str, Any]]]
-"""The number of a reject, with the cells of its line in an edited export."""
+Mended = Iterable[tuple[int, str, dict[str, Any]]]
+"""The number and place of a reject, with the cells of its line in an edited export."""
 
 
 class ReplaySource(DataSource):
     def __init__(self, job: Job, mended: Mended | None = None) -> None:
         self._job = job
         self._mended = mended
-        self._replayed: list[int] = []
+        self._replayed: list[Version] = []
+        self._numbers: dict[str, int | None] = {}
         self.failed_deletes: dict[str, bool] = {}
 
     def job_at(self, destination: str) -> Job:
@@ -40,9 +41,12 @@ class ReplaySource(DataSource):
         self._state = state
         self._rejects = Rejects(state)
 
-    def retire(self) -> None:
-        """Close the replayed rejects. Those that failed again were saved under new numbers."""
+    def retire(self, run: int) -> None:
+        """Close the replayed rejects. One that failed again keeps its number, for the next try."""
         self._rejects.retire(self._replayed)
+        for reject in self._rejects:
+            if reject.run == run and (number := self._numbers.get(_place(reject))):
+                self._rejects.renumber(reject.number, number)
 
     def getPrimaryKey(self) -> Sequence[str]:
         return list(self._state.fact("primary_key", ()))
@@ -55,7 +59,7 @@ class ReplaySource(DataSource):
         while page := list(islice(rejects, batch_size)):
             yield replace(
                 chunk_from_rows([reject.row or {} for reject in page]),
-                places=[reject.place.partition(" (id ")[0] for reject in page],
+                places=list(map(_place, page)),
                 origins=[reject.origin for reject in page],
             )
 
@@ -69,7 +73,9 @@ class ReplaySource(DataSource):
                 continue
             else:
                 yield reject
-            self._replayed.append(reject.number)
+            self._replayed.append(Version(reject.number, reject.run, reject.position))
+            place = _place(reject)
+            self._numbers[place] = None if place in self._numbers else reject.number
         if unsplit:
             log.warning(
                 "%d rejects stay open, as their lines could not be split into cells. Mend the "
@@ -78,17 +84,26 @@ class ReplaySource(DataSource):
             )
 
     def _edited(self, mended: Mended) -> Iterator[Reject]:
-        for number, cells in mended:
+        for number, place, cells in mended:
             reject = self._rejects.numbered([number]).get(number)
             if reject is None:
                 log.warning("Reject %d is no longer open, so its line is left out.", number)
+            elif place and not place.startswith(reject.origin):
+                raise ConfigError(
+                    f"The file is not from this job: its reject {number} is at {place}, and the "
+                    f"job's at {reject.place}. Export again: dataloader rejects {self._job.key}"
+                )
             elif reject.row is None and not any(cells.values()):
                 yield reject
             else:
-                # A cell that was not edited keeps its type.
+                # A cell that was not edited keeps its type, and a column left out its value.
                 before = reject.row or {}
                 row = {
                     name: before.get(name) if text == (encode(before.get(name))[1] or "") else text
                     for name, text in cells.items()
                 }
-                yield replace(reject, row=row)
+                yield replace(reject, row={**before, **row})
+
+
+def _place(reject: Reject) -> str:
+    return reject.place.partition(" (id ")[0]

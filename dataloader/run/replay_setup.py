@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import polars as pl
@@ -10,7 +10,7 @@ import polars as pl
 from dataloader.errors import ConfigError
 from dataloader.frames import to_rows
 from dataloader.run.options import ARGUMENTS, REPLAY_ARGUMENTS
-from dataloader.run.replay import ReplaySource
+from dataloader.run.replay import Mended, ReplaySource
 from dataloader.run.setup import Layers, Setup, configure
 from dataloader.secrets import MASK
 from dataloader.spreadsheet import from_text
@@ -44,7 +44,7 @@ def configure_replay(job_name: str, file: str | None, given: Mapping[str, Any]) 
     return configure({**values, "config": None}, source, environment=False)
 
 
-def _mended_rows(file: str) -> Iterator[tuple[int, dict[str, Any]]]:
+def _mended_rows(file: str) -> Mended:
     """Read the export as any CSV file is read, since a spreadsheet may have saved it."""
     source = configure({"source_type": "csv", "source_file": file}, environment=False).source
     source.connect()
@@ -59,6 +59,7 @@ def _mended_rows(file: str) -> Iterator[tuple[int, dict[str, Any]]]:
                 number = row[NOTES[0]].strip()
                 if not number.isdecimal():
                     raise ConfigError(f"{file}: '{number}' is not the number of a reject.")
-                yield int(number), {name: cell for name, cell in row.items() if name not in NOTES}
+                cells = {name: cell for name, cell in row.items() if name not in NOTES}
+                yield int(number), row.get(NOTES[1], ""), cells
     finally:
         source.disconnect()

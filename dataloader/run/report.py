@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +10,10 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from dataloader.errors import JobLockedError, LoadError, describe
+from dataloader.run.stopping import stop_message
 from dataloader.secrets import redact
+
+log = logging.getLogger(__name__)
 
 REJECTS_EXIT_CODE = 3
 
@@ -73,6 +77,12 @@ class Report:
             line += f"; open rejects: {self.open_rejects:,} ({command})"
         return line
 
+    def note(self, text: str) -> None:
+        """Tell, once, what the run leaves undone on purpose."""
+        if text not in self.notes:
+            log.warning("%s", text)
+            self.notes.append(text)
+
     def conclude(self) -> None:
         """Set the status of a run that came to its end."""
         if self.rejected or self.status == "rejected":
@@ -100,7 +110,7 @@ def message_of(error: BaseException) -> str:
     if isinstance(error, LoadError):
         text = str(error)
     elif isinstance(error, KeyboardInterrupt):
-        text = f"Stopped by {str(error) or 'Ctrl-C'}. Nothing is lost: run it again to finish."
+        text = stop_message(str(error))
     elif isinstance(error, OSError):
         place = f"{error.filename}: " if error.filename else ""
         text = f"{place}{error.strerror or error}."

@@ -14,8 +14,8 @@ from dataloader.mapping.records import ID
 from dataloader.run.parcel import POSITION
 from dataloader.run.report import Report
 from dataloader.secrets import redact
-from dataloader.state.job import JobState
-from dataloader.state.rejects import Reject, Rejects
+from dataloader.state.ledger import INPUT
+from dataloader.state.rejects import Reject, Rejects, Version
 
 log = logging.getLogger(__name__)
 
@@ -26,15 +26,15 @@ _REJECTS_SHOWN = 10
 class Tally:
     """Safe to use from several threads."""
 
-    def __init__(self, report: Report, state: JobState, run: int, max_rejects: int | None) -> None:
+    def __init__(self, report: Report, rejects: Rejects, run: int, max_rejects: int | None) -> None:
         self._report = report
-        self._rejects = Rejects(state)
+        self._rejects = rejects
         self._run = run
         self._max_rejects = max_rejects
         self._lock = threading.Lock()
         self._ids_are_open = self._rejects.any_has_id()
         self._provisional: Counter[str] = Counter()
-        self._provisionally_outdated: list[int] = []
+        self._provisionally_outdated: list[Version] = []
         self.last_reject: Reject | None = None
 
     def add(self, **counts: int) -> None:
@@ -62,8 +62,9 @@ class Tally:
         """The destination holds these records, or will if a `provisional` write is committed."""
         outdated = []
         if self._ids_are_open and records.height:
-            known = records.select(ID, POSITION).drop_nulls()
-            outdated = self._rejects.outdated_by(dict(known.iter_rows()), self._run)
+            known = records.select(ID, POSITION, INPUT).drop_nulls()
+            versions = {item_id: (at, source) for item_id, at, source in known.iter_rows()}
+            outdated = self._rejects.outdated_by(versions, self._run)
         if provisional:
             with self._lock:
                 self._provisional.update(counts)

@@ -26,14 +26,14 @@ class _Record(NamedTuple):
 class Inputs:
     """The inputs of one run, beside the records of the last successful one."""
 
-    def __init__(self, state: JobState, inputs: Sequence[Input] = ()) -> None:
+    def __init__(self, state: JobState, inputs: Sequence[Input], *, anew: bool) -> None:
+        """A run that starts `anew` trusts no record."""
         self._state = state
         self._inputs = {one.name: one for one in inputs}
         self._stamps: dict[str, str | None] = {}
         self._checksums: dict[str, str] = {}
-        self._records = {
-            os.fsdecode(name): _Record(*rest) for name, *rest in state.sql("SELECT * FROM inputs")
-        }
+        records = [] if anew else state.sql("SELECT * FROM inputs")
+        self._records = {os.fsdecode(name): _Record(*rest) for name, *rest in records}
         self._names = {input_number(name): name for name in self._inputs}
         self._order = {number: order for order, number in enumerate(self._names)}
         self.skipped: set[str] = set()
@@ -44,11 +44,16 @@ class Inputs:
         return [name for name in self._inputs if name not in self.skipped]
 
     @property
+    def gone(self) -> set[str]:
+        """The names of the inputs that an earlier run had and this one has not."""
+        return self._records.keys() - self._inputs.keys()
+
+    @property
     def checksum(self) -> str | None:
         """That of the one input, or a digest of several. None unless `compare` was called."""
         return _combined([self._checksums[name] for name in self._inputs if self._checksums])
 
-    def compare(self, *, every_row_needed: bool, removals_matter: bool) -> bool:
+    def compare(self, *, removals_matter: bool) -> bool:
         """Choose the inputs to skip. Return whether there is anything to do."""
         for name, one in self._inputs.items():
             record = self._records.get(name)
@@ -67,10 +72,10 @@ class Inputs:
         changed = [record for name, record in self._records.items() if name not in same]
         shadows_moved = any(record.overlaps for record in changed)
         if len(same) == len(self._inputs):
-            if not (shadows_moved or (changed and (removals_matter or every_row_needed))):
+            if not (shadows_moved or (changed and removals_matter)):
                 return False
             same.discard(next(reversed(self._inputs)))  # one is read, for its columns
-        self.skipped = set() if every_row_needed or shadows_moved else same
+        self.skipped = set() if shadows_moved else same
         return True
 
     def is_renamed_copy(self) -> bool:
@@ -80,6 +85,9 @@ class Inputs:
 
     def begin(self) -> None:
         """Distrust the records of all that is not skipped, as this run may not finish."""
+        if not self.skipped:  # a complete read also finds every overlap again
+            self._state.sql("DELETE FROM inputs")
+            return
         with self._state.transaction():
             for name in self._records.keys() - self.skipped:
                 self._state.sql(
@@ -105,7 +113,7 @@ class Inputs:
         """Record the inputs as loaded, and forget those that are gone."""
         if not self._checksums:
             return
-        for name in self._records.keys() - self._inputs.keys():
+        for name in self.gone:
             self._state.sql("DELETE FROM inputs WHERE name = ?", [os.fsencode(name)])
         for name, checksum in self._checksums.items():
             self._state.sql(

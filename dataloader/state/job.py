@@ -27,12 +27,14 @@ CREATE TABLE inputs (
 );
 CREATE TABLE rejects (
     number INTEGER PRIMARY KEY AUTOINCREMENT, identity TEXT NOT NULL UNIQUE, run INTEGER NOT NULL,
-    position INTEGER NOT NULL, action TEXT NOT NULL, id TEXT, origin TEXT NOT NULL,
-    place TEXT NOT NULL, "column" TEXT, reason TEXT NOT NULL, cells TEXT, text TEXT NOT NULL
+    position INTEGER NOT NULL, action TEXT NOT NULL, id TEXT, input INTEGER NOT NULL,
+    origin TEXT NOT NULL, place TEXT NOT NULL, "column" TEXT, reason TEXT NOT NULL, cells TEXT,
+    text TEXT NOT NULL
 );
 CREATE INDEX rejects_by_id ON rejects (id);
 CREATE TABLE plugin_values (space TEXT, key TEXT, pair BLOB NOT NULL, PRIMARY KEY (space, key))
 """
+_DISTRUST_INPUTS = "UPDATE inputs SET stamp = NULL, checksum = NULL"
 
 Parameters = Sequence[Any] | Mapping[str, Any]
 
@@ -116,7 +118,7 @@ class JobState:
         with self.transaction():
             self.record(mark=None, cursor=None)
             self.sql("DELETE FROM plugin_values")
-            self.sql("DELETE FROM inputs")
+            self.sql(_DISTRUST_INPUTS)
 
     def reset(self) -> None:
         """Have the next run send everything. The ids stay known, so that deletes still work."""
@@ -127,7 +129,7 @@ class JobState:
 
     def void_digests(self) -> None:
         with self.transaction():
-            self.sql("DELETE FROM inputs")
+            self.sql(_DISTRUST_INPUTS)
             self.sql("DELETE FROM ledger WHERE digest = ?", [DELETED])
             self.sql("UPDATE ledger SET digest = ?1 WHERE digest != ?1", [UNKNOWN])
 

@@ -13,6 +13,8 @@ from dataloader.state.job import DELETED, JobState
 _Sighting = Literal["produced", "rejected", "listed", "reread"]
 """produced: ids of items. The others are ids of source rows: those rejected, those in a source's
 listing, and those that this run read and that gave other items than their own id, or none."""
+_IN_INPUTS = "input IN (SELECT value FROM json_each(:inputs))"
+_UNSEEN = "id NOT IN temp.produced AND coalesce(row_id, id) NOT IN temp.rejected"
 
 
 class Presence:
@@ -28,40 +30,43 @@ class Presence:
             [orjson.dumps(ids).decode()],
         )
 
-    def find_missing(self, skipped_inputs: Iterable[str], run: int) -> int:
+    def find_missing(self, skipped_inputs: Iterable[str]) -> int:
         """Work out the missing ids and return how many there are."""
-        skipped = list(skipped_inputs)
-        parameters = {
-            "numbers": orjson.dumps(list(map(input_number, skipped))).decode(),
-            "names": orjson.dumps([name for name in skipped if name.isprintable()]).decode(),
-        }
+        self._skipped = {"inputs": _numbers(skipped_inputs)}
         self._state.sql(
-            "INSERT INTO temp.rejected SELECT id FROM rejects "
-            "WHERE id IS NOT NULL AND origin IN (SELECT value FROM json_each(:names))",
-            parameters,
+            f"INSERT INTO temp.rejected SELECT id FROM rejects WHERE id NOT NULL AND {_IN_INPUTS}",
+            self._skipped,
         )
         self._state.sql(
             f"""CREATE TEMP TABLE missing AS SELECT id, digest IS NULL AS in_doubt FROM ledger
-            WHERE digest IS NOT {DELETED} AND id NOT IN temp.produced
-                AND input NOT IN (SELECT value FROM json_each(:numbers))
-                AND coalesce(row_id, id) NOT IN temp.rejected
+            WHERE digest IS NOT {DELETED} AND NOT {_IN_INPUTS} AND {_UNSEEN}
                 AND (coalesce(row_id, id) NOT IN temp.listed OR coalesce(row_id, id) IN temp.reread)
             """,
-            parameters,
-        )
-        self._gone_rejects = self._state.sql(
-            "SELECT number FROM rejects WHERE run != :run AND action = 'load' AND id IS NOT NULL "
-            "AND id NOT IN temp.rejected AND id NOT IN temp.listed",
-            {"run": run},
+            self._skipped,
         )
         return self._state.count("temp.missing")
 
-    def gone_rejects(self) -> list[int]:
-        """The numbers of the open rejects whose rows have left the source."""
-        return [number for (number,) in self._gone_rejects]
+    def disown_unseen(self, read_inputs: Iterable[str]) -> None:
+        """Else an input that is skipped later would outrank others with rows that it has lost."""
+        self._state.sql(
+            f"UPDATE ledger SET input = 0 WHERE {_IN_INPUTS} AND {_UNSEEN}",
+            {"inputs": _numbers(read_inputs)},
+        )
+
+    def retire_gone_rejects(self, run: int, *, read_all: bool) -> None:
+        """Close the rejects whose rows have left the source. Call after `find_missing`."""
+        self._state.sql(
+            f"DELETE FROM rejects WHERE run != :run AND action = 'load' AND NOT {_IN_INPUTS} "
+            "AND (:read_all OR (id NOT NULL AND id NOT IN temp.listed))",
+            {"run": run, "read_all": read_all, **self._skipped},
+        )
 
     def missing(self, page_size: int = 5000) -> Iterator[dict[str, bool]]:
         """Pages of missing ids, each with whether it may never have reached the destination."""
         for start in range(0, self._state.count("temp.missing"), page_size):
             page = "SELECT id, in_doubt FROM temp.missing WHERE rowid > ? LIMIT ?"
             yield dict(self._state.sql(page, [start, page_size]))
+
+
+def _numbers(inputs: Iterable[str]) -> str:
+    return orjson.dumps(list(map(input_number, inputs))).decode()

@@ -6,9 +6,10 @@ import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from dataloader.secrets import redact
+from dataloader.state.inputs import Inputs, input_number
 from dataloader.state.job import JobState
 
 _PAGE = 2000
@@ -32,16 +33,26 @@ class Reject:
     """Orders the rows of one run."""
     run: int = 0
     number: int = 0
-    """Given when it is saved, and never used again."""
+    """Names this row in an export. No other row or version ever gets it."""
 
     def __str__(self) -> str:
         column = f", column '{self.column}'" if self.column else ""
         return f"{self.place}{column}: {self.reason}"
 
 
+class Version(NamedTuple):
+    """A reject as it was at one time: if its row fails again later, it is no longer this one."""
+
+    number: int
+    run: int
+    position: int
+
+
 class Rejects:
-    def __init__(self, state: JobState) -> None:
+    def __init__(self, state: JobState, inputs: Inputs | None = None) -> None:
+        """A run gives its `inputs`, as a skipped one may hold a later version of an id."""
         self._state = state
+        self._inputs = inputs
 
     def __len__(self) -> int:
         return self._state.count("rejects")
@@ -64,49 +75,79 @@ class Rejects:
 
     def save(self, rejects: Iterable[Reject], run: int) -> None:
         """A reject takes the place of an earlier one with its id, or for the very same row."""
-        from dataloader.values import encode
-
         with self._state.transaction(durable=False):
             for reject in rejects:
-                cells = reject.row and json.dumps(
-                    {str(k): encode(v) for k, v in reject.row.items()}
-                )
-                content = ascii((reject.origin, reject.place, cells, reject.text)).encode()
-                identity = f"id {reject.id}" if reject.id else hashlib.sha256(content).hexdigest()
-                self._state.sql(
-                    "REPLACE INTO rejects VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                    [
-                        *(identity, run, reject.position, reject.action, reject.id),
-                        *map(_storable, (reject.origin, reject.place)),
-                        *(reject.column, _storable(redact(reject.reason))),
-                        *(cells or None, _storable(reject.text)),
-                    ],
-                )
+                self._save(reject, run)
 
-    def outdated_by(self, positions: Mapping[str, int], run: int) -> list[int]:
-        """The numbers of the rejects that have a later version among these ids."""
-        rows = self._state.sql(
-            "SELECT number FROM json_each(?) AS later CROSS JOIN rejects ON rejects.id = later.key "
-            "WHERE run != ? OR position < later.value",
-            [json.dumps(positions), run],
+    def _save(self, reject: Reject, run: int) -> None:
+        from dataloader.values import encode
+
+        cells = reject.row and json.dumps({str(k): encode(v) for k, v in reject.row.items()})
+        content = (cells or None, _storable(reject.text))
+        row = ascii((reject.origin, reject.place, *content)).encode()
+        identity = f"id {reject.id}" if reject.id else hashlib.sha256(row).hexdigest()
+        source, number = input_number(reject.origin), None
+        for known, of_run, at, other, *known_content in self._state.sql(
+            "SELECT number, run, position, input, cells, text FROM rejects WHERE identity = ?",
+            [identity],
+        ):
+            if self._is_outranked(source, other) or (of_run == run and at > reject.position):
+                return
+            # An export stays good while runs meet the same bad row again.
+            number = known if tuple(known_content) == content else None
+        owners = self._state.sql("SELECT input FROM ledger WHERE id = ?", [reject.id])
+        if owners and self._is_outranked(source, owners[0][0]):
+            return
+        self._state.sql(
+            "REPLACE INTO rejects VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            [
+                *(number, identity, run, reject.position, reject.action, reject.id, source),
+                *map(_storable, (reject.origin, reject.place)),
+                *(reject.column, _storable(redact(reject.reason)), *content),
+            ],
         )
-        return [number for (number,) in rows]
+
+    def _is_outranked(self, source: int, other: int) -> bool:
+        """Two inputs hold one id. Return whether the other's row comes later and is not read."""
+        if self._inputs is None or source == other:
+            return False
+        self._inputs.note_overlap(source, [other])
+        return self._inputs.outranks(other, source)
+
+    def outdated_by(self, accepted: Mapping[str, tuple[int, int]], run: int) -> list[Version]:
+        """The rejects that have a later version among these ids, each with position and input."""
+        rows = self._state.sql(
+            "SELECT rejects.id, input, number, run, position "
+            "FROM json_each(?) AS later CROSS JOIN rejects ON rejects.id = later.value",
+            [_array(accepted)],
+        )
+        return [
+            Version(number, of_run, at)
+            for item_id, other, number, of_run, at in rows
+            if not self._is_outranked(accepted[item_id][1], other)
+            and (of_run != run or at < accepted[item_id][0])
+        ]
 
     def any_has_id(self) -> bool:
         return bool(self._state.sql("SELECT 1 FROM rejects WHERE id IS NOT NULL LIMIT 1"))
 
-    def retire(self, numbers: Iterable[int]) -> None:
-        self._state.sql(
-            "DELETE FROM rejects WHERE number IN (SELECT value FROM json_each(?))",
-            [_array(numbers)],
-        )
+    def retire(self, versions: Iterable[Version]) -> None:
+        with self._state.transaction(durable=False):
+            for version in versions:
+                self._state.sql(
+                    "DELETE FROM rejects WHERE number = ? AND run = ? AND position = ?", version
+                )
+
+    def renumber(self, old: int, new: int) -> None:
+        """Give a reject the number of a closed one."""
+        self._state.sql("UPDATE OR IGNORE rejects SET number = ? WHERE number = ?", [new, old])
 
     def retire_read_again(self, origins: Iterable[str], run: int) -> None:
         """After `run` read these inputs whole, only its own rejects from them are current."""
         self._state.sql(
             "DELETE FROM rejects WHERE run != ? AND action = 'load' "
-            "AND origin IN (SELECT value FROM json_each(?))",
-            [run, _array(map(_storable, origins))],
+            "AND input IN (SELECT value FROM json_each(?))",
+            [run, _array(map(input_number, origins))],
         )
 
     def clear(self) -> None:

@@ -33,7 +33,8 @@ def _reset(folder: StateFolder, job: Job, mark: str | None) -> Any:
         state.reset()
         if mark is not None:
             state.mark = _like(before, mark)
-            state.record(cursor=job.options["incremental_column"])
+            # The mark holds for the next run's settings, whatever they are.
+            state.record(cursor=job.options["incremental_column"], settings=None)
         return state.mark
 
 
