@@ -30,7 +30,7 @@ _NAMES = {
 # Text that a column of numeric affinity stores as a number, and gives back in another spelling.
 _RESPELLED = r"^(\s*[+-]?(\d*\.\d*|[\d.]+[eE][+-]?\d+|0\d+|\d{19,})|\s*\+\d+|\s+-?\d+|-?\d+\s)\s*$"
 _VALUES_PER_STATEMENT = 999
-_CACHE_KIB = 8 * 1024
+_CACHE_KIB = 16 * 1024
 _PAGE_BYTES = 32 * 1024
 
 
@@ -44,8 +44,9 @@ class SqliteTable(Table):
         return name.encode().lower().decode()
 
     def start(self) -> None:
-        self.session.run(f"PRAGMA cache_size = -{_CACHE_KIB}")
         self.session.run(f"PRAGMA page_size = {_PAGE_BYTES}")  # only a new file takes it
+        # In this order, or the cache keeps its number of pages and grows with their size.
+        self.session.run(f"PRAGMA cache_size = -{_CACHE_KIB}")
 
     def begin(self) -> None:
         self.session.run("BEGIN IMMEDIATE")
@@ -150,4 +151,6 @@ class SqliteTable(Table):
 
     def _counts(self, rows: pl.DataFrame) -> list[int]:
         most = max(_VALUES_PER_STATEMENT // rows.width, 1)
-        return [min(most, rows.height - start) for start in range(0, rows.height, most)]
+        # Only two sizes, since the driver keeps every statement that it has compiled.
+        full, rest = divmod(rows.height, most)
+        return [most] * full + [1] * rest
