@@ -111,6 +111,21 @@ def test_types(write, values, entry):
     assert inspected(destination="o.csv").suggestion.facets["v"] == entry
 
 
+def test_other_columns_tell_the_decimal_mark(write):
+    write("a.csv", as_csv([["price", "stock"], ["2.5", "12,000"]]))
+    assert inspected().suggestion.facets["stock"] == {"data_type": "int", "decimal_mark": "point"}
+
+
+def test_dots_do_not_mean_day_first_beside_month_first_dates(write):
+    write("a.csv", as_csv([["a", "b"], ["04/13/2024", "01.02.2024"]]))
+    assert [one["type"] for one in inspected().to_dict()["columns"]] == ["date", "string"]
+
+
+def test_a_stray_value_is_quoted(write):
+    write("a.csv", as_csv([["n", "v"], *enumerate([*range(100), "about 5"])]))
+    assert inspected().notes == ["Column 'v': 'about 5' is unlike its numbers, so it stays text."]
+
+
 def test_an_option_settles_two_readings(write):
     write("a.csv", as_csv([["day", "n"], ["03/04/2024", "1,234"]]))
     result = inspected(date_order="day-first", decimal_mark="comma").to_dict()
@@ -126,7 +141,7 @@ CELLS = st.sampled_from(
     ]
 )
 NAMES = st.sampled_from(
-    ["id", "ID", "date", "-x", "--json", "*", "a*", "^a$", "[a]", "$schema", "it's", "a\nb", "is"]
+    ["id", "ID", "date", "-x", "--json", "*", "a*", "[a]", "$schema", "it's", "a\nb", "is"]
 )
 
 
@@ -149,13 +164,13 @@ def test_what_is_suggested_loads(write, names, data):
 
 
 def test_odd_names_stay_names_in_the_command(cli, write):
-    names = ["-id", "it's $(touch hacked) name", "--text", "\x1b[2Jred"]
-    write("-a b.csv", as_csv([names, ["1", "A title", STORY, "x"]]))
+    names = ["-id", "it's $(touch hacked) name", "--text", "\x1b[2Jred", "^a$"]
+    write("-a b.csv", as_csv([names, ["1", "A title", STORY, "x", "2.5"]]))
     result = cli("inspect", "--source-file=-a b.csv", "--destination", "-")
     assert "\x1b" not in result.out
     item = json.loads(shell(printed_command(result.out)).stdout)
     assert (item["id"], item["title"], item["body"]) == ("1", "A title", STORY)
-    assert item["keywords"][names[3]] == ["x"]
+    assert [item["keywords"][name] for name in names[3:]] == [["x"], [2.5]]
     assert not Path("hacked").exists()
 
 
@@ -212,8 +227,8 @@ def test_a_sample_says_so_and_trusts_no_id(write):
 
 
 def test_an_id_must_be_unique_across_files(write):
-    write("in/a.csv", "id,views,ticket\n1,10,T-1\n")
-    write("in/b.csv", "id,views,ticket\n1,20,T-2\n")
+    write("in/a.csv", "id,views,zip code,ticket\n1,10,01,T-1\n")
+    write("in/b.csv", "id,views,zip code,ticket\n1,20,02,T-2\n")
     assert inspected("in/*.csv").suggestion.options["map_id"] == "ticket"
 
 

@@ -22,10 +22,12 @@ from dataloader.mapping.records import Fault
 from dataloader.mapping.series import of_kind, texts_of, without
 
 _FIRST_LOOK = 20
+_FITS_PER_MISFIT = 9
 # A leading zero or plus, 12E3, or more digits than any amount has.
 _CODE = r"^\s*(?:-?0[0-9]|\+[0-9 ]{7,}$|[0-9]+E[0-9]+\s*$|[0-9]{16,}\s*$)"
-_NAMES_A_CODE = re.compile(
-    r"(^|_)(zip(code)?|post(al_?)?code|plz|(tele)?phone|tel|fax|mobile|isbn|ean|version)$"
+NAMES_A_CODE = re.compile(
+    r"(^|_)(zip(code)?|post(al_?)?code|plz|(tele)?phone|tel|fax|mobile|version)"
+    r"(_code|_no|_nr|_number)?$"
 )
 _NAMES_A_DAY = re.compile(r"(^|_)(date|datum|day|dt|dob)(_|$)")
 
@@ -35,7 +37,7 @@ class Guess:
     entry: dict[str, Any]
     """As in a facets file."""
     doubt: str | None = None
-    """Why the column stays text, though it has a type."""
+    """Why the column stays text, though it has a type or nearly so."""
 
 
 @dataclass
@@ -45,6 +47,8 @@ class _Trial:
     ways: dict[str, tuple[Rule, MappingOptions]]
     question: Question | None = None
     has_values: bool = False
+    misfit: str | None = None
+    """The fault that ended the trial, if few values had one."""
     doubtful: str | None = None
     """The first value that the two readings disagree on."""
     assumed: set[str | None] = field(default_factory=set)
@@ -57,6 +61,8 @@ class _Trial:
                 cells = Cells(Chunk(pl.DataFrame()), "", faults)
                 results[way] = convert(part, rule, options, Readings(), cells)
                 if faults:
+                    if self.has_values or results[way].count() >= _FITS_PER_MISFIT * len(faults):
+                        self.misfit = to_text(part)[min(faults)]
                     del self.ways[way], results[way]
                     break
         self.has_values |= any(one.count() for one in results.values())
@@ -134,21 +140,36 @@ class Guesser:
             if len(doubtful := self._times.disagreements(results, texts)):
                 self._times.assumed.add(times.likely_order(doubtful))
 
-    def guess(self) -> Guess:
+    @property
+    def proven(self) -> set[str]:
+        """The decimal mark or date order, if the values allow no other."""
+        trials = (self._numbers, self._times)
+        return {way for one in trials if one.fits and len(one.ways) == 1 for way in one.ways}
+
+    def guess(self, proven: set[str]) -> Guess:
+        """`proven` is what all the source's columns have shown."""
         is_day = self._times.fits and _NAMES_A_DAY.search(self._name)
         if self._numbers.fits and not is_day:
-            return self._number()
+            return self._number(proven.intersection(numbers.MARKS))
         if self._times.fits and (is_day or not self._is_code):
-            if self._times.reading is None:
+            order, doubtful = self._times.reading, self._times.doubtful
+            is_assumed = len(self._times.ways) > 1 and doubtful
+            if order is None or (is_assumed and proven.intersection(times.ORDERS) - {order}):
                 return self._times.doubt("--date-order")
             return Guess({"data_type": "datetime" if self._has_clock else "date"})
         if self._truths.fits and (len(self._seen_truths) == 2 or self._dtypes == {pl.Boolean()}):
             return Guess({"data_type": "bool"})
-        return Guess({"data_type": "string"} if self._dtypes <= {pl.String()} else {})
+        entry = {"data_type": "string"} if self._dtypes <= {pl.String()} else {}
+        for kind, trial in (("numbers", self._numbers), ("dates", self._times)):
+            if trial.misfit and not trial.ways:
+                return Guess(
+                    entry, f"{quoted(trial.misfit)} is unlike its {kind}, so it stays text."
+                )
+        return Guess(entry)
 
     @property
     def _is_code(self) -> bool:
-        return pl.String() in self._dtypes and _NAMES_A_CODE.search(self._name) is not None
+        return pl.String() in self._dtypes and NAMES_A_CODE.search(self._name) is not None
 
     def _see_numbers(self, column: pl.Series, texts: pl.Series, comma_likely: bool) -> None:
         trial = self._numbers
@@ -186,9 +207,10 @@ class Guesser:
             return True
         return (written.str.contains(self._unit, literal=True) | means_no_value(written)).all()
 
-    def _number(self) -> Guess:
+    def _number(self, proven: set[str]) -> Guess:
         trial = self._numbers
-        mark = trial.reading
+        others_decide = trial.doubtful and len(trial.ways) > len(proven) == 1
+        mark = next(iter(proven)) if others_decide else trial.reading
         if mark is None:
             return trial.doubt("--decimal-mark")
         is_exact = any(dtype.is_decimal() for dtype in self._dtypes)

@@ -9,6 +9,7 @@ from typing import Any
 
 from dataloader.destinations.squirro.project import RESERVED_FACETS
 from dataloader.frames import distinct_names, match_column
+from dataloader.inspection.guesses import NAMES_A_CODE
 from dataloader.inspection.survey import Column, Survey
 from dataloader.mapping.facets_file import TIME_TYPES
 from dataloader.mapping.layout import lower_snake
@@ -88,16 +89,17 @@ def _id_column(survey: Survey) -> str | None:
         return survey.primary_key[0] if is_single else None
     if not survey.is_whole:
         return None  # a repeat further on would overwrite a row
-    unique = [
-        column
-        for column in _nameable(survey)
-        if survey.is_unique(column) and column.data_type in ("string", "int")
+    unique = [column for column in _nameable(survey) if survey.is_unique(column)]
+    # Amounts, names and postcodes differ by chance, and the next file may repeat one.
+    likely = [
+        one
+        for one in unique
+        if one.data_type in ("string", "int") and not NAMES_A_CODE.search(lower_snake(one.name))
     ]
-    # Amounts and names differ by chance, and the next file may repeat one.
-    plain = [one for one in unique if not (one.share("spaces") or one.guess.doubt)]
+    plain = [one for one in likely if one.share("digits") == 1 and not one.share("spaces")]
     first = [one for one in plain if one.name == next(iter(survey.columns))]
-    codes = [one for one in plain if one.data_type == "string" and one.share("digits") == 1]
-    found = _named(unique, _ID_NAMES[:1]) or first or _named(unique, _ID_NAMES) or codes
+    codes = [one for one in plain if one.data_type == "string" and not one.guess.doubt]
+    found = _named(unique, _ID_NAMES[:1]) or first or _named(likely, _ID_NAMES) or codes
     return found[0].name if found else None
 
 

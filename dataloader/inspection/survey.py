@@ -45,13 +45,11 @@ class Column:
         self.is_binary = False
         self.hashes: list[pl.Series] | None = []
         """Of its values, while it could be the id."""
-        self._guesser = Guesser(name, options)
+        self.guesser = Guesser(name, options)
+        self.guess = Guess({})
+        """Set once every row is seen."""
         self._looked_at = 0
         self._traits = dict.fromkeys(_TRAITS, 0)
-
-    @cached_property
-    def guess(self) -> Guess:
-        return self._guesser.guess()
 
     @cached_property
     def is_unique(self) -> bool:
@@ -87,7 +85,7 @@ class Column:
         if len(self.samples) < _SAMPLES:
             seen = [*self.samples, *some.str.head(_SAMPLE_LENGTH)]
             self.samples = list(dict.fromkeys(seen))[:_SAMPLES]
-        self._guesser.see(column, chunk.decimal_comma_likely)
+        self.guesser.see(column, chunk.decimal_comma_likely)
         if self.hashes is not None:
             self._note_ids(id_texts(column), self.hashes)
 
@@ -135,5 +133,8 @@ def survey(extract: Extract) -> Survey:
                 candidates = [one for one in result.columns.values() if one.hashes]
                 for column in candidates[_MOST_ID_CANDIDATES:]:
                     column.hashes = None
+    proven = {way for column in result.columns.values() for way in column.guesser.proven}
+    for column in result.columns.values():
+        column.guess = column.guesser.guess(proven)
     result.is_whole = options.limit is None or result.rows + result.unreadable < options.limit
     return result

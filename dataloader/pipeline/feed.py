@@ -134,7 +134,7 @@ class Feed:
         self._extracted_columns = {}
         self.dtypes: dict[str, pl.DataType] = {}
         try:
-            for number, extract in enumerate(self.extracts):
+            for number, extract in enumerate(self.extracts, 1):
                 owner = f"extract {number}"
                 extract.source.key_value_store = Compartment(lambda: self._store, owner)
                 extract.source.key_value_cache = Compartment(lambda: self._cache, owner)
@@ -203,9 +203,11 @@ class Feed:
         if skipped and self.steps:
             self._extracted_columns = dict.fromkeys(self._memory.get("extracted", ()))
             yield Chunk(pl.DataFrame(schema=dict.fromkeys(self._extracted_columns, pl.Null)))
-        for extract in self.extracts:
+        for number, extract in enumerate(self.extracts, 1):
             with closing(extract.chunks(skipped)) as chunks:
                 for chunk in chunks:
+                    if self.inputs and not extract.inputs:
+                        chunk = replace(chunk, origin=f"extract {number}")
                     self._extracted_columns |= dict.fromkeys(chunk.rows.columns)
                     name = match_column(start.column or "", chunk.rows.columns)
                     if name and self._hides_cursor:

@@ -64,7 +64,8 @@ class MarshmallowStep(SchemaStep):
             return  # a hook may make the fields
         found = self._respelled(columns)
         absent = {key: one for key, one in self._inputs.items() if key not in found}
-        for key in [key for key, one in absent.items() if one.required]:
+        none_fits = len(absent) == len(self._inputs)
+        for key in [key for key, one in absent.items() if one.required or none_fits]:
             find_column(key, columns, f"The schema {self._label}")
         for key in [key for key, one in absent.items() if one.load_default is marshmallow.missing]:
             log.warning("No column has been seen for the field '%s' of %s.", key, self._label)

@@ -60,6 +60,8 @@ def prepare(plan: Plan, overrides: Mapping[str, Any]) -> tuple[Feed, list[Setup]
     setups = [
         configure(options | described, PipelineSource(feed, name, options)) for options in loads
     ]
+    if any(setup.options.workers or setup.options.dask_scheduler for setup in setups):
+        raise ConfigError("A pipeline runs in one process. To share a load out, use load().")
     _refuse_repeated_places(setups)
     return feed, setups
 

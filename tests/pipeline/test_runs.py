@@ -46,6 +46,7 @@ def test_nothing_opens_before_run(write, tmp_path):
         ({"destination": "out.doc"}, "no known kind"),
         ({"destination": "out.csv"}, "Two loads"),
         ({"section": "to"}, "needs a file"),
+        ({"workers": 2}, "one process"),
     ],
 )
 def test_a_mistake_in_the_last_load_leaves_the_first_unwritten(write, last, message):

@@ -80,9 +80,10 @@ def test_a_schema_may_keep_unknown_columns(run):
     assert run("n,zip\n1,007\n", schema)[1].rows() == [(1, "007")]
 
 
-def test_a_missing_column_is_refused_before_any_row(run):
+@pytest.mark.parametrize("required", [True, False])
+def test_a_missing_column_is_refused_before_any_row(run, required):
     with pytest.raises(ConfigError, match=r"column 'total'.*Did you mean 'totl'"):
-        run("totl\n1\n", Schema.from_dict({"total": fields.Integer(required=True)}))
+        run("totl\n1\n", Schema.from_dict({"total": fields.Integer(required=required)}))
 
 
 def test_a_fault_in_a_hook_names_the_row_and_the_line(run):
