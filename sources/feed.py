@@ -117,10 +117,13 @@ def _id(entry: Any, home: str, seen: Counter[str]) -> str:
 
 def _fields(entry: Any) -> dict[str, Any]:
     summary = entry.get("summary_detail")
+    link = entry.get("link", "")
+    # RSS takes any id for a link, unless the feed denies it.
+    is_only_id = link == entry.get("id") and not link.startswith(("http://", "https://"))
     published, updated = _time(entry, "published"), _time(entry, "updated")
     return {
         "title": _plain(entry.get("title_detail")),
-        "link": entry.get("link"),
+        "link": None if is_only_id else link,
         "body": max(map(_html, entry.get("content") or [summary]), key=len) or _html(summary),
         "summary": _plain(summary),
         "author": entry.get("author"),

@@ -33,7 +33,9 @@ def chunk_from_rows(rows: list[dict[Any, Any]], first_number: int = 1) -> Chunk:
 
 
 def _to_frame(rows: Sequence[dict[Any, Any]]) -> pl.DataFrame:
-    keys = dict.fromkeys(chain.from_iterable(rows))
+    keys = dict.fromkeys(rows[0] if rows else ())
+    if len(set[Any]().union(*rows)) > len(keys):  # a set is quick, but has no order
+        keys = dict.fromkeys(chain.from_iterable(rows))
     columns = [
         to_column(name, list(map(dict.get, rows, repeat(key))))
         for key, name in zip(keys, distinct_names(map(str, keys)), strict=True)

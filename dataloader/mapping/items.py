@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 import polars as pl
 
-from dataloader.frames import Chunk, to_text
+from dataloader.frames import MIXED, Chunk, to_column, to_text, to_values
 from dataloader.mapping.attachments import attachments
 from dataloader.mapping.column_reader import ColumnReader, as_lists
 from dataloader.mapping.facets_file import Rule
@@ -16,7 +17,7 @@ from dataloader.mapping.layout import Layout, lower_snake
 from dataloader.mapping.options import MappingOptions
 from dataloader.mapping.readings import Readings
 from dataloader.mapping.records import Fault
-from dataloader.mapping.series import column_of, nulls, texts_of, tidied, without
+from dataloader.mapping.series import column_of, nulls, of_kind, texts_of, tidied, without
 from dataloader.mapping.time_formats import time_texts
 
 _TEXT_FIELDS = {
@@ -60,7 +61,7 @@ class ItemBuilder:
     ) -> dict[str, pl.Series]:
         """Everything but the id and the keywords."""
         fields = {
-            field: tidied(texts_of(column_of(frame, self._sources[option])))
+            field: tidied(_prose(column_of(frame, self._sources[option])))
             for option, field in _TEXT_FIELDS.items()
             if option in self._sources
         }
@@ -121,6 +122,18 @@ def _body(frame: pl.DataFrame, name: str) -> pl.Series:
     column = column_of(frame, name)
     if column.dtype == pl.List(pl.String):
         column = column.list.join("\n")
+    return _prose(column)
+
+
+def _prose(column: pl.Series) -> pl.Series:
+    """As `texts_of`, but bytes that are UTF-8 are text, as Squirro's client takes them."""
+    if column.dtype == pl.Binary or (column.dtype == MIXED and of_kind(column, "bytes").any()):
+        values = to_values(column)
+        for row, value in enumerate(values):
+            if isinstance(value, bytes):
+                with suppress(UnicodeDecodeError):
+                    values[row] = value.decode()
+        column = to_column("", values)
     return texts_of(column)
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import hashlib
 import os
 import sys
+from contextlib import suppress
 from importlib.machinery import SourceFileLoader
-from importlib.util import module_from_spec, spec_from_loader
+from importlib.util import find_spec, module_from_spec, spec_from_loader
 from pathlib import Path
 from types import ModuleType
 from typing import TypeVar
@@ -33,7 +34,7 @@ def load_module(path: str | os.PathLike[str]) -> ModuleType:
         # Last in the path, so that a plugin named csv.py does not hide the library.
         if str(place) not in sys.path:
             sys.path.append(str(place))
-    name = f"{file.stem.replace('.', '_')}_{hashlib.sha256(bytes(file)).hexdigest()[:8]}"
+    name = _module_name(file)
     loader = _UncachedLoader(name, str(file))
     spec = spec_from_loader(name, loader)
     assert spec
@@ -64,6 +65,14 @@ def only_subclass(module: ModuleType, base: type[T]) -> type[T]:
             "Keep one in this file."
         )
     return leaves[0]
+
+
+def _module_name(file: Path) -> str:
+    """The file's own if that is free, so that pickled objects are found after the folder moves."""
+    with suppress(ValueError):  # a module without a spec has the name
+        if "." not in file.stem and (spec := find_spec(file.stem)) and spec.origin == str(file):
+            return file.stem
+    return f"{file.stem.replace('.', '_')}_{hashlib.sha256(bytes(file)).hexdigest()[:8]}"
 
 
 def _packages(folder: Path) -> list[Path]:

@@ -14,8 +14,8 @@ from dataloader.run.batches import Batches
 from dataloader.run.conveyor import Maker
 
 _CHUNK_BYTES = 4_000_000
-_FIRST_ROWS = 1000
-_MOST_ROWS = 10_000
+_SMALL_BYTES = _CHUNK_BYTES // 4
+_MOST_ROWS = 1000
 _LINGER_SECONDS = 0.25
 
 
@@ -30,14 +30,18 @@ class Receiver(Protocol):
 class Reader:
     """Gathers small batches into chunks; a source that pauses has its rows sent on."""
 
-    def __init__(self, batches: Batches, limit: int | None, conveyor: Receiver) -> None:
+    def __init__(
+        self, batches: Batches, limit: int | None, conveyor: Receiver, *, keeps_dicts: bool = True
+    ) -> None:
+        """Templates get a plugin's own dicts as `row`, which `keeps_dicts` is for."""
+        self._keeps_dicts = keeps_dicts
         self._batches = batches
         self._allowed = float("inf") if limit is None else limit
         self._conveyor = conveyor
         self._rows: list[dict[Any, Any]] = []
         self._chunks: list[Chunk] = []
         self._chunk_bytes = 0
-        self._rows_per_chunk = _FIRST_ROWS
+        self._rows_per_frame = _MOST_ROWS
         self._next_number = 1
         self._flushed_at = time.monotonic()
         self._lock = threading.RLock()
@@ -73,17 +77,8 @@ class Reader:
             if len(chunk) > self._allowed:
                 chunk = chunk.head(int(self._allowed))
             self._allowed -= len(chunk)
-            # A cell takes 16 bytes however short it is.
-            size = int(chunk.rows.estimated_size()) + 16 * chunk.rows.height * chunk.rows.width
-            is_small = size < _CHUNK_BYTES // 4
-            if self._rows or (
-                self._chunks and not (is_small and can_merge(self._chunks[0], chunk))
-            ):
-                self._flush()
-            self._chunks.append(chunk)
-            self._chunk_bytes += size
-            if not is_small or self._chunk_bytes > _CHUNK_BYTES or len(self._chunks) >= 1000:
-                self._flush()
+            self._gather_rows()
+            self._gather(chunk, _size(chunk))
 
     def _add_rows(self, rows: list[dict[Any, Any]]) -> None:
         if len(rows) > self._allowed:
@@ -92,30 +87,44 @@ class Reader:
         with self._lock:
             start = 0
             while start < len(rows):
-                room = max(1, self._rows_per_chunk - len(self._rows))
+                room = max(1, self._rows_per_frame - len(self._rows))
                 self._rows += rows[start : start + room]
                 start += room
-                if len(self._rows) >= self._rows_per_chunk:
-                    self._flush()
+                if len(self._rows) >= self._rows_per_frame:
+                    self._gather_rows()
+
+    def _gather_rows(self) -> None:
+        """Make a frame of the dicts at once: that is twice as fast while the CPU caches them."""
+        rows, self._rows = self._rows, []
+        if not rows:
+            return
+        chunk = chunk_from_rows(rows, self._next_number)
+        self._next_number += len(rows)
+        size = _size(chunk) + 1
+        self._rows_per_frame = max(1, min(_MOST_ROWS, len(rows) * _SMALL_BYTES * 3 // (4 * size)))
+        if not self._keeps_dicts:
+            chunk.originals = None
+        self._gather(chunk, size)
+
+    def _gather(self, chunk: Chunk, size: int) -> None:
+        is_small = size < _SMALL_BYTES
+        if self._chunks and not (is_small and can_merge(self._chunks[0], chunk)):
+            self._send()
+        self._chunks.append(chunk)
+        self._chunk_bytes += 2 * size if chunk.originals else size
+        if not is_small or self._chunk_bytes > _CHUNK_BYTES or len(self._chunks) >= 1000:
+            self._send()
+
+    def _send(self) -> None:
+        if chunks := self._chunks:
+            self._chunks, self._chunk_bytes = [], 0
+            self._conveyor.put(lambda: merge(chunks))
+        self._flushed_at = time.monotonic()
 
     def _flush(self) -> None:
         with self._lock:
-            if self._chunks:
-                chunks, self._chunks, self._chunk_bytes = self._chunks, [], 0
-                self._conveyor.put(lambda: merge(chunks))
-            rows, first = self._rows, self._next_number
-            if rows:
-                self._rows = []
-                self._next_number += len(rows)
-                self._conveyor.put(lambda: self._to_chunk(rows, first))
-            self._flushed_at = time.monotonic()
-
-    def _to_chunk(self, rows: list[dict[Any, Any]], first_number: int) -> Chunk:
-        chunk = chunk_from_rows(rows, first_number)
-        # A Python value takes about 60 bytes more than its place in a frame.
-        row_bytes = chunk.rows.estimated_size() / len(rows) + 60 * len(rows[0]) + 1
-        self._rows_per_chunk = max(1, min(_MOST_ROWS, int(2 * _CHUNK_BYTES / row_bytes)))
-        return chunk
+            self._gather_rows()
+            self._send()
 
     def _flush_when_idle(self, done: threading.Event) -> None:
         # A failure further on stays in the conveyor, and reaches the reading thread from there.
@@ -123,3 +132,8 @@ class Reader:
             while not done.wait(_LINGER_SECONDS / 2):
                 if time.monotonic() - self._flushed_at > _LINGER_SECONDS:
                     self._flush()
+
+
+def _size(chunk: Chunk) -> int:
+    # A cell takes 16 bytes however short it is.
+    return int(chunk.rows.estimated_size()) + 16 * chunk.rows.height * chunk.rows.width

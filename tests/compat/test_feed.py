@@ -91,6 +91,8 @@ def test_no_entry_takes_another_s_id(write):
     assert len(set(ids)) == 5
     write(first, rss("".join(map(bare.format, "wx"))))
     assert load(first)[1]["id"] == ids[1]
+    (item,) = load(write("c.rss", rss("<item><guid>urn:1</guid></item>")))
+    assert item["id"] == "urn:1" and "link" not in item
 
 
 def test_an_unreadable_date_is_a_reject_and_an_empty_feed_is_no_fault(write):

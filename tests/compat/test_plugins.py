@@ -64,9 +64,20 @@ def test_every_key_of_an_option_dict(cli, plugin):
     )
     assert len(result.items) == 2
     expected = {
-        **{"page_size": 20, "split_at": 0.5, "deep": True, "shallow": False, "quick": True},
-        **{"tag": ["a", "b"], "years": [1, 2], "login": "word", "snippet": "x = 1", "limit": "1"},
-        **{"config": "own.ini", "batch_size": 7, "reset": False, "source_batch_size": 1000},
+        "page_size": 20,
+        "split_at": 0.5,
+        "deep": True,
+        "shallow": False,
+        "quick": True,
+        "tag": ["a", "b"],
+        "years": [1, 2],
+        "login": "word",
+        "snippet": "x = 1",
+        "limit": "1",
+        "config": "own.ini",
+        "batch_size": 7,
+        "reset": False,
+        "source_batch_size": 1000,
     }
     args = json.loads(result.items[0]["title"])
     assert {name: args[name] for name in expected} == expected
@@ -199,6 +210,28 @@ def test_a_plugin_may_fill_the_same_objects_again(plugin):
     ]
 
 
+def test_utf8_bytes_are_text_in_a_title_and_a_body():
+    rows = [{"id": 1, "a": "Zoë".encode(), "b": b"<p>"}, {"id": 2, "a": "text", "b": b"\xff"}]
+    assert load(Given([rows]), map_title="a", map_body="b") == [
+        {"id": "1", "title": "Zoë", "body": "<p>"},
+        {"id": "2", "title": "text", "body": "/w=="},
+    ]
+
+
+def test_stored_objects_outlast_a_move_of_the_plugin(cli, plugin):
+    methods = """
+        def getDataBatch(self, batch_size):
+            place = self.key_value_store.get("place", Place())
+            place.number += 1
+            self.key_value_store.put("place", place)
+            yield [{"id": place.number}]
+        """
+    for number in (1, 2):
+        script = plugin(methods, f"release-{number}/plugin.py", head="class Place: number = 0")
+        result = cli("--source-script", script, "--map-id", "id", "--destination", "-")
+        assert result.items[0]["id"] == str(number)
+
+
 class Given(DataSource):
     def __init__(self, batches):
         self.batches = batches
@@ -261,7 +294,6 @@ def test_no_value_is_lost_or_changed(batches, small_chunks):
     rows = [row for batch in batches for row in batch]
     with pytest.MonkeyPatch.context() as patch:
         if small_chunks:
-            patch.setattr("dataloader.run.reading._FIRST_ROWS", 2)
             patch.setattr("dataloader.run.reading._MOST_ROWS", 2)
         report = dataloader.load(
             Given(batches), destination="out.csv", raw_cells=True, allow_empty=True
@@ -284,5 +316,5 @@ def test_items_and_templates_get_each_value_as_it_was(batches):
         assert item["summary"] == ascii([row.get("a"), row.get("unlisted")])
         if (value := row.get("b")) is None:
             assert "body" not in item
-        elif not isinstance(value, list):  # a list of texts becomes lines
+        elif not isinstance(value, list | bytes):  # these become lines, and text
             assert stands_for(item["body"], value)
