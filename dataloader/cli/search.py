@@ -82,11 +82,11 @@ def _print_results(results: store.Results, first: int) -> None:
         _print_passage([(f"[{hit.source}, id {hit.id}]", False)])
         print()
     rows = [("source", _counted(results.sources))] if len(results.sources) > 1 else []
-    for name, facet in results.facets.items():
+    for name in (facet.name for facet in results.telling_first()):
         if name in results.counts:
-            rows.append((facet.name, _counted(results.counts[name])))
+            rows.append((name, _counted(results.counts[name])))
         elif name in results.ranges:
-            rows.append((facet.name, "{}..{}".format(*results.ranges[name])))
+            rows.append((name, "{}..{}".format(*results.ranges[name])))
     if rows:
         print_table(["Facet", "Values"], rows)
         print()

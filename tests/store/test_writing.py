@@ -4,6 +4,7 @@ import tempfile
 import threading
 from collections import Counter
 from contextlib import closing
+from hashlib import sha256
 from pathlib import Path
 
 import polars as pl
@@ -11,7 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dataloader.destinations.store import columns, database
+from dataloader.destinations.store import columns, database, writer
 from dataloader.errors import LoadError
 
 IDS = st.sampled_from(["1", "01", "a", "A", "a\0b", "a\0c", "é", "\"'"])
@@ -31,6 +32,7 @@ def rows_in(store, table):
 
 def test_any_writes_and_deletes_leave_what_a_dict_would_hold(store, tmp_path, monkeypatch):
     monkeypatch.setattr(columns, "BLOCK", 4)
+    monkeypatch.setattr(writer, "_TIER_SIZES", (3, 9))
 
     @given(st.lists(STEPS, max_size=6))
     @settings(max_examples=40)
@@ -45,6 +47,7 @@ def test_any_writes_and_deletes_leave_what_a_dict_would_hold(store, tmp_path, mo
                 assert destination.delete(list(deletes)).absent == absent
                 if finishes:
                     destination.commit()
+            assert len(rows_in(store, "ids")) == len(rows_in(store, "items")) == len(expected)
             assert store.search().sources == Counter(source for source, _ in expected)
             for word in WORDS:
                 found = store.search(word, limit=100)
@@ -64,6 +67,17 @@ def test_a_reload_writes_nothing_and_old_versions_do_not_pile_up(store):
         store.put({"title": f"v{version}"})
         assert len(rows_in(store, "words")) < 6
     assert store.ids("v9") == ["0"]
+
+
+def test_random_ids_cost_no_more_pages_in_a_full_store(store, monkeypatch):
+    monkeypatch.setattr(writer, "_TIER_SIZES", (1 << 10, 1 << 14))
+    items = [{"id": sha256(b"%d" % number).hexdigest()} for number in range(17_200)]
+    store.put(*items[:17_000])
+    with store.opened() as destination:
+        destination.write(store.records(items[17_000:]))
+        assert (store.folder / "store.db-wal").stat().st_size < 50 * 8192
+    store.put(*items)
+    assert (store.search().total, rows_in(store, "retired")) == (len(items), [])
 
 
 def test_an_unreadable_item_is_refused_and_the_others_are_kept(store):
@@ -90,15 +104,15 @@ def test_a_write_waits_for_another_job_and_a_search_does_not(store):
     store.put({"title": "old"})
     with store.opened() as destination, closing(database.connect(store.folder)) as other:
         other.execute("BEGIN IMMEDIATE")
-        writer = threading.Thread(
+        writing = threading.Thread(
             target=destination.write, args=[store.records([{"title": "new"}])]
         )
-        writer.start()
-        writer.join(0.5)
-        assert writer.is_alive()
+        writing.start()
+        writing.join(0.5)
+        assert writing.is_alive()
         assert store.ids("old") == ["0"]
         other.rollback()
-        writer.join()
+        writing.join()
     assert store.ids("new") == ["0"]
 
 

@@ -4,6 +4,9 @@
 can always be made again from them. The index only grows: a changed item gets a new number, and
 the old one is listed as retired until the next rebuild. So nothing depends on splitting a text
 into words the same way twice, which another version of Python or SQLite might not do.
+
+`ids` finds an item's number. In a plain index, each batch of random ids would rewrite nearly every
+page. So new ids enter a small tier, which is now and then poured into the next. Each id is in one.
 """
 
 from __future__ import annotations
@@ -36,11 +39,21 @@ CREATE TABLE items (
     number INTEGER PRIMARY KEY,
     source INTEGER NOT NULL REFERENCES sources,
     id TEXT NOT NULL,
-    json TEXT NOT NULL,
-    UNIQUE (source, id)
+    json TEXT NOT NULL
 );
+CREATE TABLE ids (
+    tier INTEGER NOT NULL,
+    source INTEGER NOT NULL,
+    id TEXT NOT NULL,
+    number INTEGER NOT NULL,
+    PRIMARY KEY (tier, source, id)
+) WITHOUT ROWID;
+CREATE VIEW numbers AS SELECT source, id, number FROM ids WHERE tier IN (0, 1, 2);
 CREATE TABLE retired (number INTEGER PRIMARY KEY);
-CREATE TRIGGER retire AFTER DELETE ON items BEGIN INSERT INTO retired VALUES (old.number); END;
+CREATE TRIGGER retire AFTER DELETE ON items BEGIN
+    INSERT INTO retired VALUES (old.number);
+    DELETE FROM ids WHERE tier IN (0, 1, 2) AND source = old.source AND id = old.id;
+END;
 CREATE TABLE columns (
     field TEXT NOT NULL,
     block INTEGER NOT NULL,
@@ -51,7 +64,7 @@ CREATE VIRTUAL TABLE words USING fts5(
     title, text, content = '', tokenize = "ascii tokenchars '+#*&%$=<>'"
 );
 INSERT INTO words (words, rank) VALUES
-    ('hashsize', 33554432), ('automerge', 64), ('crisismerge', 128), ('pgsz', 8000)
+    ('hashsize', 33554432), ('automerge', 0), ('crisismerge', 256), ('pgsz', 8000)
 """
 
 

@@ -15,7 +15,7 @@ from dataloader.destinations.base import Deleted, Destination, Load, Refusal
 from dataloader.destinations.options import DestinationOptions
 from dataloader.destinations.store import database
 from dataloader.destinations.store.entries import entries_for
-from dataloader.destinations.store.writer import BATCH_BYTES, BATCH_ITEMS, Writer
+from dataloader.destinations.store.writer import BATCH_BYTES, BATCH_ITEMS, SLICE, Item, Writer
 from dataloader.errors import LoadError
 from dataloader.mapping.records import ID, JSON, Facet
 from dataloader.values import to_json
@@ -56,6 +56,7 @@ class StoreDestination(Destination):
         declared = [(one.name, one.data_type or "string", to_json(one.settings)) for one in facets]
         with self._writer() as writer, self._writing, writer.transaction():
             self._source = writer.declare(self._source_name, declared)
+            self._began_empty = writer.is_empty(self._source)
 
     def cut(self, records: pl.DataFrame) -> Iterable[pl.DataFrame]:
         by_size = int(records[JSON].str.len_bytes().sum()) // BATCH_BYTES
@@ -90,14 +91,20 @@ class StoreDestination(Destination):
     def _upsert(self, records: pl.DataFrame) -> None:
         with self._writer() as writer:
             with self._preparing:
-                count = writer.prepare(
-                    self._source,
-                    dict(zip(records[ID].to_list(), records[JSON].to_list(), strict=True)),
-                )
+                count = writer.prepare(self._source, self._news(writer, records))
             if count:
                 with self._writing, writer.transaction():
                     writer.store(self._source, count)
                 writer.copy_log()
+
+    def _news(self, writer: Writer, records: pl.DataFrame) -> Iterator[list[Item]]:
+        """The items that need writing, a slice at a time."""
+        latest = records.select(ID, pl.col(JSON).cast(pl.Binary)).filter(
+            records[ID].is_last_distinct()
+        )
+        for part in latest.iter_slices(SLICE):
+            items = list(zip(part[ID].to_list(), part[JSON].to_list(), strict=True))
+            yield items if self._began_empty else writer.changed(self._source, items)
 
     @contextmanager
     def _writer(self) -> Iterator[Writer]:
@@ -124,7 +131,7 @@ def _fault(text: str) -> str | None:
     if len(text.encode()) > LARGEST_ITEM:
         return f"the item is larger than the local store's limit of {LARGEST_ITEM // 10**6} MB"
     try:
-        entries_for(0, [text], ())
+        entries_for(0, [text.encode()], ())
     except (ValueError, orjson.JSONEncodeError) as error:
         return f"the local store cannot index the item: {error}"
     return None

@@ -54,6 +54,11 @@ class Results:
     sources: dict[str, int] = field(default_factory=dict)
     created: tuple[Value, Value] | None = None
 
+    def telling_first(self) -> list[StoredFacet]:
+        """The facets in their order, but last those in which no two items share a value."""
+        unshared = {name for name, counts in self.counts.items() if max(counts.values()) == 1}
+        return sorted(self.facets.values(), key=lambda facet: facet.name in unshared)
+
     def as_json(self) -> dict[str, Any]:
         def ends(pair: tuple[Value, Value]) -> dict[str, Value]:
             return {"min": pair[0], "max": pair[1]}
@@ -84,8 +89,8 @@ def find_item(
         return None
     with _reading(data_folder) as db:
         row = db.execute(
-            "SELECT json, source FROM items JOIN sources ON source = sources.number "
-            "WHERE name = ? AND id = ?",
+            "SELECT json, source FROM items WHERE number = (SELECT number FROM numbers "
+            "WHERE source = (SELECT number FROM sources WHERE name = ?) AND id = ?)",
             (source, id),
         ).fetchone()
         return (from_json(row[0]), facets.stored_facets(db, row[1])) if row else None
@@ -159,7 +164,7 @@ class _Search:
         return results
 
     def _matches(self) -> Selection:
-        table = _MATCHES if self._words else "FROM items"
+        table = _MATCHES if self._words else "FROM (SELECT number AS rowid FROM ids)"
         found = self._db.execute(f"SELECT json_group_array(rowid) {table}", {"words": self._words})
         return Selection(self._db, sorted(orjson.loads(found.fetchone()[0])))
 
@@ -209,10 +214,11 @@ class _Search:
     def _texts(self, item: dict[str, Any]) -> Iterator[str]:
         yield field_text(item, "summary")
         yield body_text(item)
+        title = [item.get("title")]
         yield " · ".join(
             f"{facet.display_name}: {', '.join(map(str, values))}"
             for name, values in keywords_of(item).items()
-            if values and (facet := self._facets.get(name)) and facet.visible
+            if values not in ([], title) and (facet := self._facets.get(name)) and facet.visible
         )
 
 

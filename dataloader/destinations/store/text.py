@@ -72,8 +72,15 @@ def body_text(item: dict[str, Any]) -> str:
 
 
 def _fold_run(found: re.Match[str]) -> str:
-    run = unicodedata.normalize("NFKC", found[0].translate(_SPELLED_OUT))
-    return "".join(map(_fold_character, run))
+    run = found[0]
+    return _fold_lone(run) if len(run) == 1 else _fold_characters(run)
+
+
+def _fold_characters(run: str) -> str:
+    return "".join(map(_fold_character, unicodedata.normalize("NFKC", run.translate(_SPELLED_OUT))))
+
+
+_fold_lone = cache(_fold_characters)
 
 
 @cache

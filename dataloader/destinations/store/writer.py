@@ -17,15 +17,20 @@ from typing import Any
 import orjson
 
 from dataloader.destinations.store import columns, database
-from dataloader.destinations.store.entries import entries_for
+from dataloader.destinations.store.entries import Entries, entries_for
+
+Item = tuple[str, bytes]
+"""An id, and the item as JSON."""
 
 BATCH_BYTES = 6_000_000
 BATCH_ITEMS = 10_000
 
-_ROWS_A_STATEMENT = 512
+SLICE = 512
+"""The items that are in Python at once: few enough to stay in the processor's cache."""
+
+_TIER_SIZES = (1 << 15, 1 << 19)  # of all tiers of `ids` but the last
 _SETUP = """
 PRAGMA synchronous = FULL;  -- the ledger trusts an acknowledgement, also after a power cut
-PRAGMA recursive_triggers = ON;  -- or a replaced item would not be retired
 PRAGMA secure_delete = FAST;
 PRAGMA busy_timeout = 200;
 PRAGMA cache_size = -4000;
@@ -33,22 +38,32 @@ PRAGMA wal_autocheckpoint = 8000;  -- only to start the log anew; see `copy_log`
 ATTACH ':memory:' AS batch;
 PRAGMA batch.page_size = 32768;
 PRAGMA batch.secure_delete = OFF;
-CREATE TABLE batch.given (place INTEGER PRIMARY KEY, id TEXT, json TEXT);
-CREATE TABLE batch.entries (step INTEGER PRIMARY KEY, place INTEGER, title TEXT, text TEXT);
+CREATE TABLE batch.given (step INTEGER PRIMARY KEY, id TEXT, json BLOB);
+CREATE TABLE batch.steps (id TEXT PRIMARY KEY, step INTEGER) WITHOUT ROWID;
+CREATE TABLE batch.entries (step INTEGER PRIMARY KEY, title TEXT, text TEXT);
 """
 _CHANGED = """
-SELECT json_group_array(place) FROM given WHERE NOT EXISTS (
-    SELECT 1 FROM items WHERE source = ? AND items.id = given.id AND items.json = given.json
+SELECT json_group_array(column1) FROM ({values}) WHERE NOT EXISTS (
+    SELECT 1 FROM numbers CROSS JOIN items USING (number)
+    WHERE numbers.source = {source} AND numbers.id = column2 AND json = CAST(column3 AS TEXT)
 )
 """
 _NEXT_NUMBER = """
 SELECT 1 + max((SELECT ifnull(max(number), 0) FROM items), ifnull(max(number), 0)) FROM retired
 """
-_STORE_ITEMS = """
-REPLACE INTO items SELECT ? + step, ?, id, json FROM entries CROSS JOIN given USING (place)
-"""
+# OR FAIL spares SQLite a journal for undoing the one statement: a failure undoes the transaction.
+_STORE = (
+    "DELETE FROM items WHERE number IN "
+    "(SELECT number FROM numbers WHERE source = :source AND id IN (SELECT id FROM steps))",
+    "INSERT OR FAIL INTO items SELECT :first + step, :source, id, CAST(json AS TEXT) FROM given",
+    "INSERT OR FAIL INTO ids SELECT 0, :source, id, :first + step FROM steps",
+)
+_POUR = (
+    "INSERT OR FAIL INTO ids SELECT tier + 1, source, id, number FROM ids WHERE tier = ?",
+    "DELETE FROM ids WHERE tier = ?",
+)
 _NEEDS_REBUILD = """
-SELECT index_is_stale OR retired > 0 AND retired >= (SELECT count(*) FROM items)
+SELECT index_is_stale OR retired > 0 AND retired >= (SELECT count(*) FROM ids)
 FROM store, (SELECT count(*) AS retired FROM retired)
 """
 
@@ -98,19 +113,39 @@ class Writer:
             db.execute("UPDATE store SET index_is_stale = 1")
         return int(source)
 
-    def prepare(self, source: int, items: dict[str, str]) -> int:
-        """Make a batch of those items, given by id, that are new or changed. Count them."""
-        texts = list(items.values())
-        self._db.execute("DELETE FROM given")
-        self._insert("INSERT INTO given", zip(range(len(texts)), items, texts, strict=True))
-        places = orjson.loads(self._db.execute(_CHANGED, [source]).fetchall()[0][0])
-        self._prepare_entries(source, range(len(places)), places, [texts[at] for at in places])
-        return len(places)
+    def is_empty(self, source: int) -> bool:
+        return not self._db.execute("SELECT 1 FROM numbers WHERE source = ?", [source]).fetchone()
+
+    def changed(self, source: int, items: Sequence[Item]) -> list[Item]:
+        """Those that are new, or differ from what is stored."""
+        places: list[int] = []
+        for values, parameters in _as_values((at, *item) for at, item in enumerate(items)):
+            query = _CHANGED.format(values=values, source=source)
+            places += orjson.loads(self._db.execute(query, parameters).fetchall()[0][0])
+        return [items[at] for at in places]
+
+    def prepare(self, source: int, slices: Iterable[Sequence[Item]]) -> int:
+        """Make a batch of items, whose ids are distinct, and count them."""
+        self._clear_batch()
+        wordless, count = self._wordless(source), 0
+        for items in filter(None, slices):
+            ids, texts = zip(*items, strict=True)
+            steps = range(count, count + len(items))
+            self._insert("INSERT OR FAIL INTO given", zip(steps, ids, texts, strict=True))
+            self._add_entries(count, steps, entries_for(source, texts, wordless))
+            count = steps.stop
+        self._db.execute("INSERT OR FAIL INTO steps SELECT id, step FROM given")
+        return count
 
     def store(self, source: int, count: int) -> None:
         """Store the prepared batch."""
         (first,) = self._db.execute(_NEXT_NUMBER).fetchone()
-        self._db.execute(_STORE_ITEMS, [first, source])
+        for statement in _STORE:
+            self._db.execute(statement, {"first": first, "source": source})
+        for tier, size in enumerate(_TIER_SIZES):
+            if first // size < (first + count) // size:
+                for statement in _POUR:
+                    self._db.execute(statement, [tier])
         keywords = (field.partition(columns.KEYWORD)[1:] for field in self._lines)
         undeclared = [(source, name, "string", "{}") for is_keyword, name in keywords if is_keyword]
         self._insert("INSERT OR IGNORE INTO facets", undeclared)
@@ -121,7 +156,10 @@ class Writer:
         self._db.execute("PRAGMA main.wal_checkpoint(PASSIVE)").fetchall()
 
     def delete(self, source: int, id: str) -> bool:
-        statement = "DELETE FROM items WHERE source = ? AND id = ?"
+        statement = (
+            "DELETE FROM items "
+            "WHERE number = (SELECT number FROM numbers WHERE source = ? AND id = ?)"
+        )
         return self._db.execute(statement, [source, id]).rowcount > 0
 
     def rebuild_if_due(self) -> None:
@@ -134,11 +172,15 @@ class Writer:
         self._db.execute("UPDATE store SET index_is_stale = 0")
         for source, numbers, texts in self._stored_batches():
             self._still_wanted()
-            self._prepare_entries(source, numbers, numbers, texts)
+            self._clear_batch()
+            wordless = self._wordless(source)
+            for start in range(0, len(numbers), SLICE):
+                part = slice(start, start + SLICE)
+                self._add_entries(start, numbers[part], entries_for(source, texts[part], wordless))
             self._index(0, numbers)
 
-    def _stored_batches(self) -> Iterator[tuple[int, list[int], list[str]]]:
-        rows = self._db.execute("SELECT source, number, json FROM items ORDER BY number")
+    def _stored_batches(self) -> Iterator[tuple[int, list[int], list[bytes]]]:
+        rows = self._db.execute("SELECT source, number, CAST(json AS BLOB) FROM items ORDER BY 2")
         for source, group in groupby(rows, itemgetter(0)):
             numbers, texts, size = [], [], 0
             for _, number, text in group:
@@ -151,15 +193,18 @@ class Writer:
             if numbers:
                 yield source, numbers, texts
 
-    def _prepare_entries(
-        self, source: int, steps: Sequence[int], places: Sequence[int], texts: Sequence[str]
-    ) -> None:
-        """A step is an item's distance from the first number, and a place its row in `given`."""
-        entries = entries_for(source, texts, self._wordless(source))
-        self._lines = entries.lines
-        self._db.execute("DELETE FROM entries")
-        rows = zip(steps, places, entries.titles, entries.texts, strict=True)
-        self._insert("INSERT INTO entries", rows)
+    def _clear_batch(self) -> None:
+        self._lines = {}
+        for table in ("given", "steps", "entries"):
+            self._db.execute(f"DELETE FROM {table}")
+
+    def _add_entries(self, earlier: int, steps: Sequence[int], entries: Entries) -> None:
+        """`earlier` items are in the batch. A step is an item's distance from the first number."""
+        for field, added in entries.lines.items():
+            lines = self._lines.setdefault(field, [])
+            lines += [b""] * (earlier - len(lines)) + added
+        rows = zip(steps, entries.titles, entries.texts, strict=True)
+        self._insert("INSERT OR FAIL INTO entries", rows)
 
     def _index(self, first: int, numbers: Sequence[int]) -> None:
         statement = (
@@ -180,11 +225,16 @@ class Writer:
         }
 
     def _insert(self, statement: str, rows: Iterable[Sequence[Any]]) -> None:
-        # `executemany` would wait for the interpreter's lock after every row. The row counts are
-        # powers of two since the connection keeps each distinct statement, with its values.
-        waiting = list(rows)
-        while waiting:
-            count = min(_ROWS_A_STATEMENT, 1 << len(waiting).bit_length() - 1)
-            values = ",".join([f"({','.join('?' * len(waiting[0]))})"] * count)
-            self._db.execute(f"{statement} VALUES {values}", [*chain(*waiting[:count])])
-            del waiting[:count]
+        for values, parameters in _as_values(rows):
+            self._db.execute(f"{statement} {values}", parameters)
+
+
+def _as_values(rows: Iterable[Sequence[Any]]) -> Iterator[tuple[str, list[Any]]]:
+    """VALUES clauses with their parameters: `executemany` waits for the interpreter at each row."""
+    waiting = list(rows)
+    while waiting:
+        # Powers of two, since the connection keeps each distinct statement, with its values.
+        count = min(SLICE, 1 << len(waiting).bit_length() - 1)
+        marks = ",".join([f"({','.join('?' * len(waiting[0]))})"] * count)
+        yield f"VALUES {marks}", [*chain(*waiting[:count])]
+        del waiting[:count]
