@@ -36,7 +36,11 @@ def create_app(folder: StateFolder, access: Access) -> Flask:
     app.jinja_options = {"trim_blocks": True, "lstrip_blocks": True, "undefined": StrictUndefined}
     app.jinja_env.filters.update(formats.FILTERS)
     app.jinja_env.globals.update(
-        link=formats.link, chart=chart, COUNTS=formats.COUNTS, OUTCOMES=formats.OUTCOMES
+        link=formats.link,
+        chart=chart,
+        COUNTS=formats.COUNTS,
+        OUTCOMES=formats.OUTCOMES,
+        VERDICTS=formats.VERDICTS,
     )
     for views in (jobs.views, rejects.views, search.views):
         app.register_blueprint(views)

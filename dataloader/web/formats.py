@@ -14,12 +14,14 @@ from dataloader.values import encode
 
 OUTCOMES = ("delivered", "unchanged", "dropped", "rejected")
 COUNTS = ("read", *OUTCOMES, "deleted")
+VERDICTS = ("status", "check")
+"""The keys that say how a flow's step or a handler's file fared."""
 TONES = ("bad", "warn", "busy", "good")
 """In the order in which jobs need attention."""
 
 _TONE_OF = {
     **dict.fromkeys(("success", "unchanged", "passed"), "good"),
-    **dict.fromkeys(("skipped", "not run", "not checked"), "zero"),  # a step or a file
+    **dict.fromkeys(("skipped", "withheld", "not run", "not checked"), "zero"),  # a step or a file
     "rejected": "warn",
     "running": "busy",
 }
@@ -59,9 +61,9 @@ def ago(time: str) -> str:
 
 
 def columns(entries: Iterable[Mapping[str, Any]]) -> list[str]:
-    """The keys that have a value in any entry."""
+    """The keys that have a value in any entry, with the verdict first: a phone shows few."""
     filled = (name for entry in entries for name, value in entry.items() if value not in (None, ""))
-    return list(dict.fromkeys(filled))
+    return sorted(dict.fromkeys(filled), key=lambda name: name not in VERDICTS)
 
 
 def link(changes: Mapping[str, Any] | None = None, *, toggle: tuple[str, str] | None = None) -> str:

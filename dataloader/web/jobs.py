@@ -65,7 +65,11 @@ def run(number: int) -> Response:
         is_latest = owner["runs"][0]["number"] == number
         options = find_job(catalog, stored.job).options if is_latest else {}
     found = {"options": options, **stored.details, **describe_run(stored, owner["locked_by"])}
-    return answer("run.html", {**found, "key": stored.job}, job=owner, run=found)
+    page = number_parameter("page", 1)
+    files = sorted(found.get("files", ()), key=lambda file: file.get("check") != "failed")
+    shown = {**found, "files": files[(page - 1) * _PAGE : page * _PAGE]}
+    context = {"job": owner, "run": shown, "page": page, "has_more": len(files) > page * _PAGE}
+    return answer("run.html", {**found, "key": stored.job}, **context)
 
 
 def _described(catalog: Catalog, key: str, runs: int = 1) -> dict[str, Any]:

@@ -38,7 +38,7 @@ def results() -> Response:
         data = {"error": str(error)}
         return answer("search.html", data, 400, query=query, results=None, error=str(error))
     filled = {*found.counts, *found.ranges, *dict(query.ranges)}
-    groups = _by_group(facet for facet in found.facets.values() if facet.name in filled)
+    groups = _by_group(facet for facet in found.telling_first() if facet.name in filled)
     return answer("search.html", found.as_json(), query=query, results=found, groups=groups)
 
 

@@ -3,6 +3,7 @@ import io
 import json
 import re
 import sqlite3
+import zipfile
 from contextlib import closing
 from html import unescape
 
@@ -10,7 +11,9 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import dataloader
-from dataloader.run.report import Report
+from dataloader.errors import LoadError
+from dataloader.flows import run_flow
+from dataloader.handler import handle
 from dataloader.state.catalog import Catalog, Job
 from dataloader.state.lock import job_lock
 
@@ -74,15 +77,37 @@ def test_a_run_is_running_only_while_its_lock_is_held(client, folder):
     assert re.search(r"^dataloader_last_run_failed.* 1", client.get("/metrics").text, re.M)
 
 
-@pytest.mark.parametrize("part", ["steps", "files"])
-def test_the_steps_of_a_flow_and_the_files_of_a_handler_show(client, folder, part):
-    entries = [{"name": "first", "seconds": 61}, {"name": "<second>", "status": "failed"}]
-    with closing(Catalog(folder)) as catalog:
-        number = catalog.start_run(Job("key", "nightly", kind="flow"))
-        catalog.finish_run(number, "failed", Report().to_json(), {part: entries})
-    page = client.get(f"/runs/{number}").text
-    assert "&lt;second&gt;" in page
-    assert "1 min 1 s" in page
+def test_a_flow_shows_its_steps(client, write):
+    steps = "steps: [{name: first, action: force_pass}, {name: second, action: force_fail}]"
+    with pytest.raises(LoadError):
+        run_flow(write("nightly.yaml", steps))
+    page = client.get("/runs/1").text
+    assert re.search(r'good">success<.*>first<.*bad">failed<.*>second<', page, re.DOTALL)
+
+
+def test_a_handler_shows_its_place_its_input_and_its_failed_files_first(client, tmp_path):
+    with zipfile.ZipFile(tmp_path / "drop.zip", "w") as archive:
+        for number in range(60):
+            archive.writestr(f"good{number:02}.txt", "x")
+        archive.writestr("void.txt", "")
+    (tmp_path / "shelf").mkdir()
+    with pytest.raises(LoadError):
+        handle(tmp_path / "drop.zip", upload_to=str(tmp_path / "shelf"))
+    assert "shelf" in client.get("/").text
+    page = client.get("/runs/1").text
+    assert "drop.zip" in page
+    assert page.index(">void.txt<") < page.index(">good00.txt<")
+    assert "row rejected" not in page
+    assert "good59" not in page
+    assert "good59" in client.get("/runs/1?page=2").text
+    assert len(client.get("/api/runs/1").json["files"]) == 61
+
+
+def test_facets_that_tell_nothing_come_last(client, write):
+    dataloader.load(source_file=write("a.csv", "code,title,team\n1,One,Post\n2,Two,Post\n"))
+    page = client.get("/search").text
+    assert re.findall("<h3>(.*)</h3>", page) == ["Source", "team", "code", "title"]
+    assert "code: 1 · team: Post" in page
 
 
 def test_a_long_history_is_read_only_as_far_as_it_is_shown(night, client, folder, monkeypatch):
