@@ -17,7 +17,8 @@ from dataloader.mapping.time_formats import COUNTS, TIME, in_range, to_utc
 from dataloader.mapping.times import likely_order, read_formatted, read_times
 
 _NO_VALUE = (
-    r"(?i)^\s*(?:|n/?a|n\.a\.|-?nan|nat|null|none|<na>|\\N|[-\u2013\u2014]|0000-00-00(?: 00:00:00)?"
+    r"(?i)^\s*(?:|n/?a|n\.a\.|-?nan|nat|null|none|<na>|\\N|0000-00-00(?: 00:00:00)?"
+    r"|\p{Sc}?\s*(?:--?|[\u2013\u2014])\s*\p{Sc}?"
     r"|#(?:n/a|nv|div/0!|value!|ref!|name\?|num!|null!|spill!|calc!|wert!|bezug!|zahl!))\s*$"
 )
 _TRUTHS = {
@@ -62,8 +63,9 @@ def _reject_unread(texts: pl.Series, rule: Rule, cells: Cells) -> None:
         hint = f"to read a count, set input_format_string to one of {', '.join(COUNTS)}"
         cells.reject(texts.str.contains(r"^[0-9]{5,}(\.[0-9]+)?$"), texts, f"{expectation}; {hint}")
     elif rule.data_type in NUMBER_TYPES:
-        hint = "if the sign beside it may be left out, name it as unit in the facets file"
-        cells.reject(texts.str.contains(r"[\p{Sc}%]"), texts, f"{expectation}; {hint}")
+        hint = "to leave a sign out, name it as unit in the facets file (one for each column)"
+        has_unit = texts.str.contains(r"[\p{Sc}%].*[0-9]|[0-9]\s*[\p{Sc}%°\p{L}]+\W*$")
+        cells.reject(has_unit, texts, f"{expectation}; {hint}")
     cells.reject(~means_no_value(texts), texts, expectation)
 
 
@@ -98,8 +100,8 @@ def _to_numbers(
         plain = texts_of(column)
     else:
         real, texts = _real_and_written(column, "int", "float", "decimal")
-        if rule.unit:
-            texts = texts.str.replace(rf"\s*{pl.escape_regex(rule.unit)}\s*", "")
+        if unit := rule.unit or _currency(texts, readings, cells.column):
+            texts = numbers.without_unit(texts, unit)
         if texts.cast(pl.Int64, strict=False).null_count() == texts.null_count():
             plain = texts  # digits alone leave nothing to settle
         elif mark := rule.decimal_mark or options.decimal_mark:
@@ -121,6 +123,12 @@ def _to_numbers(
     digits = numbers.positional(plain)
     kinds = pl.repeat("decimal", len(digits), eager=True)
     return without(pl.DataFrame({KIND: kinds, TEXT: digits}).to_struct(), digits.is_null())
+
+
+def _currency(texts: pl.Series, readings: Readings, name: str) -> str | None:
+    if name not in readings.currencies and len(found := numbers.currencies(texts)):
+        readings.currencies[name] = found[0]
+    return readings.currencies.get(name)
 
 
 def _to_times(

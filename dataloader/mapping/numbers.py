@@ -7,10 +7,14 @@ from functools import partial
 
 import polars as pl
 
-from dataloader.mapping.series import fill_from, without
+from dataloader.mapping.series import fill_from, is_empty, without
 
 MARKS = ("point", "comma")
 DECIMAL_DIGITS = 38
+_CURRENCY = (
+    r"[A-Z]{0,2}\$|[\p{Sc}--¢]|AUD|BRL|CAD|CHF|CNY|CZK|DKK|EUR|GBP|HUF|INR|JPY|MXN|NOK|NZD|PLN"
+    r"|RON|RUB|SEK|TRY|USD|ZAR|TL|zł|Kč|Ft|kr\.?|Fr\.|руб\.?|円|元|원"
+)
 
 
 def _spelling(mark: str, other: str) -> str:
@@ -39,6 +43,7 @@ def _respelled(texts: pl.Series, mark: str) -> pl.Series:
         .str.replace_many(["\u2212", "\u2013", "\u2019", "\xa0", "\u202f", "\u2009"], [*"--'   "])
         .str.replace_many(list("０１２３４５６７８９．，－＋"), list("0123456789.,-+"))
         .str.strip_chars()
+        .str.replace(r"([0-9][.,])--?$", "${1}")  # a round price, not a negative one
         .str.replace(r"^\( *([0-9.,].*?) *\)$|^([0-9.,].*?) ?-$", "-${1}${2}")
     )
     texts = texts.to_frame().select(text).to_series()
@@ -47,6 +52,21 @@ def _respelled(texts: pl.Series, mark: str) -> pl.Series:
     return texts.str.replace_many(
         [grouping, " ", "'", "." if mark == "point" else ","], ["", "", "", "."]
     )
+
+
+def currencies(texts: pl.Series) -> pl.Series:
+    """The currency signs and codes among the texts, in order."""
+    worded = texts.filter(texts.cast(pl.Float64, strict=False).is_null())
+    if is_empty(worded):
+        return worded.clear()
+    amounts = worded.filter(worded.str.contains(_CURRENCY))
+    return amounts.filter(amounts.str.contains("[0-9]")).str.extract(_CURRENCY, 0)
+
+
+def without_unit(texts: pl.Series, unit: str) -> pl.Series:
+    """Take the unit off either end. Between digits, as in 12€50, it stays."""
+    spaced = rf"\s*{pl.escape_regex(unit)}\s*"
+    return texts.str.replace(rf"^([^0-9]*?){spaced}|{spaced}([^0-9]*)$", "${1}${2}")
 
 
 def to_floats(plain: pl.Series) -> pl.Series:

@@ -61,6 +61,8 @@ class Readings:
 
     def __init__(self) -> None:
         self.remembered: dict[str, str] = {}
+        self.currencies: dict[str, str] = {}
+        """The first currency met in each column. Amounts in another do not belong with these."""
         self._inputs: dict[tuple[str, str], dict[str, _Column]] = {}
         self._waiting: dict[tuple[tuple[str, str], str], _Column] = {}
 

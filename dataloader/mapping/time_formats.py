@@ -66,7 +66,7 @@ def read_format(texts: pl.Series, pattern: str, zone: str) -> pl.Series:
 def with_offsets(texts: pl.Series) -> pl.Series:
     """Replace a zone's abbreviation, where it has one meaning, by its offset."""
     texts = texts.str.replace(r"(?:UTC|GMT) ?([+-])", "${1}").str.replace(
-        r"(:[0-9]{2} ?[+-])([0-9](?::[0-9]{2})?)$", "${1}0${2}"
+        r"((?::[0-9]{2}|[AP]M) ?[+-])([0-9](?::[0-9]{2})?)$", "${1}0${2}"
     )
     offset = texts.str.extract("([A-Z]+)$").replace_strict(_OFFSETS, default=None)
     return (texts.str.replace("[A-Z]+$", "") + offset).fill_null(texts)

@@ -30,6 +30,12 @@ dec december dezember dez décembre déc diciembre dic dicembre dezembro
 """.upper()
 _MONTHS = {name: line[:3] for line in _MONTH_NAMES.splitlines() for name in line.split()}
 _MONTH = "|".join(dict.fromkeys(_MONTHS.values()))
+# MAR is left out: it is also a month.
+_WEEKDAY = (
+    "(?:MON|TUE|WED|THU|FRI|SAT|SUN|DIE|MIT|DON|FRE|SAM|SON|LUN|MER|JEU|VEN|DIM|MIÉ|JUE|VIE|SÁB"
+    r"|DOM|GIO|SAB)\p{L}*|MO|DI|MI|DO|FR|SA|SO|MARDI|MARTES|MARTEDÌ"
+)
+_DAY = r"[0-9]+[-/.](?:[0-9]+|\p{L}+)[-/.][0-9]+"
 _SMALL = "[0-9]{1,2}"
 _YEAR = "(?P<year>[0-9]{4}|[0-9]{2})"
 _GAP = "[-/., ]{1,2}"
@@ -88,7 +94,7 @@ def format_of(text: str, order: str | None) -> str | None:
 
 def likely_order(doubtful: pl.Series) -> str | None:
     """The order to assume when nothing else tells: dates with dots have the day first."""
-    return "day-first" if doubtful.str.contains(r"^\s*\d+\.").all() else None
+    return "day-first" if doubtful.str.contains(r"^\D*\d+\.").all() else None
 
 
 def _clock_format(found: re.Match[str]) -> str:
@@ -132,13 +138,19 @@ def _respelled(texts: pl.Series) -> pl.Series:
     for pattern, replacement in (
         (r"\s+", " "),
         (r"^ | $| ?\([A-Z ]+\)$| UHR$", ""),
-        (r"^(?:MON|TUE|WED|THU|FRI|SAT|SUN|DIE|MIT|DON|FRE|SAM|SON)[A-Z]*\.?,? ", ""),
+        (r"(:[0-9.]+ ?(?:[+-][0-9:]{4,5}|Z))(?: [A-Z]{3,5}|\[[A-Z_/]+\])$", "${1}"),
+        (rf"^(?:{_WEEKDAY})\.?,? ", ""),
         (r"([0-9])(?:ST|ND|RD|TH|ER)\b", "${1}"),
-        (r" (?:OF|DE|AT|UM|-) ", " "),
+        (r" (?:OF|DE|AT|UM|À|OM|ÀS|A LAS|ALLE|KL\.?|KLO|-) ", " "),
         (r"([AP])\. ?M\.?", "${1}M"),
+        (r"([0-9]{4})[年년] ?([0-9]+)[月월] ?([0-9]+)[日일]", "${1}-${2}-${3}"),
+        (r"^([0-9]+\. ?[0-9]+\. ?[0-9]+)\.( |$)", "${1}${2}"),
+        (r" 오전 (.*)", " ${1} AM"),
+        (r" 오후 (.*)", " ${1} PM"),
+        (rf"^({_DAY})[ T-]([0-9]{{1,2}})\.([0-9]{{2}})\.([0-9]{{2}})", "${1} ${2}:${3}:${4}"),
+        (rf"^({_DAY}) ([0-9]{{1,2}})[.H]([0-9]{{2}})$", "${1} ${2}:${3}"),
         (r"(^| |T)([0-9]{1,2}) ?([AP]M)\b", "${1}${2}:00 ${3}"),
         (r"(:[0-9]{2}),([0-9])", "${1}.${2}"),
-        (r"([0-9]{4})年([0-9]+)月([0-9]+)日", "${1}-${2}-${3}"),
         (r"^([A-Z]+ [0-9]+) ([0-9]+:.*) ([0-9]{4})$", "${1} ${3} ${2}"),
     ):
         text = text.str.replace_all(pattern, replacement)

@@ -27,9 +27,7 @@ def test_whole_numbers_are_exact(typed):
 
 def test_what_is_no_whole_number_is_rejected(typed):
     cells = ["12.5", "9223372036854775808", "1e999999999", "1e-5", "ca. 12", "12 34", "1_0", "inf"]
-    check(
-        typed, dict.fromkeys([*cells, "$12", "12%", "0x1f", "1,23,4"], "rejected"), data_type="int"
-    )
+    check(typed, dict.fromkeys([*cells, "12%", "0x1f", "1,23,4"], "rejected"), data_type="int")
 
 
 @pytest.mark.parametrize("data_type", ["int", "float", "decimal", "datetime", "date", "bool"])
@@ -54,7 +52,7 @@ def test_a_real_number_needs_no_reading(typed):
     assert typed([12.0, 12.5, float("nan")], data_type="int") == [12, "rejected", None]
 
 
-def test_a_unit_is_taken_off_only_where_named(typed):
+def test_a_named_unit_is_taken_off(typed):
     cases = {"$12.50": 12.5, "-$3": -3, "4 $": 4, "€5": "rejected"}
     check(typed, cases, data_type="float", unit="$")
 
@@ -99,3 +97,16 @@ def test_any_text_is_read_rightly_or_not_at_all(texts):
     plain = plain_numbers(pl.Series(texts), "point")
     for text, whole in zip(plain, to_integers(plain), strict=True):
         assert whole is None or Decimal(text) == whole
+
+
+@pytest.mark.parametrize(
+    "cases",
+    [
+        {" $ 1,234.50 ": 1234.5, "-$2": -2, "($1.30)": -1.3, " $ -  ": None, "€3": "rejected"},
+        {"-1.200,00\xa0€": -1200, "12,- €": 12, "7": 7, " --": None, "12€50": "rejected"},
+        {"R$ 1.234,50": 1234.5, "-R$ 20,00": -20, "US$ 3": "rejected"},
+        {"CHF 1'200.–": 1200, "CHF 3.50-": -3.5, "3 EUR": "rejected", "5%": "rejected"},
+    ],
+)
+def test_amounts_in_one_currency(typed, cases):
+    check(typed, cases, data_type="float")
