@@ -14,7 +14,7 @@ import polars as pl
 from dataloader.errors import ConfigError, LoadError, suggestion
 from dataloader.files.json_records import chunks_from_records
 from dataloader.files.json_shape import Shape
-from dataloader.files.json_text import MAX_RECORD_CHARS, JsonError, JsonText, TooLongError
+from dataloader.files.json_text import JsonError, JsonText, TooLongError
 from dataloader.files.streams import metered
 from dataloader.frames import Chunk, Unreadable
 
@@ -24,6 +24,7 @@ _CHUNK_RECORDS = 10_000
 _FEWEST_SAMPLES = 10
 _MOST_SAMPLES = 1000
 _KEYS_KEPT = 1000
+_GEOJSON = re.compile(r'\{\s*"type"\s*:\s*"FeatureCollection"')
 _ONE_LINE_OBJECT = re.compile(r"\{.*\},?\s*")
 
 Run = tuple[Sequence[Any] | pl.DataFrame, Sequence[int]]
@@ -60,7 +61,7 @@ def read_json(
         ) from None
     except TooLongError as error:
         raise LoadError(
-            f"{label}, line {error}: a record is over {MAX_RECORD_CHARS:,} characters long. "
+            f"{label}, line {error.line}: a record has {error.excess}. "
             "If it holds the records, say where with --json-record-path."
         ) from None
     except UnicodeError as error:
@@ -76,6 +77,8 @@ class _Reader:
 
     def chunks(self) -> Iterator[Chunk]:
         text = self._text
+        if not self._path and text.peek() and _GEOJSON.match(text.ahead(100)):
+            self._path = "features"
         if self._path and self._path != WHOLE_DOCUMENT:
             unit, runs = "record", self._documents(self._path)
         elif text.peek() == "[":

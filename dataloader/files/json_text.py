@@ -14,7 +14,10 @@ from dataloader.frames import Unreadable
 from dataloader.values import exact_number
 
 MAX_RECORD_CHARS = 32_000_000
+# Parsed, a value as short as `{}` takes some 80 bytes, so length alone does not bound memory.
+MAX_RECORD_VALUES = 2_000_000
 _BLOCK_CHARS = 1 << 19
+_LARGEST_BLOCK_CHARS = 1 << 22
 _LONGEST_RUN = 5_000
 # A token this near the end of the buffer may be cut short, as in `-Infinit` or `1e+`.
 _MARGIN = 12
@@ -23,6 +26,7 @@ _SPACE = re.compile(r"[ \t\n\r\ufeff\x1e]*")
 _NEXT_IN_ARRAY = re.compile(r"[ \t\n]*,[ \t\n]*(?=\{)")
 _NEXT_AT_TOP = re.compile(r"[ \t\n]*(?=\{)")
 _PART_OF_TOKEN = re.compile(rf"[\w.+\\-]{{0,{_MARGIN - 1}}}")
+_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?')
 _UNREADABLE = (StopIteration, ValueError, ArithmeticError, RecursionError)
 
 
@@ -33,7 +37,9 @@ class JsonError(Exception):
 
 
 class TooLongError(Exception):
-    """Its argument is the line on which the value starts."""
+    def __init__(self, line: int, excess: str) -> None:
+        super().__init__(excess)
+        self.line, self.excess = line, excess
 
 
 class JsonText:
@@ -197,10 +203,11 @@ class JsonText:
             return False
         held = len(self._text) - self._at
         if held > MAX_RECORD_CHARS:
-            raise TooLongError(self.line)
-        block = self._stream.read(
-            max(_BLOCK_CHARS, wanted - held, min(held, MAX_RECORD_CHARS - held))
-        )
+            raise TooLongError(self.line, f"over {MAX_RECORD_CHARS:,} characters")
+        if held > MAX_RECORD_VALUES and _has_too_many_values(self._text[self._at :]):
+            raise TooLongError(self.line, f"over {MAX_RECORD_VALUES:,} values")
+        growth = min(held, _LARGEST_BLOCK_CHARS, MAX_RECORD_CHARS - held)
+        block = self._stream.read(max(_BLOCK_CHARS, wanted - held, growth))
         self._ended = not block
         if line_end := self._text.rfind("\n", 0, self._at) + 1:
             self._line_start = self._dropped + line_end
@@ -214,6 +221,13 @@ class JsonText:
         if len(fields) < len(pairs):
             self._repeated_keys += [key for key, value in pairs if fields[key] != value]
         return fields
+
+
+def _has_too_many_values(text: str) -> bool:
+    def is_over(text: str) -> bool:
+        return sum(map(text.count, ",[{")) > MAX_RECORD_VALUES
+
+    return is_over(text) and is_over(_STRING.sub("", text))
 
 
 def _storable(text: str) -> str:

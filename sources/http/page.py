@@ -14,7 +14,7 @@ import requests
 from dataloader import secrets
 from dataloader.errors import ConfigError, LoadError, suggestion
 from dataloader.files.json_reader import WHOLE_DOCUMENT
-from dataloader.files.json_text import MAX_RECORD_CHARS, JsonError, JsonText, TooLongError
+from dataloader.files.json_text import JsonError, JsonText, TooLongError
 from dataloader.files.locations import public_name
 from dataloader.frames import Spool, Unreadable
 
@@ -105,9 +105,9 @@ class Page:
                 f"{self.name} did not answer with valid JSON ({kind}; {why}). "
                 "Check the address and the credentials, then run again."
             ) from None
-        except TooLongError:
+        except TooLongError as error:
             raise LoadError(
-                f"{self.name} answered with a value of over {MAX_RECORD_CHARS:,} characters. "
+                f"{self.name} answered with a record of {error.excess}. "
                 "If it holds the records, say where with --json-record-path."
             ) from None
         except UnicodeError as error:

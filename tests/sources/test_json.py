@@ -303,3 +303,20 @@ def test_both_parsers_give_the_same_result(edit, in_array):
     ):
         assert outcome() == expected
     assert parse.call_count > 2
+
+
+def test_a_record_of_too_many_values_is_refused_before_it_is_read_whole(small_chunks, monkeypatch):
+    monkeypatch.setattr(json_text, "MAX_RECORD_VALUES", 1000)
+    dense = io.BytesIO(json.dumps({"items": [{}] * 100_000}).encode())
+    with pytest.raises(dataloader.LoadError, match=r"over 1,000 values.*--json-record-path"):
+        list(read_json(dense, "a.json"))
+    assert dense.tell() < 100_000
+    prose = {"t": 'a, "[b]", {c}\\' * 5000}
+    [chunk] = read_json(io.BytesIO(json.dumps(prose).encode()), "a.json")
+    assert to_rows(chunk.rows) == [prose]
+
+
+def test_the_features_of_geojson_are_its_rows(write):
+    write("a.geojson", json.dumps({"type": "FeatureCollection", "features": BOTH}, indent=1))
+    assert rows("a.geojson") == BOTH
+    assert len(rows("a.geojson", json_record_path=".")) == 1
