@@ -9,7 +9,10 @@ UTF_8 = "utf-8"
 WESTERN = "cp1252"
 
 _SAMPLE_BYTES = 1 << 20
-_FOREIGN_WORD = re.compile(rb"(?<![@-~\x80-\xff])[@-~]{0,30}+[\x80-\xff][@-~\x80-\xff]{0,60}")
+# A word is never cut: half a character would rule out the East Asian encodings, and UTF-8.
+_FOREIGN_WORD = re.compile(
+    rb"(?<![@-~\x80-\xff])[@-~]{0,30}+(?:[\x81-\xfe]\d[\x81-\xfe]\d|[\x80-\xff][@-~]{0,30}+)++"
+)
 _FOREIGN_BYTE = re.compile(rb"[\x80-\xff]")
 _TYPOGRAPHY = re.compile(r"[\0-\x7f‘’“”„–—…•€£°®©™§½¼\xa0]*")
 # What programs really save. Among all its encodings chardet finds one for any stray byte.
@@ -43,7 +46,8 @@ def narrow_encoding(block: bytes) -> str:
     import chardet
 
     first = next(_FOREIGN_BYTE.finditer(block)).start()
-    words = _FOREIGN_WORD.findall(block, max(0, first - 30), first + _SAMPLE_BYTES)[:5000]
+    end = block.find(b"\n", first + _SAMPLE_BYTES) + 1 or len(block)
+    words = _FOREIGN_WORD.findall(block, max(0, first - 30), end)[:5000]
     if 2 * sum(word.decode(errors="ignore").encode() == word for word in words) >= max(
         1, len(words)
     ):
@@ -63,7 +67,7 @@ def narrow_encoding(block: bytes) -> str:
         return best
     differing = (w for w in words if w.decode(best, "replace") != w.decode(WESTERN, "replace"))
     word = next(differing, block[first : first + 1])
-    readings = {name: word.decode(name, "replace") for name in (WESTERN, best)}
+    readings = {name: word.decode(name, "replace")[:40] for name in (WESTERN, best)}
     raise UnsureError(block.find(word), readings)
 
 

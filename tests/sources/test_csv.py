@@ -332,3 +332,18 @@ def test_an_open_quote_takes_no_rows_however_many_follow(read):
     chunks = read('id,t\n1,"open\n' + f"2,{'x' * 9997}\n" * 4000).chunks
     assert sum(chunk.rows.height for chunk in chunks) == 4000
     assert [bad.number for chunk in chunks for bad in chunk.unreadable] == [2]
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("如果您对本账单的内容有任何疑问或者需要开具发票请在收到账单之后的三十天内联系我们", "gbk"),
+        ("微信支付账单明细 商户消费 交易时间 交易类型 ¥12", "gb18030"),
+        (
+            "ご利用明細の内容についてご不明な点がございましたらお近くの支店までお問い合わせください",
+            "cp932",
+        ),
+    ],
+)
+def test_east_asian_sentences_are_detected_whole(read, text, encoding):
+    assert read(f"id,t\n1,{text}\n".encode(encoding)).rows[0]["t"] == text
