@@ -13,8 +13,6 @@ from dataloader.cli.output import print_json, printable
 from dataloader.errors import ConfigError
 from dataloader.run.report import Report
 
-_COUNTS = ("read", "delivered", "unchanged", "dropped", "rejected", "deleted")
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE.yaml", help="the flow")
@@ -79,11 +77,12 @@ def _show(text: str) -> None:
 
 
 def _totals(report: Report, steps: list[dict[str, Any]]) -> str:
+    from dataloader.flows.results import counts_of
+
     words = {"success": "done", "rejected": "done", "withheld": "left out"}
     outcomes = Counter(words.get(step["status"], step["status"]) for step in steps)
     line = f"{report.source_name}: steps " + ", ".join(f"{n} {how}" for how, n in outcomes.items())
-    counts = {name: getattr(report, name) for name in _COUNTS}
-    if rows := ", ".join(f"{count:,} {name}" for name, count in counts.items() if count):
+    if rows := counts_of(report):
         line += f"; rows {rows}"
     line += f" in {report.seconds:.1f} s"
     if report.dry_run:

@@ -68,6 +68,7 @@ def _serve(schedule: Schedule, verbosity: int) -> None:
 
 
 def _run_one(args: argparse.Namespace) -> int:
+    from dataloader.flows.results import counts_of
     from dataloader.flows.schedule.entries import Schedule
     from dataloader.flows.schedule.process import GRACE_SECONDS
 
@@ -86,7 +87,8 @@ def _run_one(args: argparse.Namespace) -> int:
     if args.json:
         print(report.to_json())
     else:
-        ending = report.totals() if report.destination else f"{args.run}: {report.status}"
+        outcome = ": ".join(filter(None, [args.run, report.status, counts_of(report)]))
+        ending = report.totals() if report.destination else outcome
         print(printable(f"error: {report.error}" if report.error else ending), file=sys.stderr)
     return report.exit_code
 

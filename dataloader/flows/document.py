@@ -85,6 +85,8 @@ def read_document(path: str, what: str) -> Node:
         problem = "indent with spaces, not tabs" if "'\\t'" in str(error.problem) else error.problem
         if "\xa0" in "".join(text.split("\n")[max(line - 2, 0) : line]):
             problem = f"{problem}; this line or the one before has a non-breaking space"
+        if "alias" in f"{error.context} {error.problem}" or "'@'" in str(error.problem):
+            problem = f"{problem}; quote a value that starts with * or @"
         start = error.context_mark
         context = f" ({error.context} from line {start.line + 1})" if start else ""
         raise ConfigError(f"{path}, line {line}: not valid YAML: {problem}{context}.") from None

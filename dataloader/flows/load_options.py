@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from dataloader.arguments import Argument
+from dataloader.destinations.choice import choose_destination
 from dataloader.errors import ConfigError, suggestion
+from dataloader.notify import check_urls
 from dataloader.plugins.source import DataSource
 from dataloader.run.config_file import located
 from dataloader.run.options import ARGUMENTS
-from dataloader.run.setup import SOURCE_FILE, choose_source, configure, declared_arguments
+from dataloader.run.setup import SOURCE_FILE, Setup, choose_source, configure, declared_arguments
 from dataloader.state.folder import StateFolder
 
 _DECIDING = ("source_type", "source_script", "config")
@@ -46,17 +48,23 @@ def locate(
 
 def check_load(
     known: Mapping[str, Any], pending: Collection[str], folder: Path, source: DataSource | None
-) -> None:
-    """Check what can be, where the values of the `pending` options are not known yet."""
+) -> Setup | None:
+    """Check what can be, where the values of the `pending` options are not known yet.
+
+    With none pending, return the load, set up.
+    """
     if not pending:
-        configure(with_files_located(known, folder, source), source)
-        return
+        setup = configure(with_files_located(known, folder, source), source)
+        choose_destination(setup.options, setup.folder.path)
+        check_urls(setup.options.notify or ())
+        return setup
     arguments = dict(ARGUMENTS)
     deciding = [name for name in _DECIDING if name in known or name in pending] or ["source_file"]
     if source or not set(deciding).intersection(pending):
         source = source or choose_source(locate(known, ARGUMENTS, folder))
         arguments |= {SOURCE_FILE.name: SOURCE_FILE, **declared_arguments(source)}
     check_values(known, pending, arguments, is_complete=source is not None)
+    return None
 
 
 def check_values(

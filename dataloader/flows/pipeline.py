@@ -12,6 +12,7 @@ from typing import Any
 from dataloader.errors import ConfigError, LoadError, suggestion
 from dataloader.flows.cache import Target
 from dataloader.flows.document import Node, read_document, setting
+from dataloader.flows.references import check_references
 from dataloader.flows.steps import Step
 from dataloader.flows.templates import Template
 
@@ -40,6 +41,8 @@ class Pipeline:
         root = read_document(os.fspath(path), "the flow")
         if isinstance(root.value, dict) and list(root.value) == ["pipeline"]:
             root = root.value["pipeline"]
+        if isinstance(root.value, list):
+            raise root.error("put `steps:` above this list.")
         fields = root.mapping("A flow", ("name", "notes", "vars", "parallel", *_LEVELS))
         if len(fields.keys() & _LEVELS) != 1:
             raise root.error("a flow needs one of 'steps', 'jobs' and 'stages'.")
@@ -84,28 +87,15 @@ class Pipeline:
 
     def _check_references(self) -> None:
         every = {step.name for _, _, step in self}
-        earlier: set[str] = set()
+        earlier: dict[str, Step] = {}
         for stage in self.stages:
-            before_stage = set(earlier)
+            before_stage = dict(earlier)
             for job in stage.jobs:
-                known = set(before_stage if stage.parallel > 1 else earlier)
+                known = dict(before_stage if stage.parallel > 1 else earlier)
                 for step in job.steps:
-                    known.add(step.name)
-                    for template in step.templates:
-                        for name in template.steps - known:
-                            raise template.node.error(
-                                f"the step '{name}' has not run by then."
-                                if name in every
-                                else f"there is no step '{name}'.{_hint(name, every)}"
-                            )
-                earlier |= known
-
-
-def _hint(name: str, names: set[str]) -> str:
-    for known in names:
-        if known.startswith(name) and not known.isidentifier():
-            return f" Write steps['{known}']."
-    return suggestion(name, names)
+                    known[step.name] = step
+                    check_references(step, known, every, self.variables)
+                earlier |= {step.name: step for step in job.steps}
 
 
 def _named(node: Node, what: str, keys: Sequence[str]) -> dict[str, dict[str, Node]]:

@@ -13,7 +13,7 @@ from typing import Any
 from dataloader.errors import LoadError
 from dataloader.flows.adapters.base import Context
 from dataloader.flows.pipeline import Job, Pipeline, Stage
-from dataloader.flows.results import Scope, StepState
+from dataloader.flows.results import COUNTS, Scope, StepState
 from dataloader.flows.step_run import ForcedError, StepRun
 from dataloader.plugins.source import job_id as make_job_id
 from dataloader.run.report import Report, message_of
@@ -22,8 +22,6 @@ from dataloader.state import catalog
 from dataloader.state.folder import StateFolder
 
 log = logging.getLogger(__name__)
-
-_COUNTS = ("read", "delivered", "unchanged", "dropped", "rejected", "deleted", "not_deleted")
 
 
 def run_flow(path: str | os.PathLike[str], **options: Any) -> Flow:
@@ -168,7 +166,7 @@ class Flow:
         report = self.report
         report.details["steps"] = self.summary()
         loads = [load for run in self._runs.values() for load in run.reports]
-        for name in _COUNTS:
+        for name in COUNTS:
             setattr(report, name, sum(getattr(load, name) for load in loads))
         report.open_rejects = sum({load.job_id: load.open_rejects for load in loads}.values())
         report.notes += dict.fromkeys(note for load in loads for note in load.notes)

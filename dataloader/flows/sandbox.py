@@ -58,6 +58,12 @@ class _Sandbox(ImmutableSandboxedEnvironment):
             return self.undefined(f"there is no '{attribute}'.{hint}")
         return found
 
+    def call(self, context: Any, obj: Any, /, *args: Any, **kwargs: Any) -> Any:
+        # Those who know the requests library write `response.json()`.
+        if not (callable(obj) or args or kwargs):
+            return obj
+        return super().call(context, obj, *args, **kwargs)
+
     def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
         if type(obj).__module__.startswith(("polars", "pandas", "numpy")):
             return attr in _FRAME_ATTRIBUTES

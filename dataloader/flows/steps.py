@@ -40,8 +40,10 @@ class Step:
         if "loop" in node.value:
             self.loop = Template(node.value["loop"], _NAMES)
         names = [*_NAMES, "run", *(["item"] if self.loop else [])]
-        self.condition = Template.condition(fields["if"], names) if "if" in fields else None
-        self.repeat = Template.condition(fields["while"], names) if "while" in fields else None
+        self.condition, self.repeat = (
+            Template.condition(node.value[key], names) if key in node.value else None
+            for key in ("if", "while")
+        )
         self.params = self._read_params(names)
         self.targets = self._read_targets(names) if "cache" in fields else None
 
@@ -62,6 +64,7 @@ class Step:
         if not isinstance(items, list):
             kind = "nothing" if items is None else f"a {type(items).__name__}"
             hint = " For a mapping's pairs, add `| items`." * isinstance(items, dict)
+            hint += " An expression needs {{ }} here." * isinstance(items, str)
             raise LoadError(f"{self.loop.node.place}: 'loop' takes a list, not {kind}.{hint}")
         return list(items)
 

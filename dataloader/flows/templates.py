@@ -10,7 +10,7 @@ from jinja2 import meta, nodes
 
 from dataloader.errors import ConfigError, LoadError, describe, suggestion
 from dataloader.flows.document import Node
-from dataloader.flows.sandbox import SANDBOX, settled
+from dataloader.flows.sandbox import SANDBOX, as_text, settled
 
 Names = Mapping[str, Any]
 Guard = Callable[[str, nodes.Expr], nodes.Expr]
@@ -26,17 +26,26 @@ class Template:
         """`names` are the variables that it may use."""
         self.node = node
         self.variables: set[str] = set()
-        self.steps: set[str] = set()
-        """The steps that it names."""
+        self.references: set[tuple[str, ...]] = set()
+        """The chains of names that it spells out, such as steps.NAME.data, and their starts."""
+        self.expects_absence = False
+        """It has `default` or `is defined`."""
         self._names, self._guard = names, guard
         self._render = self._compile(node)
 
     @classmethod
     def condition(cls, node: Node, names: Collection[str]) -> Template:
         """A condition is an expression even without braces."""
-        if isinstance(node.value, str) and not _has_tags(node.value):
-            node = Node("{{ " + node.value + " }}", node.place)
-        return cls(node, names)
+        if node.value is None:
+            raise node.error("the condition is empty.")
+        if not isinstance(node.value, str):
+            return cls(node, names)
+        text = node.value.strip()
+        template = cls(Node(text if _has_tags(text) else "{{ " + text + " }}", node.place), names)
+        # As text, `1 > 5` would hold.
+        if "{{" in text and "{%" not in text and not _sole_expression(SANDBOX.parse(text)):
+            raise node.error("a condition is one expression: write `a > 5`, not `{{ a }} > 5`.")
+        return template
 
     @property
     def is_fixed(self) -> bool:
@@ -55,8 +64,11 @@ class Template:
     def _compile(self, node: Node) -> Callable[[Names], Any]:
         value = node.value
         if isinstance(value, dict):
-            fields = {key: self._compile(inner) for key, inner in value.items()}
-            return lambda names: {key: render(names) for key, render in fields.items()}
+            fields = [
+                (self._compile(Node(key, inner.place)), self._compile(inner))
+                for key, inner in value.items()
+            ]
+            return lambda names: {as_text(key(names)): render(names) for key, render in fields}
         if isinstance(value, list):
             entries = list(map(self._compile, value))
             return lambda names: [render(names) for render in entries]
@@ -96,15 +108,11 @@ class Template:
             hint = suggestion(name, known) or f" Known are: {', '.join(self._names)}, env, secrets."
             raise ConfigError(f"there is no '{name}' here.{hint}")
         self.variables |= _variables(tree)
-        for access in tree.find_all((nodes.Getattr, nodes.Getitem)):
-            assert isinstance(access, nodes.Getattr | nodes.Getitem)
-            if isinstance(access.node, nodes.Name) and access.node.name == "steps":
-                if isinstance(access, nodes.Getitem):
-                    self.steps |= (
-                        {access.arg.value} if isinstance(access.arg, nodes.Const) else set()
-                    )
-                elif not hasattr(dict, access.attr):
-                    self.steps.add(access.attr)
+        methods = {id(call.node) for call in tree.find_all(nodes.Call)}
+        accesses = tree.find_all((nodes.Getattr, nodes.Getitem))
+        self.references.update(_chain(one) for one in accesses if id(one) not in methods)
+        tests = {one.name for one in tree.find_all((nodes.Filter, nodes.Test))}
+        self.expects_absence |= bool(tests & {"d", "default", "defined", "undefined"})
 
 
 def in_url(before: str, expression: nodes.Expr) -> nodes.Expr:
@@ -141,6 +149,19 @@ def _variables(tree: nodes.Node) -> set[str]:
     return {
         name.name for name in [tree, *tree.find_all(nodes.Name)] if isinstance(name, nodes.Name)
     }
+
+
+def _chain(node: nodes.Node) -> tuple[str, ...]:
+    """The names of `a.b['c']`. Empty where one is computed."""
+    if isinstance(node, nodes.Name):
+        return (node.name,)
+    if isinstance(node, nodes.Getattr):
+        start, name = _chain(node.node), node.attr
+    elif isinstance(node, nodes.Getitem) and isinstance(node.arg, nodes.Const):
+        start, name = _chain(node.node), str(node.arg.value)
+    else:
+        return ()
+    return (*start, name) if start else ()
 
 
 def _last_filter(expression: nodes.Expr) -> str | None:

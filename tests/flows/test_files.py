@@ -107,7 +107,7 @@ def bomb():
     ("text", "message"),
     [
         ("", "is empty"),
-        ("- a", "must be a mapping"),
+        ("- a", "put `steps:` above"),
         ("name: a", "needs one of"),
         ("steps:\n\t- a", "line 2.*spaces, not tabs"),
         ("name:\xa0a\nsteps: []", "non-breaking space"),
@@ -135,7 +135,7 @@ def test_a_file_saved_on_windows(write, encoding):
     [
         "''.__class__",
         "now.__globals__",
-        "steps.first._take",
+        "(steps.first or 0)._take",
         "steps.first.metrics.append(1)",
         "steps.first.metrics.to_frame().write_csv('x.csv')",
         "'{0.__class__}'.format(1)",

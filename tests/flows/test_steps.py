@@ -62,7 +62,7 @@ def test_retries_the_result_and_metrics(run, api, url):
             retry_pause: 0
     """).steps["a"]
     assert (step.success, step.status["code"], step.error) == (True, 200, "")
-    assert step.response.json()["objects"] == api.records[:5]
+    assert step.response.json["objects"] == api.records[:5]
     assert datetime.fromisoformat(step.start) <= datetime.fromisoformat(step.end)
     frame = step.metrics.to_frame()
     assert frame["fail_count"].to_list() == [2, 0]

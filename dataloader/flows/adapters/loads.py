@@ -15,7 +15,7 @@ from dataloader.flows.load_options import (
     state_options,
     with_files_located,
 )
-from dataloader.flows.results import Result
+from dataloader.flows.results import COUNTS, Result
 from dataloader.flows.rows import GatheredRows
 from dataloader.flows.templates import Guard, in_sql, in_url
 from dataloader.run.api import load
@@ -23,7 +23,7 @@ from dataloader.run.config_file import located
 from dataloader.run.report import Report
 from dataloader.run.setup import SOURCE_FILE
 
-_METRICS = ("job_id", "read", "delivered", "unchanged", "dropped", "rejected", "deleted")
+_METRICS = ("job_id", *COUNTS)
 _GATHER = "Gather the rows with `extend: true`, and load them in a step of their own."
 
 

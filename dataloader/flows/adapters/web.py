@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Collection, Mapping
+from functools import cached_property
 from typing import Any, ClassVar
 
 import requests
@@ -46,6 +47,7 @@ class Reply:
             self._answer.encoding = json.detect_encoding(self.content)
         return self._answer.text
 
+    @cached_property
     def json(self) -> Any:
         try:
             return from_json(self.text.removeprefix("\ufeff"))
@@ -70,7 +72,7 @@ def _verb(method: str, *, writes: bool = True, is_repeatable: bool = True) -> Ca
         retry_seconds: Any = DEFAULT_SECONDS if is_repeatable else 0,
     ) -> Result:
         self.check(method, {"url": url, "auth": auth, "params": params}, ())
-        sent = parse_headers(headers, "'headers'")
+        sent = _headers(headers)
         if auth:
             sent |= basic_auth(*map(str, auth))
         if json is not None:
@@ -106,7 +108,7 @@ class RequestsAdapter(Adapter):
             raise ConfigError("'auth' takes [USER, PASSWORD]. A token goes into 'headers'.")
         if not isinstance(params.get("params") or {}, Mapping):
             raise ConfigError("'params' takes the query's parameters by name.")
-        parse_headers(params.get("headers"), "'headers'")
+        _headers(params.get("headers"))
         _TIMEOUT.read(params.get("timeout"))
         _RETRY_SECONDS.read(params.get("retry_seconds"))
 
@@ -123,6 +125,12 @@ class RequestsAdapter(Adapter):
             answer = answers[0]
         status = {"code": answer.status_code, "reason": answer.reason}
         return Result(Reply(answer), not error, status, error, {"bytes": len(answer.content)})
+
+
+def _headers(given: Any) -> dict[str, str]:
+    if isinstance(given, Mapping):
+        given = {name: as_text(value) for name, value in given.items() if value is not None}
+    return parse_headers(given, "'headers'")
 
 
 def _form(fields: Any) -> Any:

@@ -20,7 +20,9 @@ from dataloader.run.api import load
 from dataloader.run.config_file import option_names
 from dataloader.run.options import ARGUMENTS
 from dataloader.run.report import Report
+from dataloader.run.setup import Setup
 from dataloader.state.folder import StateFolder
+from dataloader.textfile import read_text
 
 DEFAULT_TIMEOUT_SECONDS = 6 * 3600
 _LONGEST_INTERVAL = timedelta(days=3660)
@@ -69,9 +71,7 @@ class Schedule:
                     Flow(entry.flow, variables=values)
                 continue
             with entry.values.node.blamed():
-                check_load(option_names(values), (), self.path.parent, None)
-                if values.get("destination") == "-":
-                    raise ConfigError("a scheduled load cannot write to standard output.")
+                _check_unattended(check_load(option_names(values), (), self.path.parent, None))
 
     def find(self, name: str) -> Entry:
         if name not in self.entries:
@@ -110,6 +110,16 @@ class Schedule:
             flow=flow and self.path.parent / flow,
             values=Template(values, ()),
         )
+
+
+def _check_unattended(setup: Setup | None) -> None:
+    assert setup
+    if setup.options.destination == "-":
+        raise ConfigError("a scheduled load cannot write to standard output.")
+    if setup.options.facets_file:
+        read_text(setup.options.facets_file, "--facets-file")
+    if setup.source.job_id_covers_options:  # then making the id reads those options
+        setup.source.getJobId()
 
 
 def _zone(node: Node) -> ZoneInfo:

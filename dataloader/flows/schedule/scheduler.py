@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 from typing import Protocol
 
 from dataloader.errors import LoadError
+from dataloader.flows.results import counts_of
 from dataloader.flows.schedule.entries import Entry, Schedule
 from dataloader.flows.schedule.served import Served
 from dataloader.notify import Kind, is_worth_telling, notify
@@ -120,9 +121,7 @@ class Scheduler:
                 log.warning("%s: cannot note the run: %s", name, error)
 
     def _tell(self, entry: Entry, report: Report) -> None:
-        counts = (
-            f"{report.read:,} read, {report.delivered:,} delivered, {report.rejected:,} rejected"
-        )
+        counts = counts_of(report) or "no rows"
         level = logging.INFO if report.status in ("success", "unchanged") else logging.WARNING
         log.log(level, "%s: %s: %s", entry.name, report.status, report.error or counts)
         if is_worth_telling(report, entry.notify_on):
