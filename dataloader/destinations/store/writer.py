@@ -22,10 +22,10 @@ from dataloader.destinations.store.entries import Entries, entries_for
 Item = tuple[str, bytes]
 """An id, and the item as JSON."""
 
-BATCH_BYTES = 6_000_000
+BATCH_BYTES = 3_000_000
 BATCH_ITEMS = 10_000
 
-SLICE = 512
+SLICE = 256
 """The items that are in Python at once: few enough to stay in the processor's cache."""
 
 _TIER_SIZES = (1 << 15, 1 << 19)  # of all tiers of `ids` but the last
