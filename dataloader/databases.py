@@ -47,6 +47,8 @@ _TRANSPORT_PARAMETER = re.compile(r"ssl|timeout|keepalive|charset|encoding|appli
 # SQLSTATE classes and MySQL codes that a change of the options cures, and a retry does not.
 _WRONG_SQLSTATES = ("0A", "25006", "3D", "3F", "42")
 _WRONG_MYSQL_CODES = {1044, 1046, 1049, 1052, 1054, 1060, 1064, 1142, 1143, 1146, 1305, 1792}
+# psycopg2 gives no SQLSTATE for a failure to connect.
+_NO_SUCH_DATABASE = re.compile(r'FATAL: +database ".*" does not exist')
 _WRONG_SQLITE = re.compile(r"no such |syntax error|incomplete input|one statement|readonly")
 
 
@@ -58,8 +60,8 @@ def parse_url(text: str) -> sa.URL:
     except (sa.exc.ArgumentError, ValueError):
         # Without its shape, there is no telling which part of the text is the password.
         raise ConfigError(
-            "The database URL is not of the form postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
-            "mysql://USER:PASSWORD@HOST:PORT/DATABASE or sqlite:///FILE."
+            "The database URL is not of the form postgresql://USER@HOST:PORT/DATABASE, "
+            "mysql://USER@HOST:PORT/DATABASE or sqlite:///FILE. Put :PASSWORD after USER."
         ) from None
     secrets.remember(url.password)
     for name, values in url.normalized_query.items():
@@ -158,6 +160,8 @@ def _holds_secret(parameter: str) -> bool:
 def _is_wrong_request(error: BaseException) -> bool:
     if sqlstate := getattr(error, "pgcode", None):
         return bool(sqlstate.startswith(_WRONG_SQLSTATES))
+    if _NO_SUCH_DATABASE.search(str(error)):
+        return True
     if type(error).__module__ == "sqlite3":
         return _WRONG_SQLITE.search(str(error)) is not None
     if error.args and isinstance(error.args[0], int):

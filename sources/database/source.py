@@ -92,11 +92,12 @@ class DatabaseSource(DataSource):
                 f"{self._subject} has no primary key. Name the id with --map-id or --key."
             )
         self._cursor = session.call(Cursor, session.reader, column)
+        mark = self._cursor.read_mark(max_inc_value)
         # UTC is also the default, so it does not prove that the column holds no local times.
         zone = getattr(self.args, "timezone", "UTC")
         self._history = History(
             self.key_value_store,
-            self._cursor.read_mark(max_inc_value),
+            None if self._note_columns() else mark,
             seconds(self.args.incremental_lookback),
             None if zone == "UTC" else ZoneInfo(zone),
         )
@@ -166,6 +167,15 @@ class DatabaseSource(DataSource):
     def _given_id(self) -> list[str]:
         map_id = getattr(self.args, "map_id", None)
         return [map_id] if map_id else list(getattr(self.args, "key", None) or ())
+
+    def _note_columns(self) -> bool:
+        """Whether they differ from the last run's. ALTER TABLE changes rows and no cursor."""
+        columns = [[column.name, column.kind] for column in self._open().reader.columns]
+        has_changed = self.key_value_store.get("columns", columns) != columns
+        if has_changed:
+            log.info("The columns of %s have changed, so all rows are read.", self._subject)
+        self.key_value_store["columns"] = columns
+        return bool(has_changed)
 
     def _begin_read(self) -> Selection:
         from .reader import Selection

@@ -175,3 +175,8 @@ def test_the_identity_of_a_database_ignores_how_it_is_reached():
     assert set(map(databases.identity, same)) == {"postgresql://me@db.example/shop"}
     others = ["postgres://you@db.example/shop", f"{same[0]}?options=-csearch_path=b", same[0]]
     assert len(set(map(databases.identity, others))) == 3
+
+
+def test_a_database_that_does_not_exist_is_a_wrong_option(db):
+    with pytest.raises(ConfigError, match="_typo"):
+        dataloader.load(**db.options(db_connection=f"{db.url}_typo"))

@@ -387,3 +387,10 @@ def test_a_standby_waits_for_a_transaction_of_its_primary(squirro, wait_until):
         slow.commit()
         assert run_on_standby().delivered == 1
         assert run_on_standby().read == 1
+
+
+def test_a_new_column_reaches_the_old_rows(db, squirro):
+    db(insert(1, "2020-01-01"), insert(2, f"{DAY} 10:00"))
+    run(db, squirro)
+    db("ALTER TABLE t ADD note varchar(9) DEFAULT 'x'")
+    assert [run(db, squirro).read for _ in range(2)] == [2, 1]
