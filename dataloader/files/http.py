@@ -18,6 +18,9 @@ from dataloader.retry import Retry
 TIMEOUT_SECONDS = 60.0
 _HEADER = re.compile(r"\s*([\w!#$%&'*+.^`|~-]+)\s*:\s*([\t -~\xa0-\xff]*?)\s*", re.ASCII)
 _PUBLIC_HEADER = re.compile(r"accept(-.*)?|content-type|user-agent|.*-version", re.IGNORECASE)
+# Masking a value such as `true` or `north` would garble every message that holds the word.
+_PLAIN_WORD = re.compile(r"[A-Za-z][a-z]{0,7}|\d{1,5}")
+_KEY_HEADER = re.compile(r"key|token|auth|secret|session|cookie|pass|pwd|pin|sig", re.IGNORECASE)
 _ADVICE = {
     401: "Check the credentials.",
     403: "Check the credentials, and what they may read.",
@@ -79,9 +82,10 @@ class HttpClient(requests.Session):
             self.credentials |= basic_auth(unquote(parts.username), unquote(parts.password or ""))
         for name, value in (headers or {}).items():
             (self.credentials if is_private_header(name) else self.headers)[name] = value
-        for value in self.credentials.values():
-            secrets.remember(value)
-            secrets.remember(value.rpartition(" ")[2])
+        for name, value in self.credentials.items():
+            if _KEY_HEADER.search(name) or not _PLAIN_WORD.fullmatch(value):
+                secrets.remember(value)
+                secrets.remember(value.rpartition(" ")[2])
 
     def call(
         self,
@@ -144,4 +148,7 @@ def refusal(reply: requests.Response, url: str) -> LoadError:
     at = urlsplit(reply.url).hostname
     moved = f" (redirected to {at})" if at != split_url(url).hostname else ""
     advice = _ADVICE.get(reply.status_code, "Check the address and the server.")
-    return LoadError(f"{public_name(url)}{moved} answered {status}. {advice}")
+    is_prose = "html" not in reply.headers.get("Content-Type", "")
+    said = " ".join(secrets.redact(reply.content[:9999].decode(errors="replace")).split())[:300]
+    reason = f" It said: {said}" if is_prose and said else ""
+    return LoadError(f"{public_name(url)}{moved} answered {status}. {advice}{reason}")

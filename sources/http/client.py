@@ -13,7 +13,6 @@ from typing import IO, Any
 
 import requests
 
-from dataloader import secrets
 from dataloader.arguments import seconds
 from dataloader.errors import ConfigError, LoadError
 from dataloader.files.http import HttpClient, basic_auth, parse_headers, refusal
@@ -141,8 +140,6 @@ def _save(file: IO[bytes], reply: requests.Response) -> None:
 
 
 def _refused(reply: requests.Response, url: str) -> RefusedError:
-    is_prose = "html" not in reply.headers.get("Content-Type", "")
-    said = " ".join(secrets.redact(reply.content[:9999].decode(errors="replace")).split())[:300]
-    error = RefusedError(f"{refusal(reply, url)}" + f" It said: {said}" * bool(is_prose and said))
+    error = RefusedError(str(refusal(reply, url)))
     error.status = reply.status_code
     return error

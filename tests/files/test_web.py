@@ -263,3 +263,10 @@ def test_stopping_does_not_wait_for_a_silent_server(cli, http_server, wait_until
     released.set()
     assert process.returncode != 0
     assert b"Traceback" not in message
+
+
+def test_a_refusal_quotes_the_server_but_not_the_key(http_server):
+    http_server.routes["/a.csv"] = lambda asked: asked.answer(400, b"north is shut to sesame")
+    headers = ["X-Region: north", "X-Key: sesame"]
+    said = failure(f"{http_server.url}/a.csv", source_header=headers)
+    assert said.endswith("It said: north is shut to ***")
