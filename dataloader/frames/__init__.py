@@ -4,7 +4,7 @@ import signal
 
 from dataloader.frames.chunk import Chunk, Unreadable
 from dataloader.frames.columns import KIND, MIXED, TEXT, to_column, to_text, to_values
-from dataloader.frames.names import distinct_names, find_column, match_column
+from dataloader.frames.names import distinct_names, find_column, loose_name, match_column
 from dataloader.frames.rows import chunk_from_rows, row_texts, to_rows
 from dataloader.frames.spool import Spool
 
@@ -21,6 +21,7 @@ __all__ = [
     "chunk_from_rows",
     "distinct_names",
     "find_column",
+    "loose_name",
     "match_column",
     "row_texts",
     "to_column",

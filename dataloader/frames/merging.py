@@ -34,6 +34,7 @@ def merge(chunks: Sequence[Chunk]) -> Chunk:
     return replace(
         chunks[0],
         rows=pl.concat([chunk.rows for chunk in chunks], rechunk=True),
+        origin=origins[0] if origins else chunks[0].origin,
         numbering=1,
         originals=[row for one in chunks for row in one.originals or ()] if has_originals else None,
         places=_Places(chunks),

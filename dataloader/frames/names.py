@@ -27,8 +27,8 @@ def match_column(name: str, columns: Collection[str]) -> str | None:
     """The column of exactly this name, else the one that differs in case or outer spaces."""
     if name in columns:
         return name
-    wanted = _loose(name)
-    matches = [column for column in columns if _loose(column) == wanted]
+    wanted = loose_name(name)
+    matches = [column for column in columns if loose_name(column) == wanted]
     if len(matches) > 1:
         raise ConfigError(
             f"The name '{name}' fits the columns {_listed(matches)}. Spell it as the one you mean."
@@ -49,7 +49,8 @@ def find_column(name: str, columns: Collection[str], asker: str) -> str:
     return match
 
 
-def _loose(name: str) -> str:
+def loose_name(name: str) -> str:
+    """What two spellings of one column have in common."""
     return unicodedata.normalize("NFC", name).strip().casefold()
 
 
