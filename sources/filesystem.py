@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import mimetypes
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from dataloader.files import DataFile, FileSource
+from dataloader.files.gathering import Gathered
 
 if TYPE_CHECKING:
     import polars as pl
@@ -63,34 +64,51 @@ class FilesystemSource(FileSource):
         }
 
     def readFile(self, file: DataFile) -> Iterator[Chunk]:
-        import polars as pl
-
-        from dataloader.frames import Chunk, Unreadable
-
-        limit = int(self.args.max_file_mb * 1e6)
-        content = file.stream.read(limit + 1)
-        if len(content) > limit:
-            reason = f"the file is over {self.args.max_file_mb:g} MB; --max-file-mb sets the limit"
-            too_large = Unreadable(None, reason, column="data", row={"path": file.origin})
-            yield Chunk(pl.DataFrame(schema=self._schema), unreadable=[too_large])
+        content = file.content if file.is_small else file.stream.read(self._most_bytes + 1)
+        if len(content) <= self._most_bytes:
+            yield self._chunk([self._row(file, content)])
             return
+        from dataloader.frames import Unreadable
+
+        reason = f"the file is over {self.args.max_file_mb:g} MB; --max-file-mb sets the limit"
+        too_large = Unreadable(None, reason, column="data", row={"path": file.origin})
+        yield replace(self._chunk([]), unreadable=[too_large])
+
+    def readTogether(self, files: Sequence[DataFile]) -> Gathered | None:
+        if max(len(file.content) for file in files) > self._most_bytes:
+            return None
+        ones = [1] * len(files)
+        chunk = self._chunk([self._row(file, file.content) for file in files])
+        return Gathered(replace(chunk, numbering=ones.copy), ones)
+
+    @property
+    def _most_bytes(self) -> int:
+        return int(self.args.max_file_mb * 1e6)
+
+    def _row(self, file: DataFile, content: bytes) -> tuple[Any, ...]:
         extension = posixpath.splitext(file.name)[1].lower()
         mime_type = self._mime_types.get(extension)
         body, found_type = _read_text(content, mime_type)
         mime_type = mime_type or found_type
-        row = (
+        return (
             file.origin,
-            posixpath.basename(posixpath.dirname(file.origin)),
+            file.origin.rpartition("/")[0].rpartition("/")[2],
             file.name,
             extension[1:],
             mime_type,
             len(content),
-            None if file.modified is None else datetime.fromtimestamp(int(file.modified), UTC),
+            None if file.modified is None else int(file.modified) * 1_000_000,
             body,
             "text/html" if mime_type == "text/html" else "text/plain",
             content if body is None else None,
         )
-        yield Chunk(pl.DataFrame([row], self._schema, orient="row"), has_nulls=True)
+
+    def _chunk(self, rows: list[tuple[Any, ...]]) -> Chunk:
+        import polars as pl
+
+        from dataloader.frames import Chunk
+
+        return Chunk(pl.DataFrame(rows, self._schema, orient="row"), has_nulls=True)
 
     @cached_property
     def _schema(self) -> pl.Schema:
@@ -109,10 +127,14 @@ class FilesystemSource(FileSource):
 
 def _read_text(content: bytes, mime_type: str | None) -> tuple[str | None, str]:
     """The text, or None for a file that is not text, and the type that its content suggests."""
-    import chardet
-
     if mime_type and mime_type.startswith(_NEVER_TEXT):
         return None, mime_type
+    # NUL and ESC are the marks of other encodings that are also valid UTF-8.
+    if mime_type and mime_type.startswith("text/") and 0 not in content and 27 not in content:
+        with suppress(UnicodeError):
+            return content.decode().removeprefix("\ufeff"), mime_type
+    import chardet
+
     found = chardet.detect(content, prefer_superset=True, max_bytes=max(len(content), 1))
     with suppress(UnicodeError):
         if (encoding := found["encoding"]) and "\0" not in (text := content.decode(encoding)):

@@ -62,6 +62,11 @@ class Row:
         return not values or is_detail or self.is_comment
 
     @property
+    def is_sure_header(self) -> bool:
+        """As the first row, it is the header of any rows that are no wider."""
+        return len(self.filled) == len(self.cells) and not (self.is_title or self.has_values)
+
+    @property
     def is_sentence(self) -> bool:
         """It was split at commas that are punctuation."""
         return all(cell.startswith(" ") for cell in self.cells[1:])

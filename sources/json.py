@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from dataloader.errors import ConfigError
 from dataloader.files import DataFile, FileSource
 from dataloader.files.formats import EXTENSIONS
+from dataloader.files.gathering import Gathered
 
 if TYPE_CHECKING:
     from dataloader.frames import Chunk
@@ -41,9 +42,18 @@ class JsonSource(FileSource):
     def readFile(self, file: DataFile) -> Iterator[Chunk]:
         from dataloader.files.json_reader import read_json
 
-        path, encoding = self.args.json_record_path, self.args.json_encoding
+        path = self.args.json_record_path
+        return read_json(file.stream, file.label, path, self._encoding(), file.name)
+
+    def readTogether(self, files: Sequence[DataFile]) -> Gathered | None:
+        from dataloader.files.json_together import read_together
+
+        return read_together(files, self.args.json_record_path, self._encoding())
+
+    def _encoding(self) -> str | None:
+        encoding: str | None = self.args.json_encoding
         try:
             "".encode(encoding or "utf-8")
         except LookupError:
             raise ConfigError(f"--json-encoding: there is no encoding '{encoding}'.") from None
-        return read_json(file.stream, file.label, path, encoding, file.name)
+        return encoding

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import compress
 
@@ -84,12 +84,16 @@ def _ends_in_totals(rows: pl.DataFrame) -> bool:
     if rows.height < 2:
         return False
     above, last = zip(*(map(str.strip, _texts(one.tail(2))) for one in rows), strict=True)
-    label, *sums = [cell for cell in last if cell] or [""]
-    return (
-        bool(_TOTAL.fullmatch(label) and sums)
-        and all(map(NUMBER_OR_DATE.fullmatch, sums))
-        and any(upper and not lower for upper, lower in zip(above, last, strict=True))
-    )
+    lacks_cell = any(upper and not lower for upper, lower in zip(above, last, strict=True))
+    return lacks_cell and looks_like_totals(last)
+
+
+def looks_like_totals(cells: Iterable[str]) -> bool:
+    filled = filter(None, map(str.strip, cells))
+    if not _TOTAL.fullmatch(next(filled, "")):
+        return False
+    sums = list(filled)
+    return bool(sums) and all(map(NUMBER_OR_DATE.fullmatch, sums))
 
 
 def _texts(column: pl.Series) -> list[str]:

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import io
 import shutil
 import tempfile
-from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
-from typing import BinaryIO
+from typing import IO, BinaryIO
 
 BLOCK_BYTES = 1 << 20
+SMALL_BYTES = 128 << 10
 
 
 @dataclass
 class DataFile:
-    """A file or an archive's member, decompressed. It is valid until the next one is opened."""
+    """A file or an archive's member, decompressed. It is valid until the next one is opened.
+
+    A small one is held in memory, and stays valid.
+    """
 
     stream: BinaryIO
     """Buffered, so `read(n)` is short only at the end. It may not be seekable."""
@@ -28,23 +32,33 @@ class DataFile:
     """A local file that holds just these bytes, if there is one."""
     modified: float | None = None
     """When a file that needed no unpacking was last written, in seconds since 1970."""
-    _copies: ExitStack = field(default_factory=ExitStack, repr=False)
+    is_small: bool = False
+    content: bytes = field(default=b"", repr=False)
+    """All the bytes of a small file."""
+    _copies: tuple[IO[bytes], ...] = field(default=(), repr=False)
 
     @property
     def label(self) -> str:
         """Names it in messages."""
         return f"{self.origin}, {self.member}" if self.member else self.origin
 
+    def hold(self, content: bytes) -> None:
+        """Read from memory from now on."""
+        self.is_small, self.content, self.stream = True, content, io.BytesIO(content)
+
     def local_path(self) -> str:
         """The path of a seekable file with this content. Ask before reading from `stream`."""
         if self.path is None:
             suffix = PurePosixPath(self.name).suffix[:16]
-            copy = self._copies.enter_context(tempfile.NamedTemporaryFile(suffix=suffix))  # noqa: SIM115
+            copy = tempfile.NamedTemporaryFile(suffix=suffix)  # noqa: SIM115
+            self._copies += (copy,)
             shutil.copyfileobj(self.stream, copy, BLOCK_BYTES)
             copy.flush()
             self.path = copy.name
-            self.stream = self._copies.enter_context(open(copy.name, "rb"))  # noqa: SIM115
+            self.stream = open(copy.name, "rb")  # noqa: SIM115
+            self._copies += (self.stream,)
         return self.path
 
     def close(self) -> None:
-        self._copies.close()
+        for copy in self._copies:
+            copy.close()

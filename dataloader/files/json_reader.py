@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import polars as pl
 
@@ -31,6 +31,28 @@ Run = tuple[Sequence[Any] | pl.DataFrame, Sequence[int]]
 """Records and their lines (for a frame, its first line); no lines for records that are counted."""
 
 
+class Records(NamedTuple):
+    unit: str
+    values: list[dict[str, Any]]
+    numbers: Sequence[int]
+
+
+def all_records(text: str, record_path: str | None, file_name: str) -> Records | None:
+    """The records of a small file, or None if it has none or anything about it needs a message."""
+    unit, runs = _Reader(JsonText(io.StringIO(text)), "", record_path, file_name).runs()
+    values: list[Any] = []
+    lines: list[int] = []
+    try:
+        for found, numbers in runs:
+            values += found
+            lines += numbers
+    except (JsonError, TooLongError, ConfigError):
+        return None
+    if set(map(type, values)) != {dict}:
+        return None
+    return Records(unit, values, lines or range(1, len(values) + 1))
+
+
 def read_json(
     stream: BinaryIO,
     label: str,
@@ -42,11 +64,10 @@ def read_json(
     head = stream.read(4)
     if not head and file_name.lower().endswith(".json"):
         raise LoadError(f"{label} is empty, as after a failed export. For no records, write [].")
-    is_lines = file_name.lower().endswith((".jsonl", ".ndjson"))
     decoded = io.TextIOWrapper(
         metered(stream, label, head=head), encoding or json.detect_encoding(head), "surrogateescape"
     )
-    reader = _Reader(JsonText(decoded), label, record_path, is_lines)
+    reader = _Reader(JsonText(decoded), label, record_path, file_name)
     try:
         yield from reader.chunks()
     except JsonError as fault:
@@ -69,22 +90,25 @@ def read_json(
 
 
 class _Reader:
-    def __init__(self, text: JsonText, label: str, path: str | None, is_lines: bool) -> None:
-        self._text, self._label, self._path, self._is_lines = text, label, path, is_lines
+    def __init__(self, text: JsonText, label: str, path: str | None, file_name: str) -> None:
+        self._text, self._label, self._path = text, label, path
+        self._is_lines = file_name.lower().endswith((".jsonl", ".ndjson"))
         self._keys_seen: dict[str, None] = {}
         self._path_found = self._path_missed = False
         self._next_try = _CHUNK_CHARS // 8
 
-    def chunks(self) -> Iterator[Chunk]:
+    def runs(self) -> tuple[str, Iterator[Run]]:
+        """What the records' numbers count, and the records."""
         text = self._text
         if not self._path and text.peek() and _GEOJSON.match(text.ahead(100)):
             self._path = "features"
         if self._path and self._path != WHOLE_DOCUMENT:
-            unit, runs = "record", self._documents(self._path)
-        elif text.peek() == "[":
-            unit, runs = "record", self._arrays()
-        else:
-            unit, runs = "line", self._lines()
+            return "record", self._documents(self._path)
+        return ("record", self._arrays()) if text.peek() == "[" else ("line", self._lines())
+
+    def chunks(self) -> Iterator[Chunk]:
+        text = self._text
+        unit, runs = self.runs()
         records: list[Any] = []
         lines: list[int] = []
         first, start = 1, 0

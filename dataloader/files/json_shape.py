@@ -37,6 +37,7 @@ _SCALARS: dict[type, tuple[str, pl.DataType]] = {
     float: (f"-?(?:{_FLOAT})", pl.Float64()),
     bool: ("true|false", pl.Boolean()),
 }
+_UNPROVEN = (UnicodeError, pl.exceptions.ComputeError)  # the pattern is lax about commas
 
 
 class _IrregularError(Exception):
@@ -74,14 +75,28 @@ class Shape:
             length = proven.str.len_chars().item()
             if length < fewest_chars:
                 return None
-            if self.in_array:
-                listed = proven.str.strip_chars_start(" \t\n,")
-            else:
-                listed = proven.str.strip_chars_end("\n").str.replace_all("\n", ",", literal=True)
-            records = ("[" + listed + "]").str.json_decode(pl.List(self.dtype)).item()
-        except (UnicodeError, pl.exceptions.ComputeError):  # the pattern is lax about commas
+            records = self._decoded(proven).item()
+        except _UNPROVEN:
             return None
         return pl.DataFrame(_columns(records)), length
+
+    def parse_each(self, texts: Sequence[str]) -> tuple[pl.DataFrame, list[int]] | None:
+        """The records of these texts and how many each has, if there is nothing else in them."""
+        try:
+            given = pl.Series(texts)
+            if not given.str.contains(rf"{self.pattern}[ \t\n]*$").all():
+                return None
+            lists = self._decoded(given)
+        except _UNPROVEN:
+            return None
+        return pl.DataFrame(_columns(lists.explode())), lists.list.len().to_list()
+
+    def _decoded(self, proven: pl.Series) -> pl.Series:
+        if self.in_array:
+            listed = proven.str.strip_chars_start(" \t\n,")
+        else:
+            listed = proven.str.strip_chars_end("\n").str.replace_all("\n", ",", literal=True)
+        return ("[" + listed + "]").str.json_decode(pl.List(self.dtype))
 
 
 def _columns(records: pl.Series) -> list[pl.Series]:

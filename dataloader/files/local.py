@@ -11,9 +11,10 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from dataloader.errors import ConfigError, LoadError, suggestion
-from dataloader.files.datafile import DataFile
+from dataloader.files.datafile import SMALL_BYTES, DataFile
 from dataloader.files.locations import STANDARD_INPUT, printable
 from dataloader.files.wildcards import Kind, matching_files
 
@@ -32,42 +33,45 @@ class LocalFile:
 
     def stamp(self) -> str:
         if self._stamp is None:
-            with self._explained():
+            try:
                 status = os.stat(self.location)
+            except OSError as error:
+                raise self._unreadable(error) from error
             if 0 <= (age := time.time() - status.st_ctime) < _TICK_SECONDS:
                 time.sleep(_TICK_SECONDS - age)
             self._stamp = _stamp(status)
         return self._stamp
 
     def checksum(self) -> str:
-        with self._open() as stream:
-            return sha256_of(stream)
+        with self.open() as file:
+            if file.is_small:
+                return hashlib.sha256(file.content).hexdigest()
+            return sha256_of(file.stream)
 
     @contextmanager
     def open(self) -> Iterator[DataFile]:
-        with self._open() as stream:
-            name, modified = os.path.basename(self.name), os.fstat(stream.fileno()).st_mtime
-            yield DataFile(stream, self.name, name, path=self.location, modified=modified)
-
-    @contextmanager
-    def _open(self) -> Iterator[io.BufferedReader]:
-        with self._explained():
-            stream = open(self.location, "rb")  # noqa: SIM115
-        with stream:
-            self._stamp = self._stamp or _stamp(os.fstat(stream.fileno()))
-            yield stream
-            if _stamp(os.fstat(stream.fileno())) != self._stamp:
+        try:
+            raw = open(self.location, "rb", 0)  # noqa: SIM115
+        except OSError as error:
+            raise self._unreadable(error) from error
+        with raw:
+            status = os.fstat(raw.fileno())
+            self._stamp = self._stamp or _stamp(status)
+            file = DataFile(raw, self.name, self.name.rpartition("/")[2])
+            file.path, file.modified = self.location, status.st_mtime
+            if status.st_size <= SMALL_BYTES:
+                file.hold(raw.readall())
+            else:
+                file.stream = io.BufferedReader(raw)
+            yield file
+            if _stamp(os.fstat(raw.fileno())) != self._stamp:
                 raise LoadError(
                     f"{self.name} changed while it was read. Run again once it is complete; "
                     "its writer can use another name and rename it when done."
                 )
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise LoadError(f"Cannot read {self.name}: {error.strerror}.") from error
+    def _unreadable(self, error: OSError) -> LoadError:
+        return LoadError(f"Cannot read {self.name}: {error.strerror}.")
 
 
 class Pipe:
@@ -145,7 +149,7 @@ def _kind(entry: os.DirEntry[str]) -> Kind:
     return "file" if entry.is_file() else "other"
 
 
-def sha256_of(stream: io.BufferedIOBase) -> str:
+def sha256_of(stream: Any) -> str:
     return hashlib.file_digest(stream, "sha256").hexdigest()
 
 

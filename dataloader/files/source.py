@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import os
 import posixpath
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import asdict
 from functools import cached_property
 from glob import has_magic
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from dataloader.arguments import arguments_of
 from dataloader.errors import ConfigError
 from dataloader.files.access import Access
 from dataloader.files.datafile import DataFile
+from dataloader.files.gathering import Gathered, gather
 from dataloader.files.local import LocalFile, Pipe, find_local, is_pipe
 from dataloader.files.locations import STANDARD_INPUT, file_name, local_path, public_name, scheme_of
 from dataloader.files.unpacking import data_files
@@ -67,6 +69,13 @@ class FileSource(DataSource):
     def readFile(self, file: DataFile) -> Iterator[Chunk]:
         """Yield the file's rows; for a file without rows, one chunk that has its columns."""
         raise NotImplementedError(f"{type(self).__name__} must define readFile()")
+
+    def readTogether(self, files: Sequence[DataFile]) -> Gathered | None:
+        """What `readFile` would give for these small files, from their `content`, as one chunk.
+
+        None if that is not certain. It is then asked again with fewer files.
+        """
+        return None
 
     def splitFile(self, path: str, pieces: int) -> Sequence[range]:
         """Row ranges for workers, if `readFile` can keep to `self.partition.rows`."""
@@ -215,19 +224,39 @@ class FileSource(DataSource):
 
     def _read(self, inputs: Sequence[LocalFile | Pipe | RemoteFile]) -> Iterator[Chunk]:
         earlier = dict.fromkeys(self.partition.columns if self.partition else ())
-        for position, one in enumerate(inputs):
-            for coming in inputs[position : position + _FETCH_AHEAD]:
-                coming.start()
+        with closing(self._files(inputs)) as files:
+            for piece in gather(files, self.readTogether) if self._gathers else files:
+                columns: dict[str, None] = {}
+                for chunk in self._read_alone(piece) if isinstance(piece, DataFile) else [piece]:
+                    _respell(chunk, earlier)
+                    columns.update(dict.fromkeys(chunk.rows.columns))
+                    yield chunk
+                earlier |= columns
+
+    @property
+    def _gathers(self) -> bool:
+        """Not in a subclass that changes `readFile` alone, which must see every file."""
+        for kind in type(self).__mro__:
+            if vars(kind).keys() & {"readFile", "readTogether"}:
+                return "readTogether" in vars(kind)
+        return False
+
+    def _read_alone(self, file: DataFile) -> Iterator[Chunk]:
+        with closing(file):
+            for chunk in self.readFile(file):
+                chunk.origin = file.origin
+                chunk.part = ", ".join(filter(None, (file.member, chunk.part)))
+                yield chunk
+
+    def _files(
+        self, inputs: Sequence[LocalFile | Pipe | RemoteFile]
+    ) -> Generator[DataFile, None, None]:
+        coming = iter(inputs)
+        for one in inputs:
+            for later in islice(coming, _FETCH_AHEAD if one is inputs[0] else 1):
+                later.start()
             with one.open() as outer, closing(outer):
-                for file in self._unpacked(outer):
-                    columns: dict[str, None] = {}
-                    for chunk in self.readFile(file):
-                        _respell(chunk, earlier)
-                        columns.update(dict.fromkeys(chunk.rows.columns))
-                        chunk.origin = file.origin
-                        chunk.part = ", ".join(filter(None, (file.member, chunk.part)))
-                        yield chunk
-                    earlier |= columns
+                yield from self._unpacked(outer)
 
     def _unpacked(self, file: DataFile) -> Iterator[DataFile]:
         if self.reads_documents:

@@ -6,8 +6,9 @@ each of its records is rejected or spelled anew for polars.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 from typing import NoReturn
@@ -83,19 +84,13 @@ class _Reader:
         if rows is None:
             rows = self._sifted_rows(end)
         numbering = partial(
-            _line_numbers,
+            line_numbers,
             rows.clone(),
             self._dialect.line_end,
             self._piece_lines,
             self._first_lines,
         )
-        return Chunk(
-            rows,
-            unit="line",
-            numbering=numbering,
-            unreadable=self._unreadable,
-            decimal_comma_likely=self._dialect.delimiter == ";",
-        )
+        return replace(to_chunk(rows, self._dialect, numbering), unreadable=self._unreadable)
 
     def _sound_rows(self, end: int) -> pl.DataFrame | None:
         text = self._text
@@ -254,7 +249,12 @@ class _Reader:
         self._first_lines.append(self._text.line)
 
 
-def _line_numbers(
+def to_chunk(rows: pl.DataFrame, dialect: Dialect, numbering: Callable[[], list[int]]) -> Chunk:
+    comma_likely = dialect.delimiter == ";"
+    return Chunk(rows, unit="line", numbering=numbering, decimal_comma_likely=comma_likely)
+
+
+def line_numbers(
     rows: pl.DataFrame, ending: bytes, piece_lines: Sequence[int], first_lines: Sequence[int]
 ) -> list[int]:
     """Each row's first line, from the line ends within its cells and where each piece began."""

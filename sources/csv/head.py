@@ -86,6 +86,19 @@ def read_head(text: Text, args: Namespace) -> Layout:
     return Layout(dialect, names or record.cells, spare, args.csv_pad_short_rows)
 
 
+def sure_layout(first_line: Text, args: Namespace) -> Layout | None:
+    """The layout of every file that begins with this line and has only rows of its width."""
+    if args.csv_columns or args.csv_header_line:
+        return None
+    reading = _settled_reading(first_line, args, [])
+    if len(reading.rows) != 1 or reading.dialect.line_end != b"\n":
+        return None
+    header = reading.header
+    if header.number != 1 or not header.is_sure_header or header.is_sentence:
+        return None
+    return Layout(reading.dialect, list(header.cells))
+
+
 def _settled_reading(text: Text, args: Namespace, names: list[str]) -> _Reading:
     search = not (names or args.csv_header_line)
     quote = _character(args.csv_quotechar, "--csv-quotechar")

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from dataloader.files import DataFile, FileSource
 from dataloader.files.formats import EXTENSIONS
+from dataloader.files.gathering import Gathered
 
 from ..header import columns_argument
 
@@ -72,3 +73,8 @@ class CsvSource(FileSource):
 
         text = Text(file, self.args.csv_encoding, self.args.csv_footer_lines or 0)
         yield from read_body(text, read_head(text, self.args))
+
+    def readTogether(self, files: Sequence[DataFile]) -> Gathered | None:
+        from .together import read_together
+
+        return read_together(files, self.args)

@@ -24,6 +24,7 @@ PATIENCE_SECONDS = 1.0
 MAX_ROW_BYTES = 32 << 20
 
 LINE_END = re.compile(rb"\r\n?|\n")
+DOS_END_OF_FILE = b"\x1a"
 
 _OTHER_FORMATS = {
     b"PK\x03\x04": "a workbook or a zip archive",
@@ -55,6 +56,10 @@ class Text:
         self._footer_lines = footer_lines
         self._footer = b""
 
+    @property
+    def may_be_utf8(self) -> bool:
+        return self._encoding in (None, UTF_8)
+
     def read_on(self) -> None:
         """Drop what is read from `data`, and add the next block."""
         self.data, self.position = self.data[self.position :] + self._footer, 0
@@ -66,7 +71,7 @@ class Text:
             self._recognise(block)
             self.data = self._to_utf8(block).removeprefix(codecs.BOM_UTF8)
         if self.ended:
-            self.data = self.data.removesuffix(b"\x1a")  # the end-of-file mark of DOS
+            self.data = self.data.removesuffix(DOS_END_OF_FILE)
         if self._footer_lines:
             self._hold_back_footer()
 
@@ -97,10 +102,9 @@ class Text:
         # ASCII is the same in any encoding, so the first block with other bytes decides.
         if self._encoding is None and block.isascii():
             return block
-        if self._encoding in (None, UTF_8):
+        if self.may_be_utf8:
             block += self._rest_of_character(block)
-            with suppress(pl.exceptions.ComputeError):
-                pl.Series([block]).cast(pl.String)  # validates several times faster than decode
+            if is_utf8(block):
                 self._encoding = UTF_8
                 return block
             self._encoding = self._encoding or self._guess(block)
@@ -173,6 +177,14 @@ class Text:
             wait = max(0.0, deadline - time.monotonic())
             return not select.select([self._stream], [], [], wait)[0]
         return False
+
+
+def is_utf8(data: bytes) -> bool:
+    try:
+        pl.Series([data]).cast(pl.String)  # validates several times faster than decode
+    except pl.exceptions.ComputeError:
+        return False
+    return True
 
 
 def _known(encoding: str) -> str:

@@ -44,13 +44,30 @@ def write_small_files(count, folder):
             )
 
 
-def race(bench, kind, write, peer_name, rows=None, pattern=""):
+def write_small_arrays(count, folder):
+    folder.mkdir()
+    rows = records(count)
+    for number in range(count // ROWS_PER_SMALL_FILE):
+        text = json.dumps(list(itertools.islice(rows, ROWS_PER_SMALL_FILE)), ensure_ascii=False)
+        (folder / f"{number:06}.json").write_text(text, encoding="utf-8")
+
+
+def write_documents(count, folder):
+    rows = records(count * ROWS_PER_SMALL_FILE)
+    for number in range(count):
+        path = folder / f"{number // 500:03}" / f"{number:06}.txt"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        paragraphs = (row["body"] for row in itertools.islice(rows, ROWS_PER_SMALL_FILE))
+        path.write_text("\n\n".join(paragraphs), encoding="utf-8")
+
+
+def race(bench, kind, write, peer_name, rows=None, pattern="", flags=()):
     def location(count):
         return bench.cached(f"articles-{count}.{kind}", partial(write, count)) / pattern
 
     return race_to_squirro(
         bench,
-        lambda count: ["--source-file", location(count), *articles.MAPPING],
+        lambda count: ["--source-file", location(count), *articles.MAPPING, *flags],
         lambda count, url: peer("files_itemuploader", location(count), url),
         f"{peer_name} + ItemUploader",
         rows=rows,
@@ -75,3 +92,28 @@ def parquet(bench):
 @case("small-files-squirro", "CSV files of ten rows to Squirro")
 def small_files(bench):
     yield from race(bench, "parts", write_small_files, "csv", bench.rows // 5, "*.csv")
+
+
+@case("small-files-ledger", "The same, first run with the ledger on")
+def small_files_with_ledger(bench):
+    rows, flags = bench.rows // 5, ["--changed-only"]
+    yield from race(bench, "parts", write_small_files, "csv", rows, "*.csv", flags)
+
+
+@case("small-json-squirro", "JSON files of ten records to Squirro")
+def small_arrays(bench):
+    yield from race(bench, "arrays", write_small_arrays, "json.load", bench.rows // 5, "*.json")
+
+
+@case("documents-squirro", "A folder of 3 KB text files to Squirro")
+def documents(bench):
+    def folder(count):
+        return bench.cached(f"documents-{count}", partial(write_documents, count))
+
+    yield from race_to_squirro(
+        bench,
+        lambda count: ["--source-file", folder(count)],
+        lambda count, url: peer("folder_itemuploader", folder(count), url),
+        "pathlib + ItemUploader",
+        rows=bench.rows // 50,
+    )

@@ -1,0 +1,71 @@
+"""Reads small JSON files as one chunk. Each is parsed by itself, so none can affect another."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import chain
+
+from dataloader.errors import LoadError
+from dataloader.files.datafile import DataFile
+from dataloader.files.gathering import Gathered
+from dataloader.files.json_reader import Records, all_records
+from dataloader.files.json_records import chunks_from_records
+from dataloader.files.json_shape import Shape
+from dataloader.frames import Chunk
+
+_SAMPLE_FILES = 10
+_SPACE = " \t\n"
+
+
+def read_together(
+    files: Sequence[DataFile], path: str | None, encoding: str | None
+) -> Gathered | None:
+    try:
+        texts = [_text(file, encoding) for file in files]
+    except UnicodeError:
+        return None
+    parsed: list[Records] = []
+    for file, text in zip(files, texts, strict=True):
+        records = all_records(text, path, file.name)
+        if records is None or (parsed and records.unit != parsed[0].unit):
+            return None
+        parsed.append(records)
+        if len(parsed) == _SAMPLE_FILES and not path and (alike := _like_sample(texts, parsed)):
+            return alike
+    values = [value for one in parsed for value in one.values]
+    numbers = [number for one in parsed for number in one.numbers]
+    try:
+        chunk, *more = chunks_from_records(values, numbers, parsed[0].unit)
+    except LoadError:
+        return None
+    chunk.originals = None
+    return None if more else Gathered(chunk, [len(one.values) for one in parsed])
+
+
+def _text(file: DataFile, encoding: str | None) -> str:
+    text = file.content.decode(encoding or "utf-8")
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def _like_sample(texts: list[str], sample: list[Records]) -> Gathered | None:
+    """All the records, if every file is laid out as the first ones and its records shaped so."""
+    unit = sample[0].unit
+    is_one_each = unit == "line" and all(len(one.values) == 1 for one in sample)
+    texts = [text.rstrip(_SPACE) for text in texts]
+    if not all(text[:1] + text[-1:] == ("{}" if unit == "line" else "[]") for text in texts):
+        return None
+    if is_one_each:
+        texts = ["," + text for text in texts]
+    elif unit == "line":
+        texts = [text + "\n" for text in texts]
+    else:
+        texts = ["," + text[1:-1] for text in texts]
+    values = [value for one in sample for value in one.values]
+    shape = Shape.of(values, in_array=is_one_each or unit == "record")
+    if not (shape and (parsed := shape.parse_each(texts))):
+        return None
+    rows, heights = parsed
+    if is_one_each and rows.height > len(texts):
+        return None
+    numbers = list(chain.from_iterable(range(1, height + 1) for height in heights))
+    return Gathered(Chunk(rows, unit=unit, numbering=numbers.copy), heights)
