@@ -227,9 +227,9 @@ def test_a_sample_says_so_and_trusts_no_id(write):
 
 
 def test_an_id_must_be_unique_across_files(write):
-    write("in/a.csv", "id,views,zip code,ticket\n1,10,01,T-1\n")
-    write("in/b.csv", "id,views,zip code,ticket\n1,20,02,T-2\n")
-    assert inspected("in/*.csv").suggestion.options["map_id"] == "ticket"
+    write("in/a.csv", "id,views,zip code,ticket id\n1,10,01,T-1\n")
+    write("in/b.csv", "id,views,zip code,ticket id\n1,20,02,T-2\n")
+    assert inspected("in/*.csv").suggestion.options["map_id"] == "ticket id"
 
 
 def test_a_folder_keeps_its_sources_own_mapping(write):

@@ -97,9 +97,8 @@ def _id_column(survey: Survey) -> str | None:
         if one.data_type in ("string", "int") and not NAMES_A_CODE.search(lower_snake(one.name))
     ]
     plain = [one for one in likely if one.share("digits") == 1 and not one.share("spaces")]
-    first = [one for one in plain if one.name == next(iter(survey.columns))]
-    codes = [one for one in plain if one.data_type == "string" and not one.guess.doubt]
-    found = _named(unique, _ID_NAMES[:1]) or first or _named(likely, _ID_NAMES) or codes
+    first = [one for one in plain if one.name == next(iter(survey.columns)) and not one.guess.doubt]
+    found = _named(unique, _ID_NAMES[:1]) or first or _named(likely, _ID_NAMES)
     return found[0].name if found else None
 
 
