@@ -8,34 +8,34 @@ from collections.abc import Iterator
 from contextlib import redirect_stdout
 from typing import Any
 
-from dataloader.arguments import arguments_of
 from dataloader.cli.output import print_json, print_table, printable
 from dataloader.cli.parser import add_options
 from dataloader.errors import ConfigError, LoadError
 from dataloader.handler.api import handle, report_dict
 from dataloader.handler.messages import totals
-from dataloader.handler.parameters import ARGUMENTS
-from dataloader.handler.watch import Watcher, Watching
+from dataloader.handler.parameters import ARGUMENTS, WATCHING, Watching, watching_of
+from dataloader.handler.watch import Watcher
 from dataloader.run.report import Report
 from dataloader.run.tracking import reported
 from dataloader.state.folder import default_folder
 
-_WATCHING = {argument.name: argument for argument in arguments_of(Watching)}
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s (FILE | --watch FOLDER) --upload-to PLACE [OPTIONS]"
-    parser.add_argument("file", nargs="?", metavar="FILE", help="a file, an archive or a manifest")
+    parser.add_argument("files", nargs="*", metavar="FILE", help="a file, an archive or a manifest")
     flags = [argument for argument in ARGUMENTS.values() if argument.group != "unflagged"]
-    add_options(parser, [*flags, *_WATCHING.values()])
+    add_options(parser, [*flags, *WATCHING.values()])
 
 
 def run(args: argparse.Namespace) -> int:
     code, output = 0, sys.stdout
     try:
+        options, watching = _options(args)
         # Whatever a hook prints stays out of the report.
         with redirect_stdout(sys.stderr):
-            for report in _reports(args):
+            for report in (
+                _watched(watching, options) if watching else [handle(*args.files, **options)]
+            ):
                 with redirect_stdout(output):
                     _print(report, wants_json=args.json)
                 code = code or report.exit_code
@@ -44,26 +44,35 @@ def run(args: argparse.Namespace) -> int:
             raise
         _print(error.report, wants_json=args.json)
         return error.exit_code
-    return code if args.file or "once" in args else 0
+    return 0 if watching and not watching.once else code
 
 
-def _reports(args: argparse.Namespace) -> Iterator[Report]:
+def _options(args: argparse.Namespace) -> tuple[dict[str, Any], Watching | None]:
     given: dict[str, Any] = vars(args)
     options = {name: given[name] for name in ARGUMENTS if name in given}
     if args.folder.path == default_folder():  # not given, so the --config file may say
         del options["meta_db_dir"]
     with reported(Report()):
-        watching = {name: one.read(given[name]) for name, one in _WATCHING.items() if name in given}
-        if bool(args.file) == bool(watching) or (watching and "watch" not in watching):
-            raise ConfigError("Give either FILE, or --watch FOLDER and its options.")
-        watcher = Watcher(Watching(**watching), options) if watching else None
-    if watcher is None:
-        yield handle(args.file, **options)
-        return
+        if len(args.files) > 1:
+            raise ConfigError(
+                "Give one FILE, and quote a name that holds spaces. To take all files of a "
+                "folder, give --watch FOLDER --once."
+            )
+        # One config file serves a watch and a single FILE.
+        watching = None if args.files else watching_of(given)
+        if not (args.files or watching) or (args.files and given.keys() & WATCHING):
+            hint = " Put FILE before --allowed-extensions." * ("allowed_extensions" in given)
+            raise ConfigError(f"Give either FILE, or --watch FOLDER and its options.{hint}")
+    return options, watching
+
+
+def _watched(watching: Watching, options: dict[str, Any]) -> Iterator[Report]:
+    with reported(Report()):
+        watcher = Watcher(watching, options)
     try:
         yield from watcher.reports()
     except KeyboardInterrupt:  # the usual end of a watch
-        if "once" in watching:
+        if watching.once:
             raise
 
 

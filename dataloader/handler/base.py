@@ -10,13 +10,14 @@ import tempfile
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from pathlib import Path
+from functools import partial
+from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, final
 
 from dataloader.errors import ConfigError, LoadError, describe
 from dataloader.files.local import LocalFile
 from dataloader.files.locations import local_path, printable, public_name
-from dataloader.handler import checks, manifests, messages, resolve
+from dataloader.handler import checks, loads, manifests, messages, resolve
 from dataloader.handler.collection import BadDataError, FileCollection, HandledFile, PublishType
 from dataloader.handler.harvest import Harvest
 from dataloader.handler.journal import Journal, Plan
@@ -66,6 +67,8 @@ class Handler:
             check_urls(urls)
         for place in filter(None, (parameters.upload_to, parameters.archive_to)):
             check_place(place)
+        if parameters.facets_file:
+            loads.check_options({"facets_file": parameters.facets_file})
         self._harvests = [
             Harvest(name, one, parameters) for name, one in parameters.harvest.items()
         ]
@@ -263,9 +266,15 @@ class Handler:
             self.parameters,
             self._harvests,
             self._job.job_id,
-            lambda file: self._hook(self.dest_path, file),
-            lambda file: self._hook(self.archive_path, file),
+            partial(self._path_from, self.dest_path),
+            partial(self._path_from, self.archive_path),
         )
+
+    def _path_from(self, hook: Callable[[HandledFile], object], file: HandledFile) -> str:
+        path = self._hook(hook, file)
+        if not isinstance(path, str | PurePath):
+            raise LoadError(f"{hook.__name__}() must return a path for {file.name}, not {path!r}.")
+        return str(path)
 
     def _confirm_unchanged(self) -> None:
         """What was copied is what was checked."""

@@ -17,10 +17,11 @@ from typing import Any
 from dataloader import secrets
 from dataloader.arguments import Argument
 from dataloader.errors import ConfigError, LoadError, suggestion
+from dataloader.files.formats import EXTENSIONS, without_packing
 from dataloader.files.local import sha256_of
 from dataloader.handler import loads
 from dataloader.handler.collection import HandledFile
-from dataloader.handler.parameters import Parameters, compiled
+from dataloader.handler.parameters import Parameters, compiled, spellings, with_variables
 from dataloader.run.config_file import option_names
 
 log = logging.getLogger(__name__)
@@ -29,7 +30,6 @@ _KEYS = ("regex", "load", "command", "remove", "slice_size", "timeout")
 _SLICE_SIZE = Argument("slice_size", type="int", minimum=1)
 _TIMEOUT = Argument("timeout", type="duration", minimum=0.1)
 _PLACEHOLDER = re.compile(r"\{(file|dest_path)s?\}")
-_VARIABLE = re.compile(r"\$\{(\w+)\}")
 _OUTPUT_SHOWN = 1000
 
 
@@ -60,10 +60,12 @@ class Harvest:
         return secrets.without_credentials(" ".join(str(part) for part in parts if part))
 
     def takes(self, dest_path: str) -> bool:
-        return any(map(self._regex.match, (dest_path, dest_path.rpartition("/")[2])))
+        return any(map(self._regex.match, spellings(dest_path)))
 
     def slices(self, files: list[HandledFile], *, removes: bool) -> list[list[HandledFile]]:
         """The files of each call."""
+        if self._load and not removes:
+            return self._by_format(files)
         command = self._remove if removes else self._command
         is_per_file = "{file}" in command or "{dest_path}" in command
         is_sliced = "{files}" in command or "{dest_paths}" in command
@@ -71,8 +73,8 @@ class Harvest:
         return [files[at : at + size] for at in range(0, len(files), size)]
 
     def rehearse(self, files: Sequence[HandledFile], job_id: str) -> None:
-        if self._load and files:
-            loads.rehearse(files, self._load_options(files, job_id))
+        for part in self._by_format(files) if self._load else ():
+            loads.rehearse(part, self._load_options(part, job_id))
 
     def run(self, files: Sequence[HandledFile], job_id: str, *, removes: bool) -> str | None:
         """Returns a line for the report, if there is something to say."""
@@ -80,6 +82,16 @@ class Harvest:
             return loads.load(files, self._load_options(files, job_id)).totals()
         self._execute(_filled(self._remove if removes else self._command, files))
         return None
+
+    def _by_format(self, files: Sequence[HandledFile]) -> list[list[HandledFile]]:
+        """A load reads one format. Where a second would undo the first, one gets them all."""
+        is_one = self._load.get("mode") == "replace" or self._load.get("delete_missing")
+        parts: dict[str, list[HandledFile]] = {}
+        for file in files:
+            name = without_packing(file.name).lower()
+            kinds = (kind for kind, endings in EXTENSIONS.items() if name.endswith(endings))
+            parts.setdefault("" if is_one else next(kinds, "csv"), []).append(file)
+        return list(parts.values())
 
     def _load_options(self, files: Sequence[HandledFile], job_id: str) -> dict[str, Any]:
         options = {"job_id": f"{job_id}:{self.name}", "source_name": self.name, **self._load}
@@ -97,20 +109,26 @@ class Harvest:
                 raise self._wrong(f"cannot set {key}: it loads the dropped files, whole.")
             if key == "config":
                 raise self._wrong("cannot use a second config file. Write the options in `load`.")
-            options[key] = _VARIABLE.sub(self._variable, value) if isinstance(value, str) else value
+            options[key] = with_variables(value, f"The harvest '{self.name}'")
         self._appends = options.get("mode") == "append"
         # Left to itself, a load replaces the table that it made: each drop would wipe the last.
+        destination = str(options.get("destination") or "-")
+        is_file = destination != "-" and "://" not in destination
+        if is_file and not (options.get("mode") or options.get("changed_only")):
+            raise self._wrong(
+                f"would replace {destination} with each drop. Give `mode: append` or "
+                "`mode: replace`; for JSON Lines, `changed_only: true` adds to the file."
+            )
         if options.get("table") and not any(map(options.get, ("mode", "key", "map_id"))):
             raise self._wrong(
                 "must say what happens to the rows of earlier drops: `key` updates them, "
                 "`mode: append` adds to them, `mode: replace` removes them."
             )
+        try:
+            loads.check_options(options)
+        except ConfigError as error:
+            raise self._wrong(f"cannot load. {error}") from None
         return options
-
-    def _variable(self, found: re.Match[str]) -> str:
-        if found[1] not in os.environ:
-            raise self._wrong(f"uses the variable {found[1]}, which is not set.")
-        return os.environ[found[1]]
 
     def _checked_command(self, settings: Mapping[str, Any], key: str) -> list[str]:
         if key not in settings:

@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from dataloader.errors import LoadError
+from dataloader.errors import ConfigError, LoadError, UnforeseenError
+from dataloader.files.formats import EXTENSIONS
 from dataloader.handler.collection import BadDataError, HandledFile
+from dataloader.retry import UnavailableError
 from dataloader.run.report import Report
 from dataloader.run.setup import Setup, configure
+from dataloader.sqlite import DamagedError
 
 
 def set_up(paths: Sequence[str], options: Mapping[str, Any]) -> Setup:
@@ -16,13 +19,34 @@ def set_up(paths: Sequence[str], options: Mapping[str, Any]) -> Setup:
     return configure({"max_rejects": 0, **options, "source_file": list(paths)}, environment=False)
 
 
+def check_options(options: Mapping[str, Any]) -> None:
+    """Refuse options that no table file could be loaded with, before one is dropped."""
+    from dataloader.destinations.choice import choose_destination
+    from dataloader.mapping.mapper import Mapper
+
+    failures = []
+    for extension, *_ in EXTENSIONS.values():
+        try:
+            setup = set_up([f"dropped{extension}"], options)
+        except ConfigError as error:
+            failures.append(error)
+        else:
+            Mapper(
+                setup.options, choose_destination(setup.options, setup.folder.path).takes
+            ).close()
+            return
+    raise failures[0]
+
+
 def load(files: Sequence[HandledFile], options: Mapping[str, Any]) -> Report:
     from dataloader.run.runner import run
 
+    setup = set_up([file.local_path or "" for file in files], options)
     try:
-        return run(set_up([file.local_path or "" for file in files], options))
+        return run(setup)
     except LoadError as error:
-        if error.report and error.report.rejected:
+        # Rejects that are allowed do not explain a failure.
+        if error.report and error.report.rejected > (setup.options.max_rejects or 0):
             raise BadDataError("\n".join(_reasons(error, files))) from None
         raise
 
@@ -38,7 +62,8 @@ def rehearse(files: Sequence[HandledFile], options: Mapping[str, Any]) -> None:
         if not _is_about_the_data(error):
             raise
         if len(files) == 1:
-            files[0].faults += _reasons(error, files)
+            lead = f"{files[0].name}, "  # it stands beside each fault anyway
+            files[0].faults += [reason.removeprefix(lead) for reason in _reasons(error, files)]
             return
         for file in files:
             rehearse([file], options)
@@ -47,9 +72,9 @@ def rehearse(files: Sequence[HandledFile], options: Mapping[str, Any]) -> None:
 
 
 def _is_about_the_data(error: LoadError) -> bool:
-    # The options and the destination are checked before the source is connected.
-    was_reading = error.report is not None and "connect" in error.report.details.get("timings", ())
-    return was_reading and not str(error).startswith("Unexpected ")
+    """In a dry run, what fails on purpose once reading has begun can only be the file."""
+    is_ours = isinstance(error, UnforeseenError | UnavailableError | DamagedError)
+    return bool(error.report and error.report.reached_source and not is_ours)
 
 
 def _reasons(error: LoadError, files: Sequence[HandledFile]) -> list[str]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import posixpath
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
@@ -12,7 +14,7 @@ from dataloader import secrets
 from dataloader.arguments import Argument, arguments_of, option, switch
 from dataloader.errors import ConfigError, suggestion
 from dataloader.files.access import Access
-from dataloader.files.locations import public_name, scheme_of
+from dataloader.files.locations import public_name
 from dataloader.handler.collection import ADDITIONS, DELETIONS, CheckType, PublishType
 from dataloader.run.config_file import ConfigFile
 from dataloader.run.setup import Layers
@@ -23,6 +25,7 @@ _unflagged = partial(option, group="unflagged")
 _taking = partial(option, group="what is taken")
 _checking = partial(option, group="checks")
 _publishing = partial(option, group="publishing")
+_watching = partial(option, group="watching", metavar="FOLDER")
 _telling = partial(
     option, default=(), type="password", action="append", metavar="URL", group="who is told"
 )
@@ -130,6 +133,22 @@ class Parameters:
         return {**values, "harvest": list(self.harvest)} if self.harvest else values
 
 
+@dataclass(frozen=True, kw_only=True)
+class Watching:
+    watch: str = _watching("take the files that arrive in this folder", type="path")
+    settle: float = _watching(
+        "take a file once it has not changed for this long", 5.0, type="duration", metavar="TIME"
+    )
+    done_folder: str | None = _watching(
+        "where published inputs go (default: FOLDER/done)", type="path"
+    )
+    error_folder: str | None = _watching(
+        "where failed inputs go, with their reports (default: FOLDER/error)", type="path"
+    )
+    once: bool = switch("stop when the folder has no file left to take", group="watching")
+
+
+WATCHING = {argument.name: argument for argument in arguments_of(Watching)}
 _OWN = {argument.name: argument for argument in arguments_of(Parameters)}
 _ACCESS = ("source_user", "source_password", "ssh_key", "known_hosts", "s3_endpoint")
 _PLACES = ("upload_to", "archive_to")
@@ -156,15 +175,24 @@ def read_values(
     """
     known = ARGUMENTS | {one.name: one for one in map(Argument.from_dict, declared)}
     layers = layers_of(given, defaults)
-    for name in [*given, *(layers.file.values if layers.file else ())]:
+    for name in [*given, *(layers.file.values.keys() - WATCHING if layers.file else ())]:
         if name not in known:
             raise ConfigError(f"A handler has no option '{name}'.{suggestion(name, known)}")
     values = {name: _value(layers, one, defaults) for name, one in known.items()}
     values["harvest"] = _harvests(layers, values["harvest"])
-    for name in _PLACES:
-        if values[name] and layers.file and values[name] == layers.file.values.get(name):
-            values[name] = _beside(layers.file, values[name])
+    values["allowed_extensions"] = _extensions(values["allowed_extensions"])
     return values
+
+
+def watching_of(given: Mapping[str, Any]) -> Watching | None:
+    """None unless a flag, a variable or the --config file names a folder to watch."""
+    layers = layers_of(given)
+    values = {name: layers.value(one) for name, one in WATCHING.items()}
+    for name in ("done_folder", "error_folder"):
+        if layers.file and values[name] and values[name] == layers.file.values.get(name):
+            values[name] = _beside(layers.file, values[name])
+    chosen: dict[str, Any] = {name: value for name, value in values.items() if value is not None}
+    return Watching(**chosen) if "watch" in chosen else None
 
 
 def parameters_of(values: Mapping[str, Any]) -> Parameters:
@@ -201,8 +229,33 @@ def matches(patterns: Sequence[str], *texts: str) -> bool:
     return any(re.match(pattern, text, re.DOTALL) for pattern in patterns for text in texts)
 
 
+def spellings(path: str) -> tuple[str, ...]:
+    """What a regex for files is tried on. `A.CSV` is as much a CSV file as `a.csv`."""
+    stem, extension = posixpath.splitext(path)
+    paths = dict.fromkeys((path, stem + extension.lower()))
+    return (*paths, *map(posixpath.basename, paths))
+
+
+def with_variables(value: Any, user: str) -> Any:
+    """Put the environment's value for each ${NAME} in a text or a list."""
+
+    def look_up(found: re.Match[str]) -> str:
+        if found[1] not in os.environ:
+            raise ConfigError(f"{user} uses the variable {found[1]}, which is not set.")
+        return os.environ[found[1]]
+
+    if isinstance(value, list):
+        return [with_variables(one, user) for one in value]
+    return re.sub(r"\$\{(\w+)\}", look_up, value) if isinstance(value, str) else value
+
+
 def _value(layers: Layers, argument: Argument, defaults: type) -> Any:
     value: Any = layers.value(argument)
+    file = layers.file
+    is_address = argument.is_secret or argument.name in _PLACES
+    if file and is_address and value == file.value(argument):
+        value = with_variables(value, f"'{argument.name}' in {file.path}")
+        value = _beside(file, value) if value and argument.name in _PLACES else value
     if value is None:
         value = argument.read(getattr(defaults, argument.name, None))
     if value is None:
@@ -218,13 +271,14 @@ def _value(layers: Layers, argument: Argument, defaults: type) -> Any:
     return tuple(value) if argument.is_list else value
 
 
+def _extensions(given: Sequence[str]) -> tuple[str, ...]:
+    """`.zip` also for `zip`, `*.ZIP`, and within `.zip,.tar`."""
+    return tuple(f".{one.lower()}" for one in re.findall(r"[^\s,*.][^\s,]*", " ".join(given)))
+
+
 def _beside(file: ConfigFile, place: str) -> str:
     """cron starts in any folder, and a place may not exist yet, so always start from the file."""
-    return (
-        place
-        if scheme_of(place) or place.startswith(("~", "file:"))
-        else str(file.path.parent / place)
-    )
+    return place if re.match(r"~|[^/]*:", place) else str(file.path.parent / place)
 
 
 def _harvests(layers: Layers, harvests: Any) -> dict[str, Any]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import errno
 import logging
 import os
-import posixpath
 import shutil
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from dataloader.files.formats import is_archive_name, without_packing
 from dataloader.files.unpacking import unpack
 from dataloader.handler import manifests
 from dataloader.handler.collection import BadDataError, HandledFile, PublishType
-from dataloader.handler.parameters import Parameters, matches
+from dataloader.handler.parameters import Parameters, matches, spellings
 
 log = logging.getLogger(__name__)
 
@@ -22,10 +21,10 @@ _OUR_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EMFILE, errno.EACCES
 
 
 def admit(name: str, parameters: Parameters) -> None:
-    endings = tuple(f".{one.lower().lstrip('.')}" for one in parameters.allowed_extensions)
+    endings = tuple(parameters.allowed_extensions)
     if endings and not name.lower().endswith(endings):
         raise BadDataError(f"{name} is refused: its name must end in {' or '.join(endings)}.")
-    if parameters.allowed_regex and not matches(parameters.allowed_regex, name):
+    if parameters.allowed_regex and not matches(parameters.allowed_regex, *spellings(name)):
         wanted = " or ".join(parameters.allowed_regex)
         raise BadDataError(f"{name} is refused: its name must match {wanted}")
 
@@ -63,6 +62,6 @@ def unpack_dropped(path: str | Path, folder: str | Path, gigabytes: float | None
 
 
 def _is_wanted(name: str, parameters: Parameters) -> bool:
-    spellings = (name, posixpath.basename(name))
-    is_included = not parameters.include_regex or matches(parameters.include_regex, *spellings)
-    return is_included and not matches(parameters.exclude_regex, *spellings)
+    names = spellings(name)
+    is_included = not parameters.include_regex or matches(parameters.include_regex, *names)
+    return is_included and not matches(parameters.exclude_regex, *names)

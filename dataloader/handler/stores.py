@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import posixpath
+import re
 import shutil
 import stat
 from abc import ABC, abstractmethod
@@ -13,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Any, Literal, TypeVar
 
+from dataloader import secrets
 from dataloader.errors import ConfigError, LoadError
 from dataloader.files.access import Access
 from dataloader.files.locations import local_path, public_name, scheme_of
@@ -207,6 +209,15 @@ def check_place(location: str) -> None:
             f"Cannot publish to {public_name(location)}. Give a folder, or an s3:// or sftp:// "
             "address."
         )
+    if scheme_of(location):
+        return
+    if re.match(r"(?!file://)[^/]{2,}:[/~]|[^/]+@[^/]+:", location):
+        raise ConfigError(
+            f"{secrets.redact(location)} would be a folder on this machine. Write a server as "
+            "sftp://USER@HOST/PATH or s3://BUCKET/PATH, or start a folder's name with ./"
+        )
+    if os.path.isfile(local_path(location)):
+        raise ConfigError(f"Cannot publish to {public_name(location)}: it is a file, not a folder.")
 
 
 @contextmanager

@@ -8,16 +8,15 @@ import shutil
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-from dataloader.arguments import option, switch
 from dataloader.errors import ConfigError, LoadError
 from dataloader.files.locations import is_unfinished, public_name
 from dataloader.handler.api import handle, handler_class, report_dict
+from dataloader.handler.parameters import Watching
 from dataloader.run.report import Report, message_of
 
 log = logging.getLogger(__name__)
@@ -26,33 +25,6 @@ _LONGEST_PAUSE_SECONDS = 1.0
 _NAME_BYTES_KEPT = 200
 
 _Stamp = tuple[int, int, int, int]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Watching:
-    watch: str = option(
-        "take the files that arrive in this folder", type="path", metavar="FOLDER", group="watching"
-    )
-    settle: float = option(
-        "take a file once it has not changed for this long",
-        5.0,
-        type="duration",
-        metavar="TIME",
-        group="watching",
-    )
-    done_folder: str | None = option(
-        "where published inputs go (default: FOLDER/done)",
-        type="path",
-        metavar="FOLDER",
-        group="watching",
-    )
-    error_folder: str | None = option(
-        "where failed inputs go, with their reports (default: FOLDER/error)",
-        type="path",
-        metavar="FOLDER",
-        group="watching",
-    )
-    once: bool = switch("stop when the folder has no file left to take", group="watching")
 
 
 class Watcher:

@@ -82,7 +82,7 @@ def test_tables_are_held_to_a_facets_file(write):
     found = reasons(failure(drop(tables), facets_file=write("rules.json", json.dumps(rules))))
 
     assert list(found) == ["rows.csv", "columns.csv"]
-    assert "rows.csv, line 2, column 'level'" in found["rows.csv"]
+    assert found["rows.csv"].startswith("line 2, column 'level'")
     assert "line 4" in found["rows.csv"]
     assert "'level'" in found["columns.csv"]
     assert "scratch" not in str(found)

@@ -104,9 +104,18 @@ def test_a_database_that_is_down_is_not_the_senders_fault(write, postgres_url):
     assert not Path("public").exists()
 
 
-def test_a_crash_of_the_load_is_not_the_senders_fault(write, monkeypatch):
-    monkeypatch.setattr("dataloader.mapping.mapper.Mapper.bind", lambda *args, **keywords: 1 / 0)
-    error = failure(write("a.csv", "a\n1\n"), harvest={"levels": loading(key="a")})
+@pytest.mark.parametrize(
+    "where",
+    [
+        "dataloader.mapping.mapper.Mapper.bind",
+        "dataloader_sources.csv.CsvSource.getSchema",
+        "dataloader.destinations.sql.SqlDestination.commit",
+    ],
+)
+def test_a_crash_of_the_load_is_not_the_senders_fault(write, monkeypatch, where):
+    monkeypatch.setattr(where, lambda *args, **keywords: 1 / 0)
+    harvest = {"levels": loading(key="a", max_rejects=1)}
+    error = failure(write("a.csv", "a,b\n1,2\n3,4,5\n"), harvest=harvest)
     assert "ZeroDivisionError" in str(error)
     assert not isinstance(error, BadDataError)
 
@@ -181,3 +190,47 @@ def test_a_file_that_nothing_takes_is_not_passed_over(write):
     with pytest.raises(LoadError, match=r"a\.txt: no harvest takes it"):
         Handler(write("a.txt", "A"), harvest=harvest).run()
     assert "none matches" in str(failure("a.txt", harvest=harvest, addition_type="harvest_upload"))
+
+
+@pytest.mark.parametrize("allowed", ["*.zip", ".tar,.zip", "tar ZIP"])
+def test_an_ending_counts_however_it_is_spelled(allowed):
+    name = drop({"x/A.CSV": "a\n1\n", "A.BAK": "old"}, "drop.ZIP")
+    options = {"allowed_extensions": allowed, "exclude_regex": r".*\.bak$"}
+    handle(name, upload_to="public", harvest={"levels": loading(key="a")}, **options)
+    assert list(tree("public")) == ["x/A.CSV"]
+    assert query(DATABASE, "SELECT * FROM levels") == [("1",)]
+
+
+def test_one_harvest_takes_several_formats():
+    harvest = {"levels": {"load": loading(key="a")["load"]}}
+    handle(drop({"a.csv": "a\n1\n", "b.jsonl": '{"a": "2"}\n'}), harvest=harvest)
+    assert query(DATABASE, "SELECT * FROM levels ORDER BY 1") == [("1",), ("2",)]
+
+
+def test_a_config_file_names_places_and_people_by_variables(write, monkeypatch, smtp_server):
+    config = write("etc/h.yaml", "upload_to: ${PLACE}/x\nnotify_success: ${WHO}")
+    monkeypatch.setenv("PLACE", os.path.abspath("public"))
+    with pytest.raises(ConfigError, match="WHO, which is not set"):
+        handle(write("a.txt", "A"), config=config)
+    monkeypatch.setenv("WHO", smtp_server.url("ann"))
+    handle("a.txt", config=config)
+    assert (tree("public"), len(smtp_server.to("ann"))) == ({"x/a.txt": "A"}, 1)
+
+
+def test_a_hook_that_returns_no_path_is_named(write):
+    class Forgetful(Handler):
+        def dest_path(self, file):
+            pass
+
+    with pytest.raises(LoadError, match=r"dest_path\(\) must return a path for a\.txt"):
+        Forgetful(write("a.txt", "A"), upload_to="public").run()
+
+
+@pytest.mark.parametrize(
+    ("file", "how"), [("all.csv", {"mode": "append"}), ("all.jsonl", {"changed_only": True})]
+)
+def test_a_file_can_gather_the_drops(write, file, how):
+    harvest = {"levels": {"load": {"destination": file, **how}}}
+    for name in ("first", "second"):
+        handle(write(f"{name}.csv", f"a\n{name}\n"), harvest=harvest)
+    assert "first" in Path(file).read_text() and "second" in Path(file).read_text()

@@ -5,8 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from dataloader.errors import ConfigError
 from dataloader.handler import watch
-from dataloader.handler.watch import Watcher, Watching
+from dataloader.handler.parameters import Watching
+from dataloader.handler.watch import Watcher
 from tests.handler.drops import tree
 
 WATCH = ("handle", "--watch", "in", "--upload-to", "public", "--settle", "0.1")
@@ -84,3 +86,31 @@ def test_wrong_options_stop_the_watch_before_it_moves_anything(cli, write, flags
     write("in/a.txt", "A")
     cli(*WATCH, "--once", *flags, code=2)
     assert tree("in") == {"a.txt": "A"}
+
+
+def test_the_config_file_can_hold_the_watch_and_still_serves_one_file(cli, write):
+    write("etc/in/a.txt", "A")
+    config = "{watch: in, settle: 0, once: true, done_folder: over, upload_to: public}"
+    cli("handle", "--config", write("etc/h.yaml", config))
+    cli("handle", write("b.txt", "B"), "--config", "etc/h.yaml")
+    assert tree("etc/public") == {"a.txt": "A", "b.txt": "B"}
+    assert tree("etc/over") == {"a.txt": "A"}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"harvest": {"h": {"load": {"map_titel": "a"}}}}, "Did you mean 'map_title'"),
+        ({"harvest": {"h": {"load": {"destination": "sqlite:///a.db"}}}}, "--table"),
+        ({"harvest": {"h": {"load": {"destination": "all.csv"}}}}, "with each drop"),
+        ({"harvest": {"h": {"load": {"facets_file": "gone.json"}}}}, "gone.json"),
+        ({"facets_file": "gone.json"}, "gone.json"),
+        ({"upload_to": "data@127.0.0.1:/srv/public"}, "sftp://"),
+        ({"upload_to": "s3:/bucket"}, "s3://"),
+        ({"upload_to": "in/a.csv"}, "not a folder"),
+    ],
+)
+def test_a_wrong_setting_does_not_wait_for_a_file_to_fail(write, options, message):
+    write("in/a.csv", "a\n1\n")
+    with pytest.raises(ConfigError, match=message):
+        Watcher(Watching(watch="in"), {"upload_to": "public", **options})
