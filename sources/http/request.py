@@ -30,7 +30,9 @@ class Request:
             try:
                 body = from_json(body)
             except (ValueError, RecursionError) as error:
-                raise ConfigError(f"--http-body is not JSON: {error}.") from None
+                raise ConfigError(
+                    f"--http-body is not JSON: {error}. A form too is given as a JSON object."
+                ) from None
         if args.params_in == "body" and not isinstance(body, Mapping):
             raise ConfigError("--params-in body needs an --http-body that is a JSON object.")
         method = (args.http_method or ("GET" if body is None else "POST")).upper()
