@@ -29,6 +29,7 @@ from dataloader.values import to_json
 if TYPE_CHECKING:
     from dataloader.mapping.user_code import UserCode
 
+_USER_CODE_ROWS = 2000
 _NOT_FINGERPRINTED = ("facets", "escape_templates", "pipelets_error_behavior", "derive_missing_ids")
 
 
@@ -211,9 +212,8 @@ class Mapper:
         if read.faults:
             frame = frame.filter(~pl.col(ROW).is_in(list(read.faults)))
         if self._user_code and self._items:
-            rows = self._template_rows(chunk, read, self._user_code)
             html_columns = self._items.body_columns
-            frame = self._user_code.run(chunk, frame, rows, html_columns, read.faults, self.stop)
+            frame = self._through_user_code(chunk, read, frame, self._user_code, html_columns)
         faults = [dataclasses.replace(read.faults[row], id=ids[row]) for row in sorted(read.faults)]
         return Mapped(frame, faults)
 
@@ -236,12 +236,22 @@ class Mapper:
                 columns.append((_in_utc(values) if is_time else values).alias(column.name))
         return pl.DataFrame(columns or None, height=len(read.ids)).to_struct()
 
-    def _template_rows(self, chunk: Chunk, read: ReadRows, code: UserCode) -> list[dict[str, Any]]:
+    def _through_user_code(
+        self, chunk: Chunk, read: ReadRows, records: pl.DataFrame, code: UserCode, html: list[str]
+    ) -> pl.DataFrame:
+        """A few records at a time, since as Python objects they take several times the room."""
         hidden = [name for name, column in self._layout.columns.items() if column.is_dropped]
-        if chunk.originals and not hidden and read.frame is chunk.rows:
-            return chunk.originals
+        originals = chunk.originals if not hidden and read.frame is chunk.rows else None
         shown = [one for one in read.frame if code.reads(one.name) and one.name not in hidden]
-        return to_rows(pl.DataFrame(shown or None, height=read.frame.height))
+        cells = pl.DataFrame(shown or None, height=read.frame.height)
+        results = []
+        for start in range(0, records.height or 1, _USER_CODE_ROWS):
+            part = records.slice(start, _USER_CODE_ROWS)
+            first, end = (part[ROW][0], part[ROW][-1] + 1) if part.height else (0, 0)
+            rows = originals[first:end] if originals else to_rows(cells.slice(first, end - first))
+            by_row = dict(enumerate(rows, first))
+            results.append(code.run(chunk, part, by_row, html, read.faults, self.stop))
+        return pl.concat(results)
 
     def _fingerprint(self, facets: object) -> str:
         settings = {

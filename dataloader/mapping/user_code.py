@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -55,7 +55,7 @@ class UserCode:
         self,
         chunk: Chunk,
         records: pl.DataFrame,
-        rows: Sequence[dict[str, Any]],
+        rows: Mapping[int, dict[str, Any]],
         html_columns: Sequence[str],
         faults: dict[int, Fault],
         stop: threading.Event,

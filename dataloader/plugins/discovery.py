@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from importlib.metadata import EntryPoint, entry_points
 from typing import TypeVar
 
-from dataloader.errors import ConfigError, LoadError, describe, suggestion
+from dataloader.errors import ConfigError, LoadError, UnforeseenError, describe, suggestion
 from dataloader.plugins import squirro_names
 from dataloader.plugins.scripts import load_module, only_subclass
 from dataloader.plugins.source import DataSource
@@ -58,7 +58,7 @@ def file_of(kind: type) -> str | None:
 
 
 @contextmanager
-def blamed_on(kind: type, failure: type[LoadError] = LoadError) -> Iterator[None]:
+def blamed_on(kind: type, failure: type[LoadError] = UnforeseenError) -> Iterator[None]:
     """Report an exception in a source with its file and line."""
     try:
         yield

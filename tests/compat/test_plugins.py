@@ -318,3 +318,18 @@ def test_items_and_templates_get_each_value_as_it_was(batches):
             assert "body" not in item
         elif not isinstance(value, list | bytes):  # these become lines, and text
             assert stands_for(item["body"], value)
+
+
+@pytest.mark.parametrize("from_file", [False, True])
+def test_each_item_of_a_large_chunk_gets_its_own_row(write, from_file):
+    rows = [{"id": number, "a": str(number), "b": str(number % 3)} for number in range(7000)]
+    file = {"source_file": write("in.json", json.dumps(rows))} if from_file else {}
+    items = load(
+        None if from_file else Given([rows]),
+        title_template_file=write("title.j2", "{{ row.a }}"),
+        filter="b <> '0'",
+        **file,
+    )
+    assert [(item["id"], item["title"]) for item in items] == [
+        (row["a"], row["a"]) for row in rows if row["b"] != "0"
+    ]
