@@ -9,19 +9,22 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from dataloader.errors import ConfigError, suggestion
-from dataloader.secrets import is_secret_name
+from dataloader.secrets import MASK, is_secret_name
 
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_AMOUNT = r"(\d+(?:\.\d+)?) *([smhdw]|(?:sec(?:ond)?|min(?:ute)?|hour|day|week)s?)(?![a-z]) *"
 
 
 def seconds(value: Any) -> float:
-    """Read a duration: a number of seconds, or a number and one of s, m, h, d and w."""
+    """Read a duration: a number of seconds, or amounts such as `90s`, `1h30m` and `2 days`."""
     if hasattr(value, "total_seconds"):
         return float(value.total_seconds())
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) *([smhdw]?)", str(value).strip().lower())
-    if not match:
+    text = str(value).strip().lower()
+    if re.fullmatch(r"[\d.]+", text):
+        return float(text)
+    if not re.fullmatch(f"(?:{_AMOUNT})+", text):
         raise ValueError(value)
-    return float(match[1]) * _UNIT_SECONDS[match[2] or "s"]
+    return sum(float(count) * _UNIT_SECONDS[unit[0]] for count, unit in re.findall(_AMOUNT, text))
 
 
 def _truth(value: Any) -> bool:
@@ -114,7 +117,8 @@ class Argument:
         try:
             result = reader(value)
         except (TypeError, ValueError):
-            raise ConfigError(f"{self.long_flag} takes {expected}, not {value!r}.") from None
+            given = MASK if self.is_secret else repr(value)
+            raise ConfigError(f"{self.long_flag} takes {expected}, not {given}.") from None
         if self.choices and result not in self.choices:
             choices = [str(choice) for choice in self.choices]
             raise ConfigError(

@@ -30,6 +30,10 @@ class MissingColumnError(ConfigError):
     column: str
 
 
+class UnforeseenError(LoadError):
+    """A crash, or a fault of this machine, that no check foresaw."""
+
+
 class PipeClosedError(LoadError):
     """Whoever read standard output has gone."""
 

@@ -5,16 +5,80 @@ from __future__ import annotations
 import os
 import sqlite3
 import tempfile
-from contextlib import closing, suppress
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from dataloader.errors import LoadError
 
 BUSY_SECONDS = 60
 
+Parameters = Sequence[Any] | Mapping[str, Any]
+
 
 class DamagedError(LoadError):
     """A stored file cannot be read."""
+
+
+class Database:
+    """A file whose faults come as messages. Safe to use from several threads."""
+
+    def __init__(self, path: Path, schema: str, version: int, remedy: str) -> None:
+        self.path = path
+        self._remedy = remedy
+        self._db = open_database(path, schema, version, remedy)
+        self._lock = threading.RLock()
+
+    def close(self) -> None:
+        with self._lock:
+            self._db.close()
+
+    def sql(self, statement: str, parameters: Parameters = ()) -> list[Any]:
+        """Run a statement and return its rows."""
+        with self._lock:
+            try:
+                return self._db.execute(statement, parameters).fetchall()
+            except sqlite3.DatabaseError as error:
+                self._explain(error)
+                raise
+
+    def count(self, rows: str, parameters: Parameters = ()) -> int:
+        return int(self.sql(f"SELECT count(*) FROM {rows}", parameters)[0][0])
+
+    @contextmanager
+    def transaction(self, *, durable: bool = True) -> Iterator[None]:
+        """Nests. One that is not `durable` survives a kill, but perhaps not a power cut."""
+        with self._lock:
+            if self._db.in_transaction:
+                yield
+                return
+            self.sql(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            try:
+                self.sql("BEGIN IMMEDIATE")
+                yield
+                self.sql("COMMIT")
+            finally:
+                self._db.rollback()
+
+    def verify(self) -> None:
+        """Read every page, and raise DamagedError unless all are sound."""
+        if self.sql("PRAGMA integrity_check(1)") != [("ok",)]:
+            raise DamagedError(f"{self.path} is damaged. {self._remedy}")
+
+    def copy_to(self, path: Path) -> None:
+        with self._lock, closing(sqlite3.connect(path)) as copy:
+            try:
+                self._db.backup(copy)
+            except sqlite3.OperationalError as error:
+                raise _unusable(path, error) from error
+
+    def _explain(self, error: sqlite3.DatabaseError) -> None:
+        if isinstance(error, sqlite3.OperationalError):
+            raise _unusable(self.path, error) from error
+        if type(error) is sqlite3.DatabaseError:
+            raise DamagedError(f"{self.path} is damaged: {error}. {self._remedy}") from error
 
 
 def open_database(path: Path, schema: str, version: int, remedy: str) -> sqlite3.Connection:
@@ -22,9 +86,14 @@ def open_database(path: Path, schema: str, version: int, remedy: str) -> sqlite3
 
     `remedy` tells the user what to do about a damaged file.
     """
-    if not path.exists():
-        _create(path, schema, version)
-    connection = sqlite3.connect(path, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+    try:
+        if not path.exists():
+            _create(path, schema, version)
+        connection = sqlite3.connect(
+            path, BUSY_SECONDS, isolation_level=None, check_same_thread=False
+        )
+    except (OSError, sqlite3.OperationalError) as error:
+        raise _unusable(path, error) from error
     try:
         (found,) = connection.execute("PRAGMA user_version").fetchone()
         connection.execute("SELECT count(*) FROM sqlite_master")
@@ -32,7 +101,7 @@ def open_database(path: Path, schema: str, version: int, remedy: str) -> sqlite3
     except sqlite3.DatabaseError as error:
         if isinstance(error, sqlite3.OperationalError):  # busy, unreadable, or a full disk
             connection.close()
-            raise LoadError(f"Cannot open {path}: {error}.") from error
+            raise _unusable(path, error) from error
         found, fault = 0, str(error)
     if found == version:
         return connection
@@ -43,6 +112,13 @@ def open_database(path: Path, schema: str, version: int, remedy: str) -> sqlite3
             f"{version}. Upgrade dataloader, or use another --meta-db-dir."
         )
     raise DamagedError(f"{path} is damaged: {fault}. {remedy}")
+
+
+def _unusable(path: Path, error: Exception) -> LoadError:
+    return LoadError(
+        f"Cannot use {path}: {getattr(error, 'strerror', None) or error}. "
+        "Check the free space and permissions there, then run again."
+    )
 
 
 def _create(path: Path, schema: str, version: int) -> None:

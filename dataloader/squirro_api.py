@@ -28,13 +28,19 @@ _TIMEOUT_SECONDS = (10, 120)
 
 def cluster_url(cluster: str | None, flag: str = "--cluster") -> str:
     """Check the address. Without one, the client would talk to Squirro's public hosts."""
+    cluster = (cluster or "").strip()
     try:
-        parts = urlsplit(cluster or "")
+        parts = urlsplit(cluster)
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
         valid = False
     if not cluster or not valid:
         raise ConfigError(f"{flag} takes an address such as https://HOST, not {cluster!r}.")
+    if parts.username or parts.query or parts.fragment:  # a user would take the token's place
+        raise ConfigError(
+            f"{flag} takes the cluster's plain address, without a user, `?` or `#`, such as "
+            f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}."
+        )
     return cluster.rstrip("/")
 
 
@@ -54,7 +60,7 @@ class Client(squirro_client.SquirroClient):  # type: ignore[misc]
         )
 
     def log_in(self, token: str) -> None:
-        self.refresh_token = token
+        self.refresh_token = token.strip()  # a file of variables may end its lines with CR
         reply = self._send(self._try_login)
         if reply.status_code != 200:
             raise ConfigError(

@@ -5,9 +5,9 @@ from __future__ import annotations
 import logging
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext, redirect_stdout
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 from dataloader import __version__
 from dataloader.cli.commands import COMMANDS
@@ -100,10 +100,17 @@ def run_and_print(set_up: Callable[[], Setup], *, wants_json: bool) -> int:
     lines = [f"error: {report.error}"] if report.error else []
     if report.source_name and (report.read or not report.error):
         lines.append(report.totals())
-    for line in lines:
-        if logs_to_file:
-            log.log(logging.ERROR if report.error else max(log.getEffectiveLevel(), 20), "%s", line)
-        print("\n".join(map(printable, line.split("\n"))), file=sys.stderr)
-    if wants_json:
-        print(report.to_json())
+    for line in lines if logs_to_file else ():
+        log.log(logging.ERROR if report.error else max(log.getEffectiveLevel(), 20), "%s", line)
+    _tell(sys.stderr, map(printable, (part for line in lines for part in line.split("\n"))))
+    _tell(sys.stdout, [report.to_json()] if wants_json else [])
     return report.exit_code
+
+
+def _tell(stream: TextIO, lines: Iterable[str]) -> None:
+    """The exit code says how the load went, even if nobody reads the stream any more."""
+    try:
+        stream.writelines(f"{line}\n" for line in lines)
+        stream.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

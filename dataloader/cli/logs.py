@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import logging
 import os
+import sys
 
 from dataloader.cli.output import printable
 from dataloader.errors import ConfigError
 from dataloader.secrets import redact
+
+log = logging.getLogger(__name__)
 
 # Their debug output holds headers, URLs and queries.
 _LIBRARIES = (
@@ -25,14 +28,30 @@ class _Formatter(logging.Formatter):
         return redact(super().format(record))
 
 
+class _Handler(logging.StreamHandler):  # type: ignore[type-arg]
+    def handleError(self, record: logging.LogRecord) -> None:
+        """The usual report is a traceback with the message's arguments, secrets included."""
+        error = sys.exception()
+        if not isinstance(error, OSError):
+            self.emit(logging.makeLogRecord({**vars(record), "msg": _unfilled(record), "args": ()}))
+        elif self.stream is not sys.stderr:
+            self.stream = sys.stderr
+            log.warning("Cannot write the --log-file: %s. The log goes on here.", error.strerror)
+            self.emit(record)
+
+
+def _unfilled(record: logging.LogRecord) -> str:
+    return f"{record.pathname}, line {record.lineno}: a log message does not fit its arguments"
+
+
 def start_logging(verbosity: int, file: str | None = None) -> None:
-    handler: logging.Handler = logging.StreamHandler()
+    handler = _Handler()
     if file:
         try:
-            os.close(os.open(file, os.O_CREAT | os.O_WRONLY | os.O_APPEND, 0o600))
-            handler = logging.FileHandler(file, encoding="utf-8", errors="backslashreplace")
+            private = os.open(file, os.O_CREAT | os.O_WRONLY | os.O_APPEND, 0o600)
         except OSError as error:
             raise ConfigError(f"Cannot write the --log-file {file}: {error.strerror}.") from None
+        handler.setStream(open(private, "a", encoding="utf-8", errors="backslashreplace"))  # noqa: SIM115
     detailed = file or verbosity
     handler.setFormatter(
         _Formatter("%(asctime)s %(levelname)s %(message)s" if detailed else "%(message)s")

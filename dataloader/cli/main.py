@@ -17,7 +17,7 @@ from dataloader.cli.commands import COMMANDS, run_command
 from dataloader.cli.output import printable
 from dataloader.errors import ConfigError, LoadError, suggestion
 from dataloader.run.report import message_of
-from dataloader.run.stopping import stop_on_signals
+from dataloader.run.stopping import ignore_signals, stop_on_signals
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +33,9 @@ def squirro_main() -> NoReturn:
 def _main(program: str) -> NoReturn:
     stop_on_signals()
     _tune_process()
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # closed, as by `>&-`
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
     for stream, errors in ((sys.stdout, "surrogateescape"), (sys.stderr, "backslashreplace")):
         if isinstance(stream, io.TextIOWrapper):  # cron's locale is often plain ASCII
             stream.reconfigure(encoding="utf-8", errors=errors)
@@ -43,8 +46,9 @@ def _main(program: str) -> NoReturn:
         os._exit(0)
     except (Exception, KeyboardInterrupt) as error:
         log.debug("The command failed here:", exc_info=True)
-        for line in f"error: {message_of(error)}".split("\n"):
-            print(printable(line), file=sys.stderr)
+        with suppress(OSError):
+            for line in f"error: {message_of(error)}".split("\n"):
+                print(printable(line), file=sys.stderr)
         code = error.exit_code if isinstance(error, LoadError) else 1
     _exit(code)
 
@@ -62,6 +66,8 @@ def _dispatch(words: Sequence[str], program: str) -> int:
         from dataloader.cli.completion import answer_shell
 
         answer_shell()
+    if words and words[0] == "help":
+        words = [*words[1:2], "--help"]
     if words and words[0] in COMMANDS:
         return run_command(words[0], words[1:])
     if words and not words[0].startswith("-"):
@@ -75,8 +81,10 @@ def _dispatch(words: Sequence[str], program: str) -> int:
 
 
 def _exit(code: int) -> NoReturn:
-    """After a failure, threads may still be in a request or in polars: leave without them."""
-    if code in (0, 3) or threading.active_count() == 1:
+    """Leave without other threads: a request that a failure cut off, or one that a plugin left."""
+    others = [one for one in threading.enumerate() if one is not threading.current_thread()]
+    if not others or (code in (0, 3) and all(one.daemon for one in others)):
+        ignore_signals()
         gc.freeze()  # a last collection would walk every imported module for nothing
         sys.exit(code)
     atexit._run_exitfuncs()

@@ -33,14 +33,21 @@ def bold(text: str) -> str:
     return text if plain else f"\x1b[1m{text}\x1b[0m"
 
 
-def print_table(headers: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """Numbers go right. On a terminal, the widest columns are cut to fit."""
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[Any]], *, whole: int = 0) -> None:
+    """Numbers go right. On a terminal, the widest texts are cut and the last columns left out.
+
+    The first `whole` columns are never cut.
+    """
     body = list(rows)
     numeric = [any(_is_number(row[at]) for row in body) for at in range(len(headers))]
     lines = [list(headers), *([_cell(value) for value in row] for row in body)]
     widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
     if sys.stdout.isatty() or os.environ.get("COLUMNS"):
-        _narrow(widths, shutil.get_terminal_size().columns - len(_GAP) * (len(widths) - 1))
+        least = [
+            width if at < whole or numeric[at] else min(width, _NARROWEST)
+            for at, width in enumerate(widths)
+        ]
+        widths = _narrowed(widths, least, shutil.get_terminal_size().columns)
     for number, line in enumerate(lines):
         text = _GAP.join(map(_fit, line, widths, numeric)).rstrip()
         print(text if number else bold(text))
@@ -63,10 +70,15 @@ def _width(text: str) -> int:
     )
 
 
-def _narrow(widths: list[int], room: int) -> None:
-    widths[:] = [min(width, max(room, _NARROWEST)) for width in widths]
-    while sum(widths) > room and max(widths) > 1:
-        widths[widths.index(max(widths))] -= 1
+def _narrowed(widths: list[int], least: list[int], room: int) -> list[int]:
+    count = len(widths)
+    while count > 1 and sum(least[:count]) + len(_GAP) * (count - 1) > room:
+        count -= 1
+    widths = [max(min(widths[at], room), least[at]) for at in range(count)]
+    for _ in range(sum(widths) + len(_GAP) * (count - 1) - room):
+        if spare := [at for at in range(count) if widths[at] > least[at]]:
+            widths[max(spare, key=widths.__getitem__)] -= 1
+    return widths
 
 
 def _fit(text: str, width: int, right: bool) -> str:

@@ -9,6 +9,7 @@ from contextlib import redirect_stdout
 from typing import TYPE_CHECKING, Any
 
 from dataloader.arguments import Argument
+from dataloader.cli.commands import COMMANDS
 from dataloader.cli.parser import Parser, add_options
 from dataloader.errors import ConfigError
 from dataloader.run.options import ARGUMENTS
@@ -54,6 +55,8 @@ def parse_with_source(
         parser, [*(one for name, one in arguments.items() if name not in own), *own.values()]
     )
     given, unknown = parser.parse_known_args(words)
+    if unknown and unknown[0] in COMMANDS:
+        raise ConfigError(f"Put the command first: {parser.prog} {unknown[0]} [OPTIONS].")
     if unknown and os.path.exists(unknown[0]):
         raise ConfigError(f"To read {unknown[0]}, put --source-file before it.")
     if unknown:

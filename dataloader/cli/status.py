@@ -11,6 +11,14 @@ from dataloader.state.catalog import Catalog
 from dataloader.state.overview import describe_job, found_jobs
 
 _COUNTS = ("read", "delivered", "unchanged", "dropped", "rejected", "deleted")
+_TITLES = {
+    "job_id": "Job",
+    "status": "Status",
+    "last_success": "Last success",
+    "mark": "Mark",
+    "open_rejects": "Rejects",
+    "destination": "Destination",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,10 +49,13 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _print_list(jobs: list[dict[str, Any]]) -> None:
-    keys = ("job_id", "status", "last_success", "mark", "open_rejects", "destination")
+    titles = dict(_TITLES)
+    if all(job["mark"] is None for job in jobs):
+        del titles["mark"]
     print_table(
-        ("Job", "Status", "Last success", "Mark", "Rejects", "Destination"),
-        ([_text(job[key]) if key == "mark" else job[key] for key in keys] for job in jobs),
+        list(titles.values()),
+        ([_text(job[key]) if key == "mark" else job[key] for key in titles] for job in jobs),
+        whole=2,
     )
     for job in jobs:
         if problem := job["state_error"] or _holder(job) or _last_error(job):
@@ -77,6 +88,7 @@ def _print_job(job: dict[str, Any]) -> None:
             ]
             for one in runs
         ),
+        whole=3,
     )
     for one in runs:
         for message in filter(None, (one.get("error"), *one.get("notes", ()))):

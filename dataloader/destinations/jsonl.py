@@ -11,7 +11,7 @@ import polars as pl
 from dataloader.destinations.base import Destination, Load, Refusal
 from dataloader.destinations.options import DestinationOptions
 from dataloader.destinations.output_file import OutputFile
-from dataloader.errors import ConfigError, PipeClosedError
+from dataloader.errors import ConfigError, LoadError, PipeClosedError
 from dataloader.mapping.records import JSON, Facet
 
 
@@ -29,7 +29,8 @@ class JsonLinesDestination(OutputFile):
         pass
 
     def write(self, records: pl.DataFrame) -> Sequence[Refusal]:
-        self.draft.write(_lines(records))
+        with self.writing():
+            self.draft.write(_lines(records))
         self.written += records.height
         return ()
 
@@ -65,6 +66,8 @@ class StandardOutput(Destination):
             self._stream.buffer.flush()
         except BrokenPipeError:
             raise PipeClosedError("Standard output was closed before the last item.") from None
+        except OSError as error:
+            raise LoadError(f"Cannot write to standard output: {error.strerror}.") from None
         return ()
 
 

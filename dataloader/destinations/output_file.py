@@ -42,6 +42,17 @@ class OutputFile(Destination):
                 shutil.copymode(self.path, self._draft.name)
         return self._draft
 
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Put around each use of `draft`."""
+        try:
+            yield
+        except OSError as error:
+            raise LoadError(
+                f"Cannot write {self.path}: {error.strerror or error}. It was left as it was. "
+                "Check the free space and permissions there, then run again."
+            ) from error
+
     def check(self, load: Load) -> str | None:
         self._load = load
         if self.path.is_dir() or not os.access(self.path.parent, os.W_OK | os.X_OK):
@@ -79,7 +90,7 @@ class OutputFile(Destination):
                     f"The input gave no rows to write, so {self.path} was left as it was. "
                     "Use --allow-empty to empty it."
                 )
-        with _turn_in(self.path.parent) as folder:
+        with self.writing(), _turn_in(self.path.parent) as folder:
             if not self.replaces and self.path.exists():
                 self._put_existing_first()
             self.draft.flush()

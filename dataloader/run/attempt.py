@@ -76,6 +76,7 @@ class Attempt:
         try:
             with closing(self._destination):
                 self._prepare()
+                self._report.reached_source = True
                 self._load()
         except ConfigError as error:
             if self._report.delivered:  # exit 2 would say that nothing was written

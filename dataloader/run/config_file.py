@@ -11,6 +11,9 @@ from dataloader.arguments import Argument
 from dataloader.errors import ConfigError
 from dataloader.textfile import read_text
 
+# Else cron and a shell, in their different working directories, would each make their own.
+_MADE_BY_THE_RUN = ("meta_db_dir", "log_file")
+
 
 class ConfigFile:
     def __init__(self, path: str, section: str | None = None) -> None:
@@ -31,6 +34,8 @@ class ConfigFile:
         if value is not None and argument.type in ("str", "password", "path"):
             # As written: YAML would make 83 of the token 0123, and false of the column `no`.
             value = self._spelled.get(argument.name, value)
+        if value and argument.name in _MADE_BY_THE_RUN:
+            return str(self.path.parent / argument.read(value))
         return located(argument, value, self.path.parent)
 
 

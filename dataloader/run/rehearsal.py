@@ -1,13 +1,31 @@
-"""The destination of a dry run."""
+"""The destination and the state of a dry run."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
 
 import polars as pl
 
 from dataloader.destinations.base import Deleted, Destination, Load, Refusal
 from dataloader.mapping.records import Facet
+from dataloader.state.catalog import Catalog, Job
+from dataloader.state.folder import StateFolder
+from dataloader.state.job import JobState
+
+
+def copy_of_state(folder: StateFolder, job: Job, scratch: Path) -> StateFolder:
+    copy = StateFolder(scratch, folder.catalog.name)
+    copy.prepare()
+    if folder.catalog.exists():
+        with closing(Catalog(folder)) as catalog:
+            catalog.copy_to(copy.catalog)
+            job = catalog.job(job.key) or job
+    if job.last_success or folder.job(job.key).exists():
+        with closing(JobState(folder, job)) as state:
+            state.copy_to(copy.job(job.key))
+    return copy
 
 
 class Rehearsal(Destination):

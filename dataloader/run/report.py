@@ -46,6 +46,8 @@ class Report:
     dry_run: bool = False
     notes: list[str] = field(default_factory=list)
     exit_code: int = 0
+    reached_source: bool = field(default=False, repr=False)
+    """The options and the destination were accepted."""
     details: dict[str, Any] = field(default_factory=dict, repr=False)
     """Kept in the history, not printed: see `state.catalog.Run`."""
 

@@ -17,12 +17,12 @@ from dataloader.plugins.discovery import blamed_on, file_of
 from dataloader.run.attempt import Attempt
 from dataloader.run.memory import digest_of
 from dataloader.run.options import ARGUMENTS
-from dataloader.run.rehearsal import Rehearsal
+from dataloader.run.rehearsal import Rehearsal, copy_of_state
 from dataloader.run.replay import ReplaySource
 from dataloader.run.report import Report
 from dataloader.run.setup import Setup
 from dataloader.run.tracking import locked_catalog, recorded, reported
-from dataloader.secrets import redact
+from dataloader.secrets import known_in, redact, without_credentials
 from dataloader.state.catalog import Catalog, Job
 from dataloader.state.job import JobState
 
@@ -77,7 +77,9 @@ def _run(setup: Setup, report: Report, stack: ExitStack) -> None:
     job, holder = _identify(setup, destination)
     report.job_id = job.job_id
     if options.dry_run:
-        folder = folder.copy_job(job.key, Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        folder = copy_of_state(
+            folder, job, Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        )
         destination = Rehearsal(destination)
     catalog = stack.enter_context(locked_catalog(folder, job.job_id))
     job = _named(job, holder, setup, catalog)
@@ -103,7 +105,7 @@ def _identify(setup: Setup, destination: Destination) -> tuple[Job, str]:
     if isinstance(source, ReplaySource):
         return source.job_at(destination.identity), ""
     with blamed_on(type(source)):
-        job_id = options.job_id or redact(str(source.getJobId()))
+        job_id = (options.job_id or _job_id(setup)).encode(errors="backslashreplace").decode()
     if source.reads_standard_input and options.wants_ledger and not options.job_id:
         raise ConfigError("To keep state for standard input, name the job with --job-id.")
     stands_alone = options.job_id or source.job_id_covers_options
@@ -112,6 +114,17 @@ def _identify(setup: Setup, destination: Destination) -> tuple[Job, str]:
     holder = digest_of(job_id, account)
     key = digest_of(holder, destination.identity, options.source_name, options.source_id)
     return Job(key, job_id, destination=destination.identity, options=setup.shown_options()), holder
+
+
+def _job_id(setup: Setup) -> str:
+    """Only this load's secrets are masked, or other loads in the process would change the id."""
+    job_id = str(setup.source.getJobId())
+    if setup.source.job_id_covers_options:  # free of secrets, even if a table is named like one
+        return job_id
+    job_id = without_credentials(job_id)
+    masked = redact(job_id, known_in(repr(vars(setup.source.args))))
+    # The secret may be all that tells two accounts apart.
+    return job_id if masked == job_id else f"{masked}-{digest_of(job_id)[:6]}"
 
 
 def _named(job: Job, holder: str, setup: Setup, catalog: Catalog) -> Job:

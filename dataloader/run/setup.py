@@ -39,6 +39,15 @@ class Setup:
 
     def shown_options(self) -> dict[str, Any]:
         """The options that differ from their defaults, fit to be stored: no secrets, full paths."""
+        return {
+            name: secrets.MASK if self._holds_key(name, value) else value
+            for name, value in self._given_options().items()
+        }
+
+    def _holds_key(self, name: str, value: Any) -> bool:
+        return name in self.source_arguments and secrets.looks_like_a_key(name, value)
+
+    def _given_options(self) -> dict[str, Any]:
         loader = {name: (ARGUMENTS[name], value) for name, value in vars(self.options).items()}
         own = vars(self.source.args)
         plugin = {name: (declared, own[name]) for name, declared in self.source_arguments.items()}
@@ -53,7 +62,7 @@ class Setup:
         declared = self.source_arguments
         return {
             name: value
-            for name, value in self.shown_options().items()
+            for name, value in self._given_options().items()
             if (one := declared.get(name))
             and one.affects_rows
             and not (one.squirro or one.is_secret)
@@ -177,6 +186,8 @@ def _read(layers: Layers, argument: Argument) -> Any:
 def _plugin_value(layers: Layers, argument: Argument, options: Options) -> Any:
     value = _read(layers, argument)
     if value is not None:
+        if secrets.looks_like_a_key(argument.name, value):
+            secrets.remember(str(value))
         return value
     if argument.default is not None:
         # As in argparse, a default that is text goes through the option's type.

@@ -16,6 +16,12 @@ def stop_on_signals() -> None:
         signal.signal(signal.SIGINT, _interrupt)
 
 
+def ignore_signals() -> None:
+    """The command has its result, which a late signal must not change."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+
+
 def stop_message(cause: str) -> str:
     return f"Stopped by {cause or 'Ctrl-C'}. Nothing is lost: run it again to finish."
 

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import logging
-import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
-from dataloader.errors import LoadError
+from dataloader.errors import LoadError, UnforeseenError
 from dataloader.run.report import Report, message_of
 from dataloader.state.catalog import Catalog, Job
 from dataloader.state.folder import StateFolder
@@ -30,7 +29,7 @@ def reported(report: Report) -> Iterator[None]:
             report.fail(error)
         if isinstance(error, KeyboardInterrupt | SystemExit):
             raise
-        failure = error if isinstance(error, LoadError) else LoadError()
+        failure = error if isinstance(error, LoadError) else UnforeseenError()
         failure.args, failure.report = (report.error,), report
         # The cause may quote a secret.
         raise failure from None
@@ -56,5 +55,5 @@ def recorded(catalog: Catalog, job: Job, report: Report) -> Iterator[int]:
     finally:
         try:
             catalog.finish_run(number, report.status, report.to_json(), report.details)
-        except sqlite3.Error as error:  # must not hide how the run itself went
+        except LoadError as error:  # must not hide how the run itself went
             log.warning("Cannot add the run to the history: %s", message_of(error))

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import json
-import sqlite3
 from dataclasses import dataclass, field
 from typing import Any
 
 from dataloader.errors import ConfigError, suggestion
-from dataloader.sqlite import open_database
+from dataloader.sqlite import Database
 from dataloader.state.folder import StateFolder
 from dataloader.state.lock import now
 
@@ -62,23 +61,19 @@ class Run:
     """`options`, `timings`, the first `rejects`, a flow's `steps`, a handler's `files`."""
 
 
-class Catalog:
+class Catalog(Database):
+    """A power cut may lose its last line of history; marks and ledgers are kept elsewhere."""
+
     def __init__(self, folder: StateFolder) -> None:
         self.folder = folder
         remedy = "Restore it from a backup, or remove it to begin a new history."
-        self._db = open_database(folder.catalog, _SCHEMA, FORMAT, remedy)
-        # A power cut may lose the last line of history; marks and ledgers are kept elsewhere.
-        self._db.execute("PRAGMA synchronous = NORMAL")
-
-    def close(self) -> None:
-        self._db.close()
+        super().__init__(folder.catalog, _SCHEMA, FORMAT, remedy)
 
     def jobs(self) -> list[Job]:
-        return [_job(row) for row in self._db.execute("SELECT * FROM jobs ORDER BY name, key")]
+        return [_job(row) for row in self.sql("SELECT * FROM jobs ORDER BY name, key")]
 
     def job(self, key: str) -> Job | None:
-        row = self._db.execute("SELECT * FROM jobs WHERE key = ?", [key]).fetchone()
-        return row and _job(row)
+        return next(map(_job, self.sql("SELECT * FROM jobs WHERE key = ?", [key])), None)
 
     def find(self, wanted: str) -> list[Job]:
         """The entries of the job with this key, id or name, or whose id starts so."""
@@ -97,60 +92,56 @@ class Catalog:
 
     def runs(self, job: str, limit: int, before: int | None = None) -> list[Run]:
         """The job's latest runs, newest first; with `before`, those below that number."""
-        rows = self._db.execute(
+        rows = self.sql(
             "SELECT * FROM runs WHERE job = ? AND number < ? ORDER BY number DESC LIMIT ?",
             [job, before or 2**62, limit],
         )
         return [_run(row) for row in rows]
 
     def run(self, number: int) -> Run | None:
-        row = self._db.execute("SELECT * FROM runs WHERE number = ?", [number]).fetchone()
-        return row and _run(row)
+        return next(map(_run, self.sql("SELECT * FROM runs WHERE number = ?", [number])), None)
 
     def claim_name(self, destination: str, holder: str, wanted: str, *, exact: bool) -> str:
         """The holder's source name there: the one it had, else `wanted`, made distinct."""
         holder = f"named {wanted}" if exact else holder
-        with self._db:
-            self._db.execute("BEGIN IMMEDIATE")
+        with self.transaction(durable=False):
             held = "SELECT holder, name FROM source_names WHERE destination = ?"
-            names: dict[str, str] = dict(self._db.execute(held, [destination]))
+            names: dict[str, str] = dict(self.sql(held, [destination]))
             if holder not in names:
                 taken = not exact and wanted in names.values()
                 names[holder] = f"{wanted}-{holder[:6]}" if taken else wanted
                 claim = [destination, holder, names[holder]]
-                self._db.execute("INSERT INTO source_names VALUES (?, ?, ?)", claim)
+                self.sql("INSERT INTO source_names VALUES (?, ?, ?)", claim)
         return names[holder]
 
     def start_run(self, job: Job) -> int:
         """Record the job and a run of it. The caller holds the job's lock."""
         options = json.dumps(job.options, default=str)
-        with self._db:
-            self._db.execute("BEGIN IMMEDIATE")
-            self._db.execute(
+        with self.transaction(durable=False):
+            self.sql(
                 "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, NULL) ON CONFLICT (key) "
                 "DO UPDATE SET name = excluded.name, options = excluded.options",
                 [job.key, job.job_id, job.kind, job.name, job.destination, options],
             )
-            self._db.execute(
+            self.sql(
                 "UPDATE runs SET status = 'killed' WHERE status = 'running' "
                 "AND number = (SELECT max(number) FROM runs WHERE job = ?)",
                 [job.key],
             )
-            started = self._db.execute(
+            self.sql(
                 "INSERT INTO runs (job, started, status) VALUES (?, ?, 'running')", [job.key, now()]
             )
-        return started.lastrowid or 0
+            return int(self.sql("SELECT last_insert_rowid()")[0][0])
 
     def finish_run(self, number: int, status: str, report: str, details: dict[str, Any]) -> None:
-        with self._db:
-            self._db.execute("BEGIN IMMEDIATE")
-            self._db.execute(
+        with self.transaction(durable=False):
+            self.sql(
                 "UPDATE runs SET finished = ?, status = ?, report = ?, details = ? "
                 "WHERE number = ?",
                 [now(), status, report, json.dumps(details, default=str), number],
             )
             if status in FINISHED:
-                self._db.execute(
+                self.sql(
                     "UPDATE jobs SET last_success = ? "
                     "WHERE key = (SELECT job FROM runs WHERE number = ?)",
                     [now(), number],
@@ -161,16 +152,16 @@ def unknown_job(wanted: str, folder: StateFolder, jobs: list[Job]) -> ConfigErro
     names = [name for job in jobs for name in (job.job_id, job.name)]
     return ConfigError(
         f"There is no job '{wanted}' in {folder.path}.{suggestion(wanted, names)} "
-        "`dataloader status` lists the jobs."
+        "`dataloader status` lists the jobs; give it the load's --meta-db-dir, if that had one."
     )
 
 
-def _job(row: sqlite3.Row) -> Job:
+def _job(row: tuple[Any, ...]) -> Job:
     key, job_id, kind, name, destination, options, last_success = row
     return Job(key, job_id, kind, name, destination, json.loads(options), last_success)
 
 
-def _run(row: sqlite3.Row) -> Run:
+def _run(row: tuple[Any, ...]) -> Run:
     from dataloader.values import from_json
 
     number, job, started, finished, status, report, details = row

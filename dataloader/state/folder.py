@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-import sqlite3
-from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -56,13 +54,3 @@ class StateFolder:
                 f"Cannot keep state in {self.path}: {error.strerror}. "
                 "Give --meta-db-dir a folder that you may write to."
             ) from error
-
-    def copy_job(self, key: str, scratch: Path) -> StateFolder:
-        """A copy of one job's state for a dry run to work on."""
-        copy = StateFolder(scratch, Path(self.catalog_name).name)
-        copy.prepare()
-        for original, twin in ((self.catalog, copy.catalog), (self.job(key), copy.job(key))):
-            if original.exists():
-                with closing(sqlite3.connect(original)) as a, closing(sqlite3.connect(twin)) as b:
-                    a.backup(b)
-        return copy

@@ -3,14 +3,10 @@
 from __future__ import annotations
 
 import json
-import sqlite3
-import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from typing import Any
 
 from dataloader.errors import LoadError
-from dataloader.sqlite import DamagedError, open_database
+from dataloader.sqlite import Database
 from dataloader.state.catalog import Job
 from dataloader.state.folder import StateFolder
 
@@ -36,58 +32,16 @@ CREATE TABLE plugin_values (space TEXT, key TEXT, pair BLOB NOT NULL, PRIMARY KE
 """
 _DISTRUST_INPUTS = "UPDATE inputs SET stamp = NULL, checksum = NULL"
 
-Parameters = Sequence[Any] | Mapping[str, Any]
 
-
-class JobState:
-    """Safe to use from several threads."""
-
+class JobState(Database):
     def __init__(self, folder: StateFolder, job: Job) -> None:
-        self.path = folder.job(job.key)
-        self._remedy = (
+        path = folder.job(job.key)
+        remedy = (
             f"Restore it from a backup, or start the job again with: dataloader reset {job.key}"
         )
-        if job.last_success and not self.path.exists():
-            raise LoadError(f"The state of {job.job_id}, {self.path}, is missing. {self._remedy}")
-        self._db = open_database(self.path, _SCHEMA, FORMAT, self._remedy)
-        self._lock = threading.RLock()
-
-    def close(self) -> None:
-        with self._lock:
-            self._db.close()
-
-    def sql(self, statement: str, parameters: Parameters = ()) -> list[Any]:
-        """Run a statement and return its rows."""
-        with self._lock:
-            try:
-                return self._db.execute(statement, parameters).fetchall()
-            except sqlite3.OperationalError as error:
-                raise LoadError(
-                    f"Cannot update the job's state in {self.path}: {error}. "
-                    "Check the free space and permissions there, then run again."
-                ) from error
-            except sqlite3.DatabaseError as error:
-                if type(error) is not sqlite3.DatabaseError:
-                    raise
-                raise DamagedError(f"{self.path} is damaged: {error}. {self._remedy}") from error
-
-    def count(self, rows: str, parameters: Parameters = ()) -> int:
-        return int(self.sql(f"SELECT count(*) FROM {rows}", parameters)[0][0])
-
-    @contextmanager
-    def transaction(self, *, durable: bool = True) -> Iterator[None]:
-        """Nests. One that is not `durable` survives a kill, but perhaps not a power cut."""
-        with self._lock:
-            if self._db.in_transaction:
-                yield
-                return
-            self.sql(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-            self.sql("BEGIN IMMEDIATE")
-            try:
-                yield
-                self.sql("COMMIT")
-            finally:
-                self._db.rollback()
+        if job.last_success and not path.exists():
+            raise LoadError(f"The state of {job.job_id}, {path}, is missing. {remedy}")
+        super().__init__(path, _SCHEMA, FORMAT, remedy)
 
     def fact(self, name: str, default: Any = None) -> Any:
         rows = self.sql("SELECT value FROM facts WHERE name = ?", [name])

@@ -41,8 +41,9 @@ def job_lock(folder: StateFolder, job_id: str) -> Iterator[None]:
         ) from None
     try:
         holder = {"pid": os.getpid(), "host": os.uname().nodename, "since": now()}
-        note.touch(0o600)
-        note.write_text(json.dumps(holder))
+        with suppress(OSError):  # on a full disk, the next write says where and what to do
+            note.touch(0o600)
+            note.write_text(json.dumps(holder))
         yield
     finally:
         note.unlink(missing_ok=True)

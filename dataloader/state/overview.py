@@ -26,8 +26,12 @@ def found_jobs(folder: StateFolder, wanted: str) -> Iterator[tuple[Catalog, list
 
 def describe_job(catalog: Catalog, job: Job, runs: int) -> dict[str, Any]:
     """The job with its latest runs, newest first."""
+    latest = catalog.runs(job.key, runs)
     holder = lock_holder(catalog.folder, job.job_id)
-    history = [describe_run(run, holder) for run in catalog.runs(job.key, runs)]
+    # A run looks killed only if it was unfinished both before and after the lock was found free.
+    if latest and latest[0].status == "running" and not holder:
+        latest[0] = catalog.run(latest[0].number) or latest[0]
+    history = [describe_run(run, holder) for run in latest]
     overview = {
         "job_id": job.job_id,
         "key": job.key,

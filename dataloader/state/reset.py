@@ -29,6 +29,7 @@ def reset_job(folder: StateFolder, job: Job, mark: str | None) -> Any:
 
 def _reset(folder: StateFolder, job: Job, mark: str | None) -> Any:
     with closing(JobState(folder, replace(job, last_success=None))) as state, state.transaction():
+        state.verify()
         before = state.mark
         state.reset()
         if mark is not None:

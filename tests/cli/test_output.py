@@ -11,6 +11,12 @@ def test_a_table_fits_the_width_and_cannot_steer_the_terminal(capsys, monkeypatc
     ]
 
 
+def test_a_narrow_terminal_keeps_ids_and_numbers_whole(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "40")
+    print_table(["Job", "Rows", "Where"], [["orders.csv-0123456789", 10**9, "the store"]], whole=1)
+    assert capsys.readouterr().out.splitlines()[1] == "orders.csv-0123456789  1,000,000,000"
+
+
 def test_a_terminal_gets_no_styles_under_no_color(capsys, monkeypatch):
     monkeypatch.setattr("sys.stdout.isatty", lambda: True)
     monkeypatch.setenv("TERM", "xterm")

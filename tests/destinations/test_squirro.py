@@ -153,3 +153,10 @@ def test_retry_after_is_obeyed_as_a_date_and_up_to_a_ceiling():
 def test_an_id_added_and_deleted_in_one_file_is_no_reject(load):
     report = load(["1,new,i", "1,new,d"], "id,title,flag", map_flag="flag")
     assert (report.exit_code, report.deleted, report.not_deleted, report.unchanged) == (0, 0, 1, 2)
+
+
+def test_pasted_settings_are_trimmed_and_a_browser_s_address_is_refused(load, squirro):
+    pasted = {name: f" {value}\r" for name, value in squirro.options.items()}
+    assert load(numbered(1), **pasted).delivered == 1
+    with pytest.raises(dataloader.ConfigError, match=f"such as {squirro.url}"):
+        load(numbered(1), cluster=f"{squirro.url}/app/#dashboard")

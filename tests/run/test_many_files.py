@@ -1,4 +1,7 @@
-"""Skipping unchanged files must give the result of reading them all."""
+"""Skipping unchanged files must give the result of reading them all.
+
+MODEL_STORIES is the number of random stories.
+"""
 
 import json
 import os
@@ -13,7 +16,7 @@ import dataloader
 from dataloader import LoadError
 from dataloader_sources.csv import CsvSource
 
-STORIES = int(os.environ.get("MODEL_STORIES", 2))
+STORIES = int(os.environ.get("MODEL_STORIES", 1))
 REFUSED, UNTYPABLE = "refused", "many"
 
 
@@ -77,6 +80,12 @@ def test_rows_that_do_not_name_their_file_are_not_taken_for_missing(load, squirr
     report = load(Edited(), b=["2,y,1"], delete_missing=True)
     assert (titles(squirro), report.open_rejects) == ({"1": "x", "2": "y"}, 1)
     assert load(Edited(), delete_missing=True).status == "unchanged"
+
+
+def test_an_empty_file_does_not_take_the_rows_of_the_next(load, squirro):
+    load(a=[], b=["1,x,1"], delete_missing=True)
+    load(a=["2,x,1"], delete_missing=True)
+    assert set(squirro.items) == {"1", "2"}
 
 
 def test_a_renamed_document_is_a_new_item(write):

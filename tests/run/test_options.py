@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import dataloader
+from dataloader.arguments import seconds
 from dataloader.secrets import redact
 
 PLUGIN = """
@@ -88,6 +89,8 @@ def test_a_plugin_s_exception_names_its_line_and_no_secret(cli, write):
             "GET https://api/x?page=2&api_key=k3y%21 failed",
             "GET https://api/x?page=2&api_key=*** failed",
         ),
+        ("host=db password=w0rd-a user=me", "host=db password=*** user=me"),
+        ("Server=db;PWD={w0rd;b};UID=me", "Server=db;PWD=***;UID=me"),
         ("http://host:8080/users/@me", "http://host:8080/users/@me"),
     ],
 )
@@ -112,3 +115,28 @@ def test_a_closed_pipe_ends_quietly(write):
         assert done.stderr == b""
         # A load that could not deliver must not look like a success.
         assert done.returncode == (0 if words == ["status"] else 1)
+
+
+def test_a_plugin_s_keys_and_connection_strings_are_not_stored():
+    class Keyed(dataloader.DataSource):
+        def getArguments(self):
+            return [{"name": name} for name in ("key", "project_key", "db_pw", "dsn")]
+
+        def getSchema(self):
+            return ["id"]
+
+        def getDataBatch(self, batch_size):
+            yield [{"id": 1}]
+
+    secrets = {"key": "hush0123456789abc", "db_pw": "hush-pw", "dsn": "user=me password=hush-dsn"}
+    dataloader.load(Keyed(), project_key="SALES", **secrets)
+    stored = Path("meta/state.db").read_bytes()
+    assert b"SALES" in stored and b"hush" not in stored
+
+
+def test_durations_are_read_as_people_write_them():
+    texts = ["90", "1.5m", "1h30m", "1 day", "2 hours 5 min"]
+    assert list(map(seconds, texts)) == [90, 90, 5400, 86400, 7500]
+    for text in ("1 month", "5ms", "1h30", "."):
+        with pytest.raises(ValueError):
+            seconds(text)

@@ -15,7 +15,6 @@ from dataloader.destinations.options import DestinationOptions
 from dataloader.destinations.squirro.project import Project
 from dataloader.errors import ConfigError, LoadError
 from dataloader.mapping.records import JSON, Facet
-from dataloader.secrets import without_credentials
 from dataloader.squirro_api import Client, cluster_url, explain
 
 _REQUEST_BYTES = 5_000_000
@@ -30,6 +29,7 @@ class SquirroDestination(Destination):
     deletes_per_call = 1
 
     def __init__(self, options: DestinationOptions, data_folder: Path) -> None:
+        options = replace(options, project_id=(options.project_id or "").strip())
         super().__init__(options, data_folder)
         needed = {"cluster": options.cluster, "token": options.token}
         for name, value in {**needed, "project_id": options.project_id}.items():
@@ -47,7 +47,7 @@ class SquirroDestination(Destination):
 
     @property
     def identity(self) -> str:
-        return f"{without_credentials(self._cluster)}, project {self.options.project_id}"
+        return f"{self._cluster}, project {self.options.project_id}"
 
     def check(self, load: Load) -> str | None:
         patience = load.retry.seconds if load.delivered_before else _FIRST_CONTACT_SECONDS
@@ -98,6 +98,8 @@ class SquirroDestination(Destination):
         return client
 
     def _push(self, items: pl.Series) -> str | None:
+        if self._client.policy.stop.is_set():  # a late request could overwrite the next run's
+            raise LoadError("The run has ended.")
         payload = _array(items)
         if len(items) > 1 and len(payload) > self._request_bytes + 1:
             return "over the size that the server has since refused"
