@@ -24,6 +24,11 @@ def things(store):
     return store
 
 
+def test_a_pasted_value_is_tidied_as_a_loaded_one_is(store):
+    store.put({"keywords": {"city": ["Zürich"]}}, {"keywords": {"city": ["Zurich"]}})
+    assert store.ids(facets=[("city", " Zu\u0308rich ")]) == ["0"]
+
+
 def test_counts_and_ranges_cover_every_match_not_just_the_page(things):
     found = things.search("apple", limit=1)
     assert (found.total, len(found.hits)) == (3, 1)

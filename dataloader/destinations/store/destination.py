@@ -99,11 +99,12 @@ class StoreDestination(Destination):
 
     def _news(self, writer: Writer, records: pl.DataFrame) -> Iterator[list[Item]]:
         """The items that need writing, a slice at a time."""
-        latest = records.select(ID, pl.col(JSON).cast(pl.Binary)).filter(
-            records[ID].is_last_distinct()
-        )
-        for part in latest.iter_slices(SLICE):
-            items = list(zip(part[ID].to_list(), part[JSON].to_list(), strict=True))
+        latest = records.filter(records[ID].is_last_distinct())
+        ids, texts = latest[ID], latest[JSON].cast(pl.Binary)
+        for start in range(0, len(ids), SLICE):
+            parts = (column.slice(start, SLICE).to_list() for column in (ids, texts))
+            items = list(zip(*parts, strict=True))
+            # A first load has nothing to compare with.
             yield items if self._began_empty else writer.changed(self._source, items)
 
     @contextmanager

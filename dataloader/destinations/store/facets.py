@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import heapq
 import sqlite3
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
+from itertools import compress
+from operator import neg
+from typing import Any, cast
 
 import orjson
 
 from dataloader.destinations.store import columns, query
 from dataloader.destinations.store.columns import Selection, Value
 from dataloader.errors import ConfigError
+
+_FIRST_SHOWN = chr(ord(columns.DIGEST_MARK) + 1)  # digests and the empty text sort before it
 
 
 @dataclass(frozen=True)
@@ -63,7 +68,8 @@ def stored_facets(db: sqlite3.Connection, source: int | None) -> dict[str, Store
 def with_value(items: Selection, facet: StoredFacet, text: str) -> Selection:
     if facet.is_ordered and text.strip():
         return within(items, facet, query.Range(text, text))
-    wanted = {columns.stored(text), query.number(text)}
+    as_mapped = unicodedata.normalize("NFC", text.strip())
+    wanted = {columns.stored(text), columns.stored(as_mapped), query.number(text)}
     return items.having(facet.field, wanted.__contains__)
 
 
@@ -97,9 +103,10 @@ def commonest(items: Selection, facet: StoredFacet, limit: int) -> dict[str, int
     if set(map(type, counts)) - {str}:
         for number in [value for value in counts if not isinstance(value, str)]:
             counts[str(number)] += counts.pop(number)
-    ranked = ((-n, str(value)) for value, n in counts.items())
-    shown = (pair for pair in ranked if pair[1] and not pair[1].startswith(columns.DIGEST_MARK))
-    return {value: -n for n, value in heapq.nsmallest(limit, shown)}
+    # Values are often all distinct, so no step is taken in Python for each one.
+    is_shown = map(_FIRST_SHOWN.__le__, cast("Counter[str]", counts))
+    ranked = compress(zip(map(neg, counts.values()), counts, strict=True), is_shown)
+    return {str(value): -n for n, value in heapq.nsmallest(limit, ranked)}
 
 
 def extent(items: Selection, field: str, of_times: bool) -> tuple[Value, Value] | None:

@@ -22,7 +22,7 @@ from dataloader.destinations.store.entries import Entries, entries_for
 Item = tuple[str, bytes]
 """An id, and the item as JSON."""
 
-BATCH_BYTES = 3_000_000
+BATCH_BYTES = 2_000_000
 BATCH_ITEMS = 10_000
 
 SLICE = 256
@@ -33,7 +33,6 @@ _SETUP = """
 PRAGMA synchronous = FULL;  -- the ledger trusts an acknowledgement, also after a power cut
 PRAGMA secure_delete = FAST;
 PRAGMA busy_timeout = 200;
-PRAGMA cache_size = -4000;
 PRAGMA wal_autocheckpoint = 8000;  -- only to start the log anew; see `copy_log`
 ATTACH ':memory:' AS batch;
 PRAGMA batch.page_size = 32768;
