@@ -75,7 +75,8 @@ def _rows_equal_to(cells: Sequence[str], rows: pl.DataFrame) -> list[int]:
     for position, cell in enumerate(cells[1:], 1):
         if indexes.is_empty():
             break
-        indexes = indexes.filter(_trimmed(rows.to_series(position).gather(indexes)) == cell)
+        candidates = rows.to_series(position).alias("").gather(indexes)
+        indexes = indexes.filter(_trimmed(candidates) == cell)
     return indexes.to_list()
 
 
@@ -101,5 +102,5 @@ def _texts(column: pl.Series) -> list[str]:
 
 
 def _trimmed(column: pl.Series) -> pl.Series:
-    text = to_text(column).str.strip_chars()
+    text = to_text(column.alias("")).str.strip_chars()
     return text.fill_null("") if text.has_nulls() else text

@@ -43,6 +43,14 @@ def is_archive_name(name: str) -> bool:
     return without_packing(name).lower().endswith((".zip", ".tar"))
 
 
+def is_packed_name(name: str) -> bool:
+    """Whether it names a compressed file or an archive."""
+    suffix = name[name.rfind(".") :].lower()
+    return suffix in (".zip", ".tar") or bool(
+        _COMPRESSION.match(suffix) or _COMPRESSED_TAR.match(suffix)
+    )
+
+
 def is_clutter(member: str) -> bool:
     """Whether a desktop put this member into the archive unasked."""
     return _CLUTTER.search(member) is not None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, repeat
@@ -70,7 +69,9 @@ def _together_or_halved(files: Sequence[DataFile], read: Read) -> Iterator[Chunk
 
 def _is_plain(chunk: Chunk) -> bool:
     """Rejects, and columns that each file spells in its own way, are settled file by file."""
-    names = {unicodedata.normalize("NFC", name).strip().casefold() for name in chunk.rows.columns}
+    from dataloader.frames import loose_name
+
+    names = set(map(loose_name, chunk.rows.columns))
     return not chunk.unreadable and len(names) == chunk.rows.width
 
 

@@ -60,7 +60,8 @@ class LocalFile:
             file = DataFile(raw, self.name, self.name.rpartition("/")[2])
             file.path, file.modified = self.location, status.st_mtime
             if status.st_size <= SMALL_BYTES:
-                file.hold(raw.readall())
+                content = raw.read(status.st_size + 1)
+                file.hold(content if len(content) == status.st_size else content + raw.readall())
             else:
                 file.stream = io.BufferedReader(raw)
             yield file

@@ -15,7 +15,7 @@ from urllib.parse import parse_qsl
 
 from dataloader.files.access import Access
 from dataloader.files.cache import Copy
-from dataloader.files.datafile import DataFile
+from dataloader.files.datafile import SMALL_BYTES, DataFile
 from dataloader.files.locations import file_name, is_http, public_name, split_url
 from dataloader.files.places import Version
 
@@ -66,7 +66,10 @@ class RemoteFile:
         downloaded = self.wait()
         name, path = file_name(self.location), str(downloaded.pinned)
         with open(path, "rb") as stream:
-            yield DataFile(stream, self.name, name, path=path, modified=downloaded.copy.modified)
+            file = DataFile(stream, self.name, name, path=path, modified=downloaded.copy.modified)
+            if downloaded.pinned.stat().st_size <= SMALL_BYTES:
+                file.hold(stream.read())
+            yield file
 
     def credentials(self, access: Access) -> str:
         """A digest of the secrets, other than a named user's password, that go with a request."""

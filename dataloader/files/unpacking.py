@@ -16,8 +16,14 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 from dataloader.errors import ConfigError, LoadError
-from dataloader.files.datafile import DataFile
-from dataloader.files.formats import choose_members, is_archive_name, is_clutter, without_packing
+from dataloader.files.datafile import SMALL_BYTES, DataFile
+from dataloader.files.formats import (
+    choose_members,
+    is_archive_name,
+    is_clutter,
+    is_packed_name,
+    without_packing,
+)
 from dataloader.files.local import LocalFile
 from dataloader.files.streams import damage_reported, metered
 
@@ -70,6 +76,8 @@ def data_files(
     max_gigabytes: float | None = None,
 ) -> Iterator[DataFile]:
     """The file decompressed or, of an archive, the members that `choose_members` picks."""
+    if file.is_small and not _may_be_packed(file):
+        return iter([file])
     return _open_layers(file, extensions, pattern, _allowance(file, max_gigabytes), 0)
 
 
@@ -103,9 +111,15 @@ def member_names(path: str | Path) -> list[str]:
         return [member.name for member in members or () if not is_clutter(member.name)]
 
 
+def _may_be_packed(file: DataFile) -> bool:
+    return bool(_SIGNATURES.match(file.content)) or is_packed_name(file.name)
+
+
 def _allowance(file: DataFile, gigabytes: float | None) -> _Allowance:
     allowance = _Allowance(file.label, gigabytes)
-    if file.path:
+    if file.is_small:
+        allowance.earn(len(file.content))
+    elif file.path:
         allowance.earn(os.path.getsize(file.path))
     else:
         file.stream = metered(file.stream, file.label, allowance.earn)
@@ -161,6 +175,8 @@ def _decompressed(
             with import_module(kind).open(file.stream) as unpacked:
                 stream = metered(unpacked, file.label, allowance.spend)
                 inner = DataFile(stream, file.origin, without_packing(file.name), file.member)
+                if file.is_small:
+                    _hold_if_small(inner)
                 with _decompressed(inner, allowance, depth + 1) as found:
                     yield found
         else:
@@ -170,9 +186,17 @@ def _decompressed(
             )
 
 
+def _hold_if_small(file: DataFile) -> None:
+    head = file.stream.read(SMALL_BYTES + 1)
+    if len(head) <= SMALL_BYTES:
+        file.hold(head)
+    else:
+        file.stream = metered(file.stream, file.label, head=head)
+
+
 def _kind(file: DataFile) -> str | None:
     head = _head(file.stream)
-    if file.path:
+    if file.is_small or file.path:
         file.stream.seek(0)
     else:
         file.stream = metered(file.stream, file.label, head=head)
@@ -181,8 +205,7 @@ def _kind(file: DataFile) -> str | None:
     if file.name.lower().endswith(".tar"):  # the oldest tar format has no signature
         return "tar"
     # A browser may have decompressed a download and kept its name, so plain text may stay.
-    is_packed_name = without_packing(file.name) != file.name
-    if is_archive_name(file.name) or (is_packed_name and len(head) < 10):
+    if is_archive_name(file.name) or (is_packed_name(file.name) and len(head) < 10):
         with damage_reported(file.label):
             raise EOFError("it does not start as such a file does")
     return None
@@ -216,7 +239,10 @@ def _open_members(archive: DataFile, members: list[Member]) -> Iterator[DataFile
         with damage_reported(label):
             stream = member.open()
         with stream:
-            yield DataFile(metered(stream, label), archive.origin, posixpath.basename(path), path)
+            file = DataFile(metered(stream, label), archive.origin, posixpath.basename(path), path)
+            if member.size <= SMALL_BYTES:
+                _hold_if_small(file)
+            yield file
 
 
 def _write(open_content: Callable[[], IO[bytes]], target: str, label: str) -> Path:

@@ -24,7 +24,7 @@ _DELIMITERS = "\t;,|"
 """In a tie the earlier one wins, as it is the less likely to be part of a name."""
 _SPELLED = {"tab": "\t", "\\t": "\t", "space": " ", "none": None, "": None}
 _WORDS = Wording("line", "--csv-header-line", "--csv-columns")
-_SAMPLE_BYTES = 8 << 20
+_SAMPLE_BYTES = 1 << 20
 _SEP_LINE = re.compile(rb'"?sep=([^\r\n])"?[,;\t]*(?:\r\n?|\n)', re.IGNORECASE)
 
 

@@ -72,7 +72,7 @@ def read_sound(data: bytes, layout: Layout) -> Sound | None:
 def _split_at_quotes(data: bytes, dialect: Dialect) -> tuple[bytes, pl.Series]:
     """The text up to its last line end outside quotes, and its pieces: out and in by turns."""
     whole = pl.Series([data]).cast(pl.String)
-    if not dialect.quote:
+    if not dialect.quote or dialect.quote.encode() not in data:
         return data, whole
     pieces: pl.Series = whole.str.split(dialect.quote)[0]
     quote, quotes, end = dialect.quote.encode(), len(pieces) - 1, len(data)
@@ -88,27 +88,26 @@ def _split_at_quotes(data: bytes, dialect: Dialect) -> tuple[bytes, pl.Series]:
 @cache
 def _quote_facts(dialect: Dialect) -> list[pl.Expr]:
     """Whether each quote begins or ends a cell or is doubled; how many are; the lines inside."""
-    outside, inside = pl.first().gather_every(2), pl.first().gather_every(2, 1)
-    ends = (dialect.delimiter, dialect.line_end.decode())
-    # The first piece follows no quote.
-    later = outside.slice(1)
-    closed = pl.any_horizontal(later == "", *map(later.str.starts_with, {*ends, "\r"}))
-    opened = pl.any_horizontal(outside == "", *map(outside.str.ends_with, ends))
+    piece, ends = pl.first(), (dialect.delimiter, dialect.line_end.decode())
+    closed = pl.any_horizontal(piece == "", *map(piece.str.starts_with, {*ends, "\r"}))
+    opened = pl.any_horizontal(piece == "", *map(piece.str.ends_with, ends))
+    # The pieces outside quotes are picked from the answers, as picking text would copy it.
+    # The first of them follows no quote.
     return [
-        (closed.all() & opened.all()).alias("fit"),
-        (later == "").sum().alias("doubled"),
-        inside.str.count_matches(ends[1], literal=True).sum().alias("lines"),
+        (closed.gather_every(2, 2).all() & opened.gather_every(2).all()).alias("fit"),
+        (piece == "").gather_every(2, 2).sum().alias("doubled"),
+        piece.gather_every(2, 1).str.count_matches(f"[{ends[1]}]").sum().alias("lines"),
     ]
 
 
 def _paired_returns(data: bytes, pieces: pl.Series, dialect: Dialect) -> int | None:
     """How many records end in CRLF, or None if some end in another way than the dialect's."""
 
-    def count(text: str) -> int:
-        return int(pieces.gather_every(2).str.count_matches(text, literal=True).sum())
+    def count(pattern: str) -> int:
+        return int(pieces.str.count_matches(pattern).gather_every(2).sum())
 
     other = b"\n" if dialect.line_end == b"\r" else b"\r"
-    strays = count(other.decode()) if other in data else 0
+    strays = count(f"[{other.decode()}]") if other in data else 0
     return strays if not strays or (other == b"\r" and strays == count("\r\n")) else None
 
 

@@ -49,6 +49,7 @@ class Text:
         self.stalled = False
         """The last block was cut short, as the writer is slow."""
         self._stream: Any = file.stream
+        self._is_on_disk = file.path is not None
         self._guessing = not encoding
         self._encoding = _known(encoding) if encoding else None
         self._decoder: codecs.IncrementalDecoder | None = None
@@ -161,16 +162,26 @@ class Text:
 
     def _read_block(self) -> bytes:
         pieces: list[bytes] = []
-        size, deadline = 0, None
+        size, wanted, deadline = 0, self._block_size(), None
         self.stalled = False
-        while size < BLOCK_BYTES and not self.ended and not self.stalled:
-            if piece := self._stream.read1(BLOCK_BYTES - size):
+        while size < wanted and not self.ended and not self.stalled:
+            if piece := self._stream.read1(wanted - size):
                 pieces.append(piece)
             size += len(piece)
             deadline = deadline or time.monotonic() + PATIENCE_SECONDS
             self.ended = not piece
-            self.stalled = not self.ended and size < BLOCK_BYTES and self._stalls(deadline)
+            self.stalled = not self.ended and size < wanted and self._stalls(deadline)
         return b"".join(pieces)
+
+    def _block_size(self) -> int:
+        """A block that ends with a line is parsed as it is, which spares two copies of it."""
+        if not self._is_on_disk:
+            return BLOCK_BYTES
+        start = self._stream.tell()
+        self._stream.seek(start + BLOCK_BYTES)
+        rest = self._stream.readline(BLOCK_BYTES // 16)
+        self._stream.seek(start)
+        return BLOCK_BYTES + len(rest)
 
     def _stalls(self, deadline: float) -> bool:
         with suppress(OSError, ValueError):  # no descriptor to wait on

@@ -1,6 +1,8 @@
 """Small files are read many at a time, and each must give what it gives alone."""
 
+import gzip
 import json
+import zipfile
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -127,4 +129,15 @@ def test_documents_keep_their_own_facts(tmp_path):
     rows, _, _ = outcome(folder)
     assert [(place, row["size"], "data" in row) for _, place, row in rows] == [
         (f"{folder}/{n:02}.txt, row 1", 3 if n == 30 else n, n == 30) for n in range(40)
+    ]
+
+
+def test_small_members_and_compressed_files_share_chunks_too(tmp_path):
+    files = write_files(tmp_path, "csv", {}, 100)
+    with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
+        for file in files:
+            archive.writestr(f"{file.name}.gz", gzip.compress(file.read_bytes()))
+    assert len(chunks(tmp_path / "all.zip")) < 15
+    assert [place for _, place, _ in outcome(tmp_path / "all.zip")[0]] == [
+        f"{tmp_path}/all.zip, {file.name}.gz, line {line}" for file in files for line in (2, 4)
     ]

@@ -39,3 +39,10 @@ def test_plain_utf8_needs_no_chardet(cli, write):
     imports = cli("--source-file", path, *JSON_LINES, env={"PYTHONPROFILEIMPORTTIME": "1"}).err
     assert "polars" in imports
     assert "chardet" not in imports
+
+
+def test_a_column_named_like_a_pattern_is_no_pattern(cli, tmp_path):
+    file = tmp_path / "e.csv"
+    file.write_bytes(b'"^b$","^a$"\r\n"",""\r\n"1","2"\r\n')
+    report = cli("--source-file", file, "--destination", "out.csv", "--json").json
+    assert (report["read"], report["delivered"]) == (1, 1)
