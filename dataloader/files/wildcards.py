@@ -37,13 +37,15 @@ def _walk(folder: str, steps: list[str], entries: Listing) -> Iterator[str]:
     found = entries(folder)
     if step == "**":
         yield from _walk(folder, rest, entries)
+        found = {name: kind for name, kind in found.items() if kind == "folder"}
+    prefix = posixpath.join(folder, "")
     for name, kind in found.items():
         hidden = name.startswith(".") and not step.startswith(".")
         if hidden or not (name == step or fnmatchcase(name, step)):
             continue
-        path = posixpath.join(folder, name)
+        path = prefix + name
         if step == "**":
-            yield from _walk(path, steps, entries) if kind == "folder" else ()
+            yield from _walk(path, steps, entries)
         elif rest:
             yield from _walk(path, rest, entries) if kind.endswith("folder") else ()
         elif kind == "file" and is_unfinished(name, step):
