@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from dataloader.errors import ConfigError, describe, suggestion
-from dataloader.frames.rows import detached
 from dataloader.mapping.settings_file import SettingsFile
 from dataloader.plugins.scripts import load_module
+from dataloader.plugins.snapshot import detached
 from dataloader.textfile import read_text
 
 Item = dict[str, Any]
@@ -58,7 +58,7 @@ class Pipelet:
                 result = self._consume(item)
                 if isinstance(result, dict):
                     results.append(result)
-                elif isinstance(result, Iterator | list | tuple):
+                elif isinstance(result, Iterable) and not isinstance(result, Mapping | str | bytes):
                     # A generator may change one dict and yield it again.
                     results += [detached(_item(one)) for one in result if one is not None]
                 elif result is not None:

@@ -6,7 +6,7 @@ import hashlib
 import os
 import sys
 from contextlib import suppress
-from importlib.machinery import SourceFileLoader
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import find_spec, module_from_spec, spec_from_loader
 from pathlib import Path
 from types import ModuleType
@@ -16,6 +16,8 @@ from dataloader.errors import ConfigError, describe
 from dataloader.plugins import squirro_names
 
 T = TypeVar("T")
+
+_added_places: list[str] = []
 
 
 class _UncachedLoader(SourceFileLoader):
@@ -30,10 +32,7 @@ def load_module(path: str | os.PathLike[str]) -> ModuleType:
     if not file.is_file():
         raise ConfigError(f"There is no file {file}. Check the path.")
     squirro_names.install()
-    for place in (file.parent, *_packages(file.parent / "pkg"), *_packages(Path.cwd() / "pkg")):
-        # Last in the path, so that a plugin named csv.py does not hide the library.
-        if str(place) not in sys.path:
-            sys.path.append(str(place))
+    _make_importable(file.parent)
     name = _module_name(file)
     loader = _UncachedLoader(name, str(file))
     spec = spec_from_loader(name, loader)
@@ -43,7 +42,8 @@ def load_module(path: str | os.PathLike[str]) -> ModuleType:
         loader.exec_module(module)
     except (Exception, SystemExit) as error:
         del sys.modules[name]
-        raise ConfigError(f"Cannot import {describe(error, str(file))}{_hint(error)}") from error
+        hint = _hint(error, file.parent)
+        raise ConfigError(f"Cannot import {describe(error, str(file))}{hint}") from error
     return module
 
 
@@ -65,6 +65,39 @@ def only_subclass(module: ModuleType, base: type[T]) -> type[T]:
             "Keep one in this file."
         )
     return leaves[0]
+
+
+def _make_importable(folder: Path) -> None:
+    """Put a script's folders after the libraries, so that its csv.py hides none of them.
+
+    They go before those of earlier scripts, which may have another helpers.py.
+    """
+    found = (folder, *_packages(folder / "pkg"), *_packages(Path.cwd() / "pkg"))
+    places = [
+        place
+        for place in dict.fromkeys(map(str, found))
+        if place in _added_places or place not in sys.path
+    ]
+    others = [place for place in _added_places if place not in places]
+    sys.path[:] = [place for place in sys.path if place not in _added_places] + places + others
+    _added_places[:] = places + others
+    if not others:
+        return
+    stale = {
+        name
+        for name, module in list(sys.modules.items())
+        if "." not in name
+        and _place_of(getattr(module, "__spec__", None)) in others
+        and _place_of(PathFinder.find_spec(name)) in places
+    }
+    for name in [name for name in list(sys.modules) if name.partition(".")[0] in stale]:
+        del sys.modules[name]
+
+
+def _place_of(spec: ModuleSpec | None) -> str | None:
+    """The entry of `sys.path` where a top-level module or package was found."""
+    path = spec and next(iter(spec.submodule_search_locations or ()), spec.origin)
+    return os.path.dirname(path) if path else None
 
 
 def _module_name(file: Path) -> str:
@@ -90,9 +123,15 @@ def _packages(folder: Path) -> list[Path]:
     return [folder, *sites, *sorted(folder.glob("*-none-any.whl"))]
 
 
-def _hint(error: BaseException) -> str:
+def _hint(error: BaseException, folder: Path) -> str:
     if not isinstance(error, ImportError) or not error.name:
         return ""
     if error.name.split(".")[0] == "squirro":
         return ". That exists only on a Squirro server: remove the import."
+    top = error.name.partition(".")[0]
+    place = _place_of(getattr(sys.modules.get(top), "__spec__", None))
+    if place not in (None, str(folder)) and PathFinder.find_spec(top, [str(folder)]):
+        return f". An installed module named '{top}' hides the one beside the file. Rename yours."
+    if error.name in sys.modules:
+        return ""
     return ". Install it where dataloader is installed, or put it beside the file."

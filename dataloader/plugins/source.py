@@ -108,13 +108,14 @@ class DataSource:
             yield chunk_from_rows(list(batch), number)
             number += len(batch)
 
-    def rejectRow(self, row: dict[str, Any], reason: str, column: str | None = None) -> None:
-        """Count a row that cannot be yielded, and save it as a reject."""
+    def rejectRow(self, row: Any, reason: str | Exception, column: str | None = None) -> None:
+        """While yielding: count a row that cannot be yielded, and save it as a reject."""
         import polars as pl
 
         from dataloader.frames import Chunk, Unreadable
 
-        unreadable = Unreadable(None, reason, column=column, row=dict(row))
+        cells = dict(row) if hasattr(row, "keys") else {"row": row}
+        unreadable = Unreadable(None, str(reason), column=column, row=cells)
         self._report_unreadable(Chunk(pl.DataFrame(), unreadable=[unreadable]))
 
     def getIncrementalColumns(self) -> Iterable[str] | None:

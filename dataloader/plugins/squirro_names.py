@@ -29,6 +29,7 @@ def install() -> None:
         if not isinstance(sys.modules.get(name), _SquirroModule):
             module = sys.modules[name] = _SquirroModule(name)
             parent, _, child = name.rpartition(".")
+            vars(module)["__all__"] = list(_EXPORTS[name])
             # Where Squirro's own packages are installed too, their other modules stay importable.
             real = None if parent else PathFinder.find_spec(name)
             module.__path__ = list((real and real.submodule_search_locations) or ())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Collection, Generator, Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -11,8 +12,8 @@ import polars as pl
 
 from dataloader.errors import LoadError
 from dataloader.frames import Chunk, match_column
-from dataloader.frames.rows import detached
 from dataloader.plugins.discovery import blamed_on, file_of
+from dataloader.plugins.snapshot import detach_values
 from dataloader.plugins.source import DataSource, offers_frames
 
 Rows = list[dict[Any, Any]]
@@ -74,7 +75,8 @@ class Batches:
                     self._count += len(checked)
                     yield checked
             finally:
-                getattr(batches, "close", lambda: None)()
+                with suppress(RuntimeError):  # a bare `except:` around its yield
+                    getattr(batches, "close", lambda: None)()
 
     def _as_chunk(self, frame: object) -> Chunk:
         if isinstance(frame, pl.DataFrame):
@@ -84,23 +86,22 @@ class Batches:
         return frame
 
     def _as_rows(self, batch: object) -> Rows:
-        if isinstance(batch, Mapping | str | bytes) or not isinstance(batch, Iterable):
+        is_table = type(batch).__name__ == "DataFrame"  # it would give its columns
+        if is_table or isinstance(batch, Mapping | str | bytes) or not isinstance(batch, Iterable):
             raise self._refusal("lists of dicts", batch)
+        is_lazy = not isinstance(batch, list | tuple)
         rows: Rows = []
-        nested: list[Any] = []
         for given in batch:
             if type(given) is dict:
-                row = given.copy()
+                rows.append(given.copy())
             elif hasattr(given, "keys"):
-                row = dict(given)
+                rows.append(dict(given))
             else:
                 raise self._refusal("a dict for each row", given, len(rows))
-            if not rows:  # a list that is filled again for each row is in the first one too
-                nested = [key for key, value in row.items() if isinstance(value, list | dict | set)]
-            for key in nested:
-                if key in row:
-                    row[key] = detached(row[key])
-            rows.append(row)
+            if is_lazy:  # making the next row may change this one's values
+                detach_values(rows[-1:])
+        if not is_lazy:
+            detach_values(rows)
         return rows
 
     def _refusal(self, wanted: str, got: object, offset: int = 0) -> LoadError:

@@ -210,6 +210,61 @@ def test_a_plugin_may_fill_the_same_objects_again(plugin):
     ]
 
 
+def test_refilled_values_are_found_in_any_row_and_of_any_kind(plugin):
+    script = plugin("""
+        def getDataBatch(self, batch_size):
+            tags, buffer = [], bytearray(1)
+            for number in range(2):
+                tags[:], buffer[0] = [number], ord("A") + number
+                yield [{"id": f"{number}-"}, {"id": number, "title": buffer, "v": (tags,)}]
+        """)
+    items = load(source_script=script, map_title="title", facets={"v": {}})
+    assert [(item["title"], item["keywords"]["v"]) for item in items[1::2]] == [
+        ("A", ["[0]"]),
+        ("B", ["[1]"]),
+    ]
+
+
+def test_lazy_values_give_their_contents():
+    values = [map(str, [0, 1]), (n for n in (0, 1)), {0: 0, 1: 0}.keys(), range(2)]
+    rows = [{"id": number, "v": value} for number, value in enumerate(values)]
+    items = load(Given([rows]), facets={"v": {}})
+    assert [item["keywords"]["v"] for item in items] == [["0", "1"]] * 4
+
+
+def test_a_value_that_holds_itself_is_a_reject():
+    loop = []
+    loop.append(loop)
+    source = Given([[{"id": 1, "v": loop}, {"id": 2, "v": 2}]])
+    report = dataloader.load(source=source, destination="out.jsonl")
+    assert (report.delivered, report.rejected) == (1, 1)
+
+
+def test_each_plugin_of_a_process_gets_the_modules_beside_it(plugin, write):
+    for folder in "ab":
+        write(f"{folder}/own_helpers.py", f"VALUE = '{folder}'")
+        plugin(ONE_ROW, f"{folder}/plugin.py", "from own_helpers import VALUE")
+    titles = [load(source_script=f"{name}/plugin.py")[0]["title"] for name in "aba"]
+    assert titles == ["a", "b", "a"]
+
+
+def test_a_row_of_any_kind_can_be_rejected_with_an_exception(plugin):
+    script = plugin("""
+        def getDataBatch(self, batch_size):
+            self.rejectRow("not json", ValueError("bad"))
+            yield [{"id": 1}]
+        """)
+    report = dataloader.load(source_script=script)
+    assert (report.read, report.delivered, report.rejected) == (2, 1, 1)
+
+
+def test_a_hidden_module_is_named(plugin, write):
+    write("a/secrets.py", "VALUE = 1")
+    head = "from squirro.sdk import *; PipeletV1; from secrets import VALUE"
+    with pytest.raises(ConfigError, match="named 'secrets' hides the one beside the file"):
+        load(source_script=plugin(ONE_ROW, "a/plugin.py", head))
+
+
 def test_utf8_bytes_are_text_in_a_title_and_a_body():
     rows = [{"id": 1, "a": "Zoë".encode(), "b": b"<p>"}, {"id": 2, "a": "text", "b": b"\xff"}]
     assert load(Given([rows]), map_title="a", map_body="b") == [
