@@ -10,12 +10,14 @@ from typing import Any
 
 import jinja2
 from jinja2 import meta, nodes
+from jinja2.compiler import CodeGenerator, Frame
 from markupsafe import Markup, escape
 
 from dataloader.errors import ConfigError, describe
 from dataloader.textfile import read_text
 
 _DICT_ATTRIBUTES = frozenset(dir(dict))
+_METHODS_LIKE_NAMES = ("items", "values", "keys", "copy", "update", "clear", "pop")
 _STATEFUL: tuple[type[nodes.Node], ...] = (
     *(nodes.Assign, nodes.AssignBlock, nodes.Macro, nodes.Import, nodes.FromImport),
     *(nodes.Extends, nodes.EvalContextModifier),
@@ -27,12 +29,40 @@ class TemplateError(Exception):
     """A template raised for one row."""
 
 
+class _Compiler(CodeGenerator):
+    def visit_Template(self, node: nodes.Template, frame: Frame | None = None) -> None:
+        """Take `row.items` for a column, unless it is called: nobody means to print a method."""
+        called = {id(call.node) for call in node.find_all(nodes.Call)}
+        self._keys = {
+            id(one)
+            for one in node.find_all(nodes.Getattr)
+            if one.attr in _METHODS_LIKE_NAMES and id(one) not in called
+        }
+        super().visit_Template(node, frame)
+
+    def visit_Getattr(self, node: nodes.Getattr, frame: Frame) -> None:
+        if id(node) in self._keys:
+            self.visit(nodes.Getitem(node.node, nodes.Const(node.attr), node.ctx), frame)
+        else:
+            super().visit_Getattr(node, frame)
+
+
 class _Environment(jinja2.Environment):
+    code_generator_class = _Compiler
+
     def getattr(self, obj: Any, attribute: str) -> Any:
         # Jinja finds `row.name` only after a failed attribute look-up, which is slow.
         if type(obj) is dict and attribute in obj and attribute not in _DICT_ATTRIBUTES:
             return obj[attribute]
         return super().getattr(obj, attribute)
+
+    def getitem(self, obj: Any, argument: Any) -> Any:
+        try:
+            return obj[argument]
+        except (AttributeError, TypeError, LookupError):
+            if type(obj) is dict:  # Jinja would go on to its methods
+                return self.undefined(obj=obj, name=argument)
+            return super().getitem(obj, argument)
 
 
 class _Loader(jinja2.BaseLoader):

@@ -82,7 +82,13 @@ class UserCode:
                     else:
                         give_ids(items, row_id)
                         written = list(map(write, items))
-                except (PipeletError, TemplateError, TypeError) as error:
+                except (
+                    PipeletError,
+                    TemplateError,
+                    TypeError,
+                    ValueError,
+                    RecursionError,
+                ) as error:
                     faults[row] = self._fault(chunk, row, error)
                     continue
             texts += written
@@ -118,7 +124,7 @@ class UserCode:
     def _fault(self, chunk: Chunk, row: int, error: Exception) -> Fault:
         if isinstance(error, TemplateError):
             return Fault(row, f"the template failed: {error}")
-        if isinstance(error, TypeError):
+        if not isinstance(error, PipeletError):
             return Fault(row, f"the item cannot be sent as JSON: {error}")
         if self._stops_on_error:
             raise LoadError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import unicodedata
 from datetime import UTC, date, datetime, tzinfo
 from decimal import Decimal
@@ -9,6 +10,7 @@ from typing import Any
 
 import orjson
 
+from dataloader.plugins.snapshot import detached
 from dataloader.values import encode, to_json
 
 _OPTIONS = orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_NON_STR_KEYS
@@ -34,9 +36,8 @@ def give_ids(items: list[dict[str, Any]], row_id: str) -> None:
             last_number[stem] = last_number.get(stem, 1) + 1
             name = f"{stem}#{last_number[stem]}"
         taken.add(name)
-        if (
-            item.get("id") is not name
-        ):  # a copy, since a pipelet may return one dict again and again
+        if item.get("id") is not name:
+            # A copy, since a pipelet may return one dict again and again.
             items[position] = {**item, "id": name}
 
 
@@ -45,7 +46,7 @@ class ItemWriter:
         self._zone = zone
 
     def write(self, item: dict[str, Any]) -> bytes:
-        """Raises TypeError for a value that JSON cannot carry."""
+        """Raises TypeError or ValueError for a value that JSON cannot carry."""
         keywords = item.get("keywords")
         if not keywords:
             item.pop("keywords", None)
@@ -54,7 +55,7 @@ class ItemWriter:
         else:
             for values in keywords.values():
                 if type(values) is not list or not values or not all(values):
-                    item["keywords"] = _as_lists(keywords)
+                    keywords = item["keywords"] = _as_lists(keywords)
                     break
         text = orjson.dumps(item, self._other, _OPTIONS)
         if b"null" in text:  # None or NaN, or just the word
@@ -80,7 +81,11 @@ def _as_lists(keywords: dict[str, Any]) -> dict[str, list[Any]]:
     for name, given in keywords.items():
         if isinstance(given, set | frozenset):
             given = sorted(given, key=str)
+        elif type(given) not in (list, str):
+            given = detached(given)
         values = given if isinstance(given, list | tuple) else [given]
+        if any(isinstance(one, float) and math.isinf(one) for one in values):
+            raise TypeError(f"its keyword '{name}' is infinite")
         # NaN differs from itself.
         if kept := [one for one in values if one is not None and one != "" and one == one]:
             lists[name] = kept

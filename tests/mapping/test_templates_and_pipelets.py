@@ -218,3 +218,22 @@ def test_a_template_renders_as_plain_jinja_does(load, write, text):
     rows = csv.DictReader(CSV.splitlines())
     expected = [plain.get_template("body.j2").render(row=row) for row in rows]
     assert [item["body"] for item in loaded.items] == expected
+
+
+def test_a_column_named_like_a_method_of_dicts_is_a_column(load, write):
+    text = "{{ row.items }}|{{ row['values'] }}|{{ row.keys }}|{{ row.items()|length }}"
+    loaded = load([{"items": 3, "values": 4}, {"n": 0}], title_template_file=write("t.j2", text))
+    assert [item["title"] for item in loaded.items] == ["3|4||2", "|||1"]
+
+
+def test_a_pipelets_keywords_may_be_any_sequence(load, pipelet):
+    file = pipelet("""
+        import numpy
+        item["keywords"] = {"a": map(str, [1]), "b": numpy.arange(2), "c": {"null": 0}.keys()}
+        if item["id"] == "2":
+            item["keywords"]["d"] = [float("inf")]
+        return item
+        """)
+    loaded = load(CSV, **MAPPING, pipelets_file=file)
+    assert [item["keywords"] for item in loaded.items] == [{"a": ["1"], "b": [0, 1], "c": ["null"]}]
+    assert "'d' is infinite" in loaded.reasons[0]
