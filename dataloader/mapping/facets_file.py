@@ -105,6 +105,7 @@ def rules_of(file: SettingsFile) -> list[Rule]:
     rules = []
     for column, given in file.settings(KEYS).items():
         keys: dict[str, Any] = {}
+        given |= {key: str(given[key]).strip().lower() for key in CHOICES if key in given}
         for key, value in given.items():
             if isinstance(value, str) and not value:
                 continue

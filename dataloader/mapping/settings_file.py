@@ -10,6 +10,8 @@ from typing import Any
 from dataloader.errors import ConfigError, suggestion
 from dataloader.values import exact_number
 
+_RUN_ON = re.compile(r",$|\s(//|/\*|#\s)|,\s*\w+\s*:")
+
 
 @dataclass(frozen=True)
 class SettingsFile:
@@ -62,6 +64,14 @@ class SettingsFile:
                     hint = suggestion(str(key), known) or f" The keys are: {', '.join(known)}."
                     raise self.error(f"'{entry}' has the unknown key '{key}'.{hint}", entry, key)
             given = (settings or {}).items()
+            for key, value in given:
+                if isinstance(value, str) and self._ran_on(key, value):
+                    raise self.error(
+                        f"{key} of '{entry}' reads as {value!r}, since text without quotes runs "
+                        "to the end of its line. Put the value in quotes.",
+                        entry,
+                        key,
+                    )
             result[str(entry)] = {key: value for key, value in given if value is not None}
         return result
 
@@ -77,3 +87,8 @@ class SettingsFile:
                 position = found.end()
         line = self.text.count("\n", 0, position) + 1
         return f"{self.name}, line {line}" if position else self.name
+
+    def _ran_on(self, key: str, value: str) -> bool:
+        """Whether a text without quotes took in a comma, comment or key that was to follow it."""
+        unquoted = rf"""{re.escape(key)}["']?\s*:\s*{re.escape(value)}"""
+        return bool(_RUN_ON.search(value) and re.search(unquoted, self.text))

@@ -182,3 +182,18 @@ def test_delimited_dates_and_truths(typed):
     assert typed(["1969-12-31|5 Mar 2024", ""], data_type="date", delimiter="|") == [days, None]
     assert typed(["y|n", "|"], data_type="bool", delimiter="|") == [["true", "false"], None]
     assert typed([["a|b", "c"], []], delimiter="|") == [["a", "b", "c"], None]
+
+
+@pytest.mark.parametrize(
+    "line", ["name: tag,", "delimiter: |,", "name: tag // why", "name: tag, visible: true"]
+)
+def test_text_without_quotes_that_ran_on_is_refused(refusal, load, line):
+    message = refusal("v\n1\n", facets=f"{{v: {{\n{line}\n}}}}")
+    assert "line 2" in message
+    assert "Put the value in quotes" in message
+    key, value = line.split(": ", 1)
+    assert load("v\n1\n", facets=f'{{v: {{\n{key}: "{value}"\n}}}}').report.delivered == 1
+
+
+def test_a_type_may_be_in_any_letter_case(typed):
+    assert typed(["1,5"], data_type=" Float", decimal_mark="Comma") == [1.5]
