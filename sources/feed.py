@@ -6,9 +6,11 @@ import hashlib
 import html
 import io
 import re
-import time
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 from xml.sax import SAXParseException
@@ -32,6 +34,7 @@ _SQUIRRO_FLAGS = {
 }
 _ENTRY_START = re.compile(rb"<(?:item|entry)[\s>]")
 _FEED_END = re.compile(rb"</(?:\w+:)?(?:rss|feed|RDF)\s*>")
+_RFC_822 = re.compile(r"(\w+, *)?\d\d? [A-Za-z]{3} \d+ [\d:]+ ([+-]\d{4}|GMT|UTC?|Z|[ECMP][SD]T)")
 _URI = re.compile(r"[a-z][a-z0-9+.-]*:", re.IGNORECASE)
 
 
@@ -135,11 +138,22 @@ def _fields(entry: Any) -> dict[str, Any]:
 
 
 def _time(entry: Any, name: str) -> str | None:
-    """In UTC or, where it is no known kind of date, as it stands."""
-    fields = dict(entry)  # feedparser's own look-up warns, and answers with the other time
-    if parsed := fields.get(f"{name}_parsed"):
-        return time.strftime("%Y-%m-%dT%H:%M:%SZ", parsed)
-    return fields.get(name) or None
+    """In UTC if it follows a standard of feeds, and otherwise as it stands, for the mapping.
+
+    feedparser's own reading drops PM and zones such as CET, and finds a date in any number.
+    """
+    # As a dict, since feedparser's own look-up warns, and answers with the other time.
+    text = str(dict(entry).get(name) or "").strip()
+    if re.fullmatch(r"\d{4}(-\d\d)?", text):
+        return f"{text}-01-01"[:10]
+    with suppress(ValueError, OverflowError):
+        if _RFC_822.fullmatch(text):
+            time = parsedate_to_datetime(text.replace("-0000", "+0000"))
+        else:
+            time = datetime.fromisoformat(text)
+        if time.tzinfo:
+            return time.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return text or None
 
 
 def _html(text: Any) -> str:

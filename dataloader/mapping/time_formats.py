@@ -21,11 +21,18 @@ _FIRST, _LAST = -62_135_596_800_000_000, 253_402_300_799_999_999  # the years 1 
 _YEAR_1000 = -30_610_224_000_000_000
 _SHORTHANDS = {"%F": "%Y-%m-%d", "%T": "%H:%M:%S", "%D": "%m/%d/%y", "%R": "%H:%M", "%e": "%d"}
 _ZONES = {
-    "+0000": "Z UT UTC GMT",
-    "+0100": "CET MEZ",
+    "+0000": "Z UT UTC GMT WET",
+    "+0100": "CET MEZ WEST",
     "+0200": "CEST MESZ EET",
-    "+0300": "EEST",
-    "+0900": "JST",
+    "+0300": "EEST MSK",
+    "+0800": "HKT SGT AWST",
+    "+0900": "JST KST",
+    "+0930": "ACST",
+    "+1000": "AEST",
+    "+1030": "ACDT",
+    "+1100": "AEDT",
+    "+1200": "NZST",
+    "+1300": "NZDT",
     "-0400": "EDT",
     "-0500": "EST CDT",
     "-0600": "MDT",

@@ -95,6 +95,26 @@ def test_no_entry_takes_another_s_id(write):
     assert item["id"] == "urn:1" and "link" not in item
 
 
+def test_dates_are_read_rightly_or_not_at_all(write):
+    dates = {
+        "Tue, 05 Mar 2024 14:07:00 CET": "2024-03-05T13:07:00",
+        "Tue, 05 Mar 2024 14:07:00 AEDT": "2024-03-05T03:07:00",
+        "Tue, 05 Mar 2024 14:07:00 CST": "2024-03-05T20:07:00",
+        "Tue, 05 Mar 2024 14:07:00 -0000": "2024-03-05T14:07:00",
+        "Tue, 05 Mar 2024 2:07 PM EST": "2024-03-05T19:07:00",
+        "2024-03-05T14:07:00.5+01:00": "2024-03-05T13:07:00",
+        "25-03-2024": "2024-03-25T00:00:00",
+        "2024-03": "2024-03-01T00:00:00",
+    }
+    unreadable = ["2024-02-31T10:00:00Z", "1709647620", "Tue, 05 Mar 2024 14:07:00 IST"]
+    entries = [
+        f"<item><title>{date}</title><pubDate>{date}</pubDate></item>"
+        for date in (*dates, *unreadable)
+    ]
+    items = load(write("news.xml", rss("".join(entries))))
+    assert {item["title"]: item["created_at"] for item in items} == dates
+
+
 def test_an_unreadable_date_is_a_reject_and_an_empty_feed_is_no_fault(write):
     files = [
         write("a.rss", rss("")),
