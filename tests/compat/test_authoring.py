@@ -78,7 +78,7 @@ JOB_ID = 'job_id("desk", self.args.account)'
         ("batch.append(row)", "batch.append(row['id'])", "batches", "a dict for each row"),
         ('"title", "body", ', '"title", ', "schema", "Rows have 'body'"),
         ('"] >= self.since', '"] > self.since', "incremental", "Filter with >=, not >"),
-        ('"] >= self.since', '"] >= int(self.since)', "incremental", "line 58: ValueError"),
+        ('"] >= self.since', '"] >= int(self.since)', "incremental", "line 65: ValueError"),
         (
             "self.since = max",
             "self.file = open(__file__); self.since = max",
