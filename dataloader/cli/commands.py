@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from importlib import import_module
 
@@ -51,6 +52,8 @@ def run_command(name: str, words: Sequence[str]) -> int:
     module = import_module(f"dataloader.cli.{name}")
     if hasattr(module, "main"):
         return int(module.main(parser, words))
+    if name == "search":  # argparse would take -hello for -h; a space makes it a word
+        words = [f" {word}" if re.match(r"-(?!v+$|h$)[hv]", word) else word for word in words]
     args, unknown = parser.parse_known_args(words)
     if hasattr(args, "words"):  # anything that is no option is something to search for
         args.words += [word for word in unknown if not word.startswith("--")]

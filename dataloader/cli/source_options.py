@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterable, Sequence
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from typing import TYPE_CHECKING, Any
 
 from dataloader.arguments import Argument
@@ -60,5 +60,20 @@ def parse_with_source(
     if unknown and os.path.exists(unknown[0]):
         raise ConfigError(f"To read {unknown[0]}, put --source-file before it.")
     if unknown:
+        if not deciding.keys() & {"source_type", "source_script"}:
+            _ask_for_source_type(unknown[0].partition("=")[0])
         parser.refuse(unknown)
     return vars(given), source
+
+
+def _ask_for_source_type(flag: str) -> None:
+    from dataloader.plugins.discovery import GROUP, installed, source_class
+    from dataloader.run.setup import declared_arguments
+
+    owners = []
+    for name in sorted(installed(GROUP)):
+        with suppress(Exception), redirect_stdout(sys.stderr):  # a broken source owns no flag
+            declared = declared_arguments(source_class(name)()).values()
+            owners += [name for argument in declared if argument.long_flag == flag]
+    if owners:
+        raise ConfigError(f"{flag} needs --source-type {' or '.join(owners)}.")

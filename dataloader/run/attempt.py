@@ -28,6 +28,7 @@ from dataloader.run.report import Report
 from dataloader.run.setup import Setup
 from dataloader.run.skipping import Skipping
 from dataloader.run.stopping import refuse_to_go_on
+from dataloader.run.stragglers import catch_up
 from dataloader.run.tally import Tally
 from dataloader.state.catalog import Job
 from dataloader.state.inputs import Inputs
@@ -70,6 +71,7 @@ class Attempt:
         self._keeps_ledger = setup.options.wants_ledger or bool(state.fact("last_batch"))
         self._reads_every_row = True
         self._looked_for_missing = False
+        self._undelivered: list[str] = []
         self._mark: Mark | None = None
 
     def run(self) -> None:
@@ -271,6 +273,7 @@ class Attempt:
             refuse_excess(missing, presence.known_before, self._options.max_deletes)
             remover.remove(presence.missing(), conveyor.lanes)
             presence.retire_gone_rejects(self._number, read_all=self._reads_every_row)
+            self._undelivered = presence.undelivered()
         else:
             return
         self._looked_for_missing = True
@@ -308,6 +311,7 @@ class Attempt:
             if isinstance(mark, str) and not self._source.filters_by_mark:
                 mark = parse_mark(mark)
             self._memory.keep(mark, self._mapper.readings)
+            catch_up(state, self._report, self._undelivered, read_all=self._reads_every_row)
             if self._reads_every_row and not self._source.reads_standard_input:
                 read = self._inputs.read
                 origins = read if read and names_inputs else [*read, ""]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,8 @@ from dataloader.errors import ConfigError
 from dataloader.textfile import read_text
 
 # Else cron and a shell, in their different working directories, would each make their own.
-_MADE_BY_THE_RUN = ("meta_db_dir", "log_file")
+_MADE_BY_THE_RUN = ("meta_db_dir", "log_file", "destination")
+_RELATIVE_SQLITE = re.compile(r"sqlite[+\w]*:///(?![/~]|:memory:|file:|$)")
 
 
 class ConfigFile:
@@ -34,9 +36,19 @@ class ConfigFile:
         if value is not None and argument.type in ("str", "password", "path"):
             # As written: YAML would make 83 of the token 0123, and false of the column `no`.
             value = self._spelled.get(argument.name, value)
-        if value and argument.name in _MADE_BY_THE_RUN:
-            return str(self.path.parent / argument.read(value))
+        has_variable = "${" in str(value)  # a handler fills it in, perhaps with a whole URL
+        if value and argument.name in _MADE_BY_THE_RUN and not has_variable:
+            return anchored(argument.read(value), self.path.parent)
         return located(argument, value, self.path.parent)
+
+
+def anchored(place: str, folder: Path) -> str:
+    """Make a path, or the one in an SQLite URL, absolute from `folder`. Leave other places."""
+    if relative := _RELATIVE_SQLITE.match(place):
+        return f"{relative[0]}{folder.absolute() / place[relative.end() :]}"
+    if place == "-" or "://" in place:
+        return place
+    return str(folder.absolute() / Path(place).expanduser())
 
 
 def located(argument: Argument, value: Any, folder: Path) -> Any:

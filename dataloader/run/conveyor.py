@@ -57,7 +57,12 @@ class Conveyor:
         self._before_writing = before_writing
         self._sender = Sender(destination, state, ledger, tally, report)
         judge = ledger if skips_unchanged else None
-        self._sifter = Sifter(self._sender, tally, state, judge, upserts=destination.upserts)
+        # What a replay or a plain run appends must not be appended again by the next run.
+        appends = not (destination.upserts or destination.replaces)
+        digested = ledger is not None and (skips_unchanged or appends)
+        self._sifter = Sifter(
+            self._sender, tally, state, judge, upserts=destination.upserts, digested=digested
+        )
         self._worker = Lanes(1, "map")
         self._worker.submit(mapper.start)
         self._declared: list[Facet] | None = None
@@ -74,9 +79,9 @@ class Conveyor:
     def put(self, make: Maker) -> None:
         self._worker.submit(partial(self._map, make))
 
-    def put_mapped(self, chunk: Chunk, mapped: Mapped, readings: dict[str, str]) -> None:
+    def put_mapped(self, chunk: Chunk, mapped: Mapped, settled: set[object]) -> None:
         """Take a chunk that a Dask worker has mapped, with the readings that it has settled."""
-        self._worker.submit(partial(self._take_mapped, chunk, mapped, readings))
+        self._worker.submit(partial(self._take_mapped, chunk, mapped, settled))
 
     def look_ahead(self, chunk: Chunk) -> bool:
         """Show rows past --limit to the mapper. Return whether it needs to see more."""
@@ -108,11 +113,10 @@ class Conveyor:
             self._observe(chunk)
         self._pass_on(self._mapper.feed(chunk))
 
-    def _take_mapped(self, chunk: Chunk, mapped: Mapped, readings: dict[str, str]) -> None:
-        if self._mapper.is_waiting:  # it must not overtake the chunks that are held back
+    def _take_mapped(self, chunk: Chunk, mapped: Mapped, settled: set[object]) -> None:
+        if not self._mapper.agrees(chunk, settled):
             self._map(lambda: chunk)
             return
-        self._mapper.readings.update(readings)
         self._observe(chunk)
         self._account(chunk, mapped)
 

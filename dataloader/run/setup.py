@@ -16,7 +16,7 @@ from dataloader.arguments import Argument
 from dataloader.errors import ConfigError, suggestion
 from dataloader.plugins.discovery import blamed_on, script_class, source_class
 from dataloader.plugins.source import DataSource
-from dataloader.run.config_file import ConfigFile
+from dataloader.run.config_file import ConfigFile, anchored
 from dataloader.run.options import ARGUMENTS, Options
 from dataloader.state.folder import StateFolder
 
@@ -222,8 +222,8 @@ def _shown(argument: Argument, value: Any) -> Any:
         with suppress(ValueError):
             return _shown(argument, json.loads(value))
     is_file = argument.type == "path" or argument.name == "destination"
-    if is_file and value != "-" and "://" not in value:
-        return str(Path(value).expanduser().absolute())
+    if is_file:
+        return secrets.without_credentials(anchored(value, Path()))
     name, colon, rest = value.partition(":")
     if argument.is_list and colon and secrets.is_secret_name(name):  # a header
         secrets.remember(rest.strip())

@@ -23,22 +23,24 @@ class Sifter:
         ledger: Ledger | None,
         *,
         upserts: bool,
+        digested: bool,
     ) -> None:
-        """With a `ledger`, unchanged records are left out."""
+        """With a `ledger`, unchanged records are left out. That needs them `digested`."""
         self._sender = sender
         self._tally = tally
         self._state = state
         self._ledger = ledger
         self._upserts = upserts
+        self._digested = digested
         self._held: Spool[Parcel] | None = None
 
     def put(self, parcel: Parcel, *, may_hold: bool = True) -> None:
         records = parcel.records
         if not records.height:
             return
-        digest = digests(records) if self._ledger else pl.lit(UNKNOWN, pl.Int64)
+        digest = digests(records) if self._digested else pl.lit(UNKNOWN, pl.Int64)
         records = records.with_columns(**{DIGEST: digest})
-        if self._ledger and not self._upserts:
+        if self._digested and not self._upserts:
             # Each version of an id is a row of its own there.
             records = records.with_columns(pl.concat_str(ID, DIGEST, separator=" "))
         repeats = 0

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
-from dataloader.errors import LoadError, UnforeseenError
+from dataloader.errors import ConfigError, LoadError, UnforeseenError
 from dataloader.run.report import Report, message_of
 from dataloader.state.catalog import Catalog, Job
 from dataloader.state.folder import StateFolder
@@ -47,6 +47,7 @@ def locked_catalog(folder: StateFolder, job_id: str) -> Iterator[Catalog]:
 @contextmanager
 def recorded(catalog: Catalog, job: Job, report: Report) -> Iterator[int]:
     """Keep the block's report in the history. Yields the run's number."""
+    before = catalog.job(job.key)
     number = catalog.start_run(job)
     report.details["options"] = job.options
     try:
@@ -55,5 +56,7 @@ def recorded(catalog: Catalog, job: Job, report: Report) -> Iterator[int]:
     finally:
         try:
             catalog.finish_run(number, report.status, report.to_json(), report.details)
+            if before and report.exit_code == ConfigError.exit_code:
+                catalog.restore_options(before)
         except LoadError as error:  # must not hide how the run itself went
             log.warning("Cannot add the run to the history: %s", message_of(error))

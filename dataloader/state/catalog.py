@@ -42,7 +42,7 @@ class Job:
     """A load's source name, or the name of the flow or handler."""
     destination: str = ""
     options: dict[str, Any] = field(default_factory=dict)
-    """Those of the latest run, without secrets."""
+    """Those of the latest run that was not refused, without secrets."""
     last_success: str | None = None
 
 
@@ -132,6 +132,10 @@ class Catalog(Database):
                 "INSERT INTO runs (job, started, status) VALUES (?, ?, 'running')", [job.key, now()]
             )
             return int(self.sql("SELECT last_insert_rowid()")[0][0])
+
+    def restore_options(self, job: Job) -> None:
+        """Wrong options must not become those of a replay."""
+        self.sql("UPDATE jobs SET options = ? WHERE key = ?", [json.dumps(job.options), job.key])
 
     def finish_run(self, number: int, status: str, report: str, details: dict[str, Any]) -> None:
         with self.transaction(durable=False):

@@ -46,6 +46,16 @@ class Presence:
         )
         return self._state.count("temp.missing")
 
+    def undelivered(self, most: int = 1000) -> list[str]:
+        """The first of the listed ids that are neither in the ledger nor rejected."""
+        rows = self._state.sql(
+            "SELECT id FROM temp.listed WHERE id NOT IN (SELECT id FROM ledger) "
+            "AND id NOT IN (SELECT row_id FROM ledger WHERE row_id NOT NULL) "
+            "AND id NOT IN (SELECT id FROM rejects WHERE id NOT NULL) ORDER BY id LIMIT ?",
+            [most],
+        )
+        return [item_id for (item_id,) in rows]
+
     def disown_unseen(self, read_inputs: Iterable[str]) -> None:
         """Else an input that is skipped later would outrank others with rows that it has lost."""
         self._state.sql(

@@ -151,7 +151,13 @@ class Rejects:
         )
 
     def clear(self) -> None:
-        self._state.sql("DELETE FROM rejects")
+        with self._state.transaction():
+            if self._state.fact("last_batch"):  # else a listing would ask for these rows again
+                self._state.sql(
+                    "INSERT OR IGNORE INTO ledger (id, batch, input) "
+                    "SELECT id, 0, input FROM rejects WHERE id NOT NULL AND action = 'load'"
+                )
+            self._state.sql("DELETE FROM rejects")
 
     def _select(self, condition: str, parameters: list[Any]) -> list[Reject]:
         from dataloader.values import decode

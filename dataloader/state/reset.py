@@ -34,8 +34,8 @@ def _reset(folder: StateFolder, job: Job, mark: str | None) -> Any:
         state.reset()
         if mark is not None:
             state.mark = _like(before, mark)
-            # The mark holds for the next run's settings, whatever they are.
-            state.record(cursor=job.options["incremental_column"], settings=None)
+            # The mark holds for the next run's column and settings, whatever they are.
+            state.record(settings=None)
         return state.mark
 
 

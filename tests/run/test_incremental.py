@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
 from pathlib import Path
 
+import polars as pl
 import pytest
 
 import dataloader
@@ -301,3 +302,23 @@ def test_status_shows_the_mark_and_the_history(load, cli):
     assert job["runs"][2]["checksum"] == checksum
     assert "'absent'" in cli("status", "in.csv").out
     assert "Did you mean 'in.csv'" in cli("status", "inn.csv", code=2).err
+
+
+def test_a_listed_row_behind_the_mark_is_fetched_but_no_cleared_reject(write, cli):
+    class Table(Listed):
+        def getDataBatch(self, batch_size):
+            yield [one for one in self.batches[0] if one["id"] >= (self.given_mark or 0)]
+
+        def getIds(self, columns):
+            return [pl.DataFrame({"id": [one["id"] for one in self.batches[0]]})]
+
+    def run(*rows):
+        facets = write("f.json", "{seq: {data_type: 'int'}}")
+        options = {"incremental_column": "id", "delete_missing": True, "facets_file": facets}
+        return dataloader.load(Table([*rows, row(2, "x"), row(9)]), **options, **MAPPING)
+
+    run()
+    cli("rejects", "Table", "--clear")
+    assert not any(run().notes for _ in range(2))
+    assert [bool(run(row(1)).notes) for _ in range(2)] == [False, True]
+    assert run(row(1)).delivered == 1

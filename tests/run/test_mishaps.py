@@ -172,11 +172,11 @@ def test_a_log_file_that_fills_up_gives_way_to_the_console(cli, write):
     assert "Cannot write the --log-file" in result.err and "INFO Job" in result.err
 
 
-def test_a_config_file_s_state_folder_lies_beside_it(write, monkeypatch):
+def test_a_config_file_s_state_and_destination_lie_beside_it(write, monkeypatch):
     monkeypatch.delenv("DATALOADER_META_DB_DIR")
-    config = write("etc/job.yaml", "meta_db_dir: state")
+    config = write("etc/job.yaml", "meta_db_dir: state\ndestination: sqlite:///out.db\ntable: t")
     dataloader.load(Counter(), config=config)
-    assert Path("etc/state/state.db").exists()
+    assert Path("etc/state/state.db").exists() and Path("etc/out.db").exists()
 
 
 def test_a_job_id_does_not_depend_on_the_secrets_of_other_loads(write):
@@ -201,3 +201,18 @@ def test_loads_run_side_by_side_in_threads(write):
 
     with ThreadPoolExecutor(4) as pool:
         assert [report.delivered for report in pool.map(load, range(8))] == [2] * 8
+
+
+def test_a_replayed_row_is_appended_once_from_any_folder_and_after_a_typo(cli, write, monkeypatch):
+    table = {"destination": "sqlite:///out.db", "table": "t", "mode": "append"}
+    options = {"facets_file": write("f.json", TYPED), "changed_only": True, **table}
+    dataloader.load(source_file=write("in.csv", "id,n\n1,1\n2,x\n"), **options)
+    with pytest.raises(ConfigError):
+        dataloader.load(source_file="in.csv", incremental_column="typo", key="typo", **options)
+    write("elsewhere/bad.csv", "_reject,n\n1,2\n")
+    with monkeypatch.context() as there:
+        there.chdir("elsewhere")
+        cli("replay", "in.csv", "bad.csv")
+    dataloader.load(source_file=write("in.csv", "id,n\n1,1\n2,2\n"), **options)
+    with closing(sqlite3.connect("out.db")) as database:
+        assert database.execute("SELECT n FROM t").fetchall() == [(1,), (2,)]

@@ -140,3 +140,12 @@ def test_durations_are_read_as_people_write_them():
     for text in ("1 month", "5ms", "1h30", "."):
         with pytest.raises(ValueError):
             seconds(text)
+
+
+def test_a_flag_of_another_source_names_that_source(cli):
+    assert "needs --source-type database" in cli("--input-table", "t", code=2).err
+
+
+def test_a_search_word_may_begin_like_a_short_flag(cli, write):
+    dataloader.load(source_file=write("in.csv", "title\nhello\n"))
+    assert "total" in cli("search", "-hello", "-value", "--json").json
