@@ -129,6 +129,7 @@ class Mapper:
             self.key_names = [layout.columns[name].name or name for name in self.id_columns]
             if columns and not layout.facets:
                 raise ConfigError("Every column is left out, so there is nothing to deliver.")
+        self._bound_facets = len(layout.facets)
         if self._reader.derives_missing_ids or (not key and (needs_ids or self.shape == "items")):
             self._digests = Digests(source_name)
 
@@ -150,6 +151,21 @@ class Mapper:
     def look_ahead(self, chunk: Chunk) -> None:
         """Learn how columns are read from a chunk that is not to be delivered, as past --limit."""
         list(self._read(chunk))
+
+    def settled(self, chunk: Chunk) -> set[object]:
+        """How a chunk that `feed` has just given out was read, for `agrees`."""
+        return self._readings.settled(chunk)
+
+    def agrees(self, chunk: Chunk, settled: set[object]) -> bool:
+        """Whether another mapper's result can stand for `feed`, though it saw fewer rows."""
+        if self.is_waiting or len(self.facets) != self._bound_facets:
+            return False
+        if settled:
+            self.look_ahead(chunk)
+            if self.is_waiting or not settled <= self.settled(chunk):
+                return False
+            self._readings.forget_inputs(chunk)
+        return True
 
     def finish(self) -> Iterator[tuple[Chunk, Mapped]]:
         self._readings.end_inputs(None)

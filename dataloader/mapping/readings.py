@@ -132,6 +132,12 @@ class Readings:
                 continue  # a later input may still tell
             del self._waiting[source, name]
 
+    def settled(self, chunk: Chunk) -> set[object]:
+        """All that the values of this chunk, which was just read, may depend on."""
+        columns = self._inputs.get(_input_of(chunk), {})
+        ways = {(name, one.reading, one.mixed) for name, one in columns.items() if one.reading}
+        return {*ways, *self.remembered.items(), *self.currencies.items()}
+
     def forget_inputs(self, current: Chunk) -> None:
         """Keep only what is known of this chunk's input."""
         self._inputs = {_input_of(current): self._inputs.get(_input_of(current), {})}

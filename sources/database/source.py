@@ -115,11 +115,15 @@ class DatabaseSource(DataSource):
         return self._open().chunks(self.partition or self._begin_read(), cursor)
 
     def getPartitions(self, count: int) -> list[Selection] | None:
+        from dataloader.databases import parse_url, sqlite_file
+
         from .partitions import key_ranges
 
         session = self._open()
         # The rows of one id stay together, and so keep their order.
         names = self._given_id or self._primary_key
+        if table_key := getattr(self.args, "key", None):  # a table goes by this, not by --map-id
+            names = [name for name in names if name in table_key]
         keys = [key for name in names if (key := self._column(name, "The id")).kind == "int"]
         clauses = set(session.reader.query.clauses)
         is_ordered = "order" in clauses and not self._cursor
@@ -130,6 +134,9 @@ class DatabaseSource(DataSource):
             self._history.record_ceiling(session.call(self._cursor.highest_number))
         parts = session.call(key_ranges, session.reader, whole, keys[0], count)
         session.close()
+        url = parse_url(self.args.db_connection)
+        if file := sqlite_file(url):  # a worker has a working directory of its own
+            self.args.db_connection = url.set(database=file).render_as_string()
         return parts
 
     def getIds(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:

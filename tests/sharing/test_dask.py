@@ -1,8 +1,4 @@
 import os
-import signal
-import subprocess
-import sys
-from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -12,8 +8,8 @@ import dataloader
 from dataloader.mapping.mapper import Mapper
 from dataloader.run.setup import configure
 from dataloader.run.sharing.bundle import Bundle
-from tests.servers._programs import free_port
 from tests.servers.squirro import MockSquirro
+from tests.sharing.clusters import cluster
 
 # The first worker to see the item "fatal" dies of it.
 PIPELET = """
@@ -44,23 +40,8 @@ class Shelves(DataSource):
 
 @pytest.fixture
 def scheduler(tmp_path):
-    """A real scheduler and two workers, which start in another folder than the load."""
-    address = f"tcp://127.0.0.1:{free_port()}"
-    dask = [Path(sys.executable).with_name("dask")]
-    quiet = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-    commands = [[*dask, "scheduler", "--port", address.rpartition(":")[2], *quiet]]
-    commands += [[*dask, "worker", address, "--nthreads", "1", "--no-nanny", *quiet]] * 2
-    (tmp_path / "cluster").mkdir()
-    with ExitStack() as stack:
-        for command in commands:
-            process = subprocess.Popen(command, cwd="cluster", stderr=subprocess.DEVNULL)
-            stack.enter_context(process)
-            stack.callback(process.send_signal, signal.SIGKILL)
-        from distributed import Client
-
-        with Client(address, timeout=60, set_as_default=False) as client:
-            client.wait_for_workers(2, timeout=60)
-        yield address
+    with cluster(tmp_path / "cluster", threads=[1, 1]) as started:
+        yield started.address
 
 
 @pytest.fixture
@@ -133,6 +114,13 @@ def test_local_workers_read_a_plugin_s_partitions_and_keep_identical_rows(cli, w
     shared = cli(*load, "--workers", 2)
     assert shared.items == cli(*load).items and len(shared.items) == 6
     assert len(shared.err.splitlines()) == 1
+
+
+def test_local_workers_keep_prints_off_the_output_and_warn_in_the_log(cli, write):
+    noisy = PLUGIN.replace("yield [", "print('hi'); logging.warning('on %s', shelf); yield [")
+    load = ["--source-script", write("shelves.py", f"import logging{noisy}"), "--destination", "-"]
+    assert len(cli(*load, "--workers", 1, "--log-file", "log").items) == 6
+    assert "WARNING on b" in Path("log").read_text()
 
 
 def test_a_source_that_cannot_be_shared_says_so(cli):

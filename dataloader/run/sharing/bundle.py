@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -32,9 +31,14 @@ class Bundle:
 
     @classmethod
     def of(cls, setup: Setup, mapper: Mapper) -> Bundle:
-        shown = setup.shown_options()
-        declared = {**ARGUMENTS, **setup.source_arguments}
-        paths = {name: shown[name] for name in shown if declared[name].type == "path"}
+        if setup.options.workers:  # they have our files and our working directory
+            return cls()
+        given = vars(setup.source.args)
+        paths = {
+            name: _absolute(given[name])
+            for name, argument in {**ARGUMENTS, **setup.source_arguments}.items()
+            if argument.type == "path" and given.get(name)
+        }
         bundle = cls(
             paths,
             pipelets={name: str(path.absolute()) for name, path in mapper.pipelet_files.items()},
@@ -72,14 +76,13 @@ class Bundle:
             Path(paths["pipelets_file"]).write_text(json.dumps(entries))
         return paths
 
-    def forget_modules(self, folder: Path) -> None:
-        """A worker outlives the job, and the next may bring other modules of the same names."""
-        for name, module in list(sys.modules.items()):
-            file = vars(module).get("__file__") if hasattr(module, "__dict__") else None
-            if file and (file in self.files or file.startswith(str(folder))):
-                del sys.modules[name]
-        homes = {os.path.dirname(file) for file in self.files}
-        sys.path[:] = [one for one in sys.path if one not in homes and str(folder) not in one]
+
+def _absolute(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return list(map(_absolute, value))
+    return (
+        value if value == "-" or "://" in str(value) else str(Path(value).expanduser().absolute())
+    )
 
 
 def _with_modules(file: Path) -> Iterator[Path]:

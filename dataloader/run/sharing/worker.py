@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import pickle
 import tempfile
-import threading
-import uuid
+import traceback
 from argparse import Namespace
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from dataloader import secrets
-from dataloader.errors import ConfigError, LoadError
+from dataloader.errors import ConfigError, LoadError, UnforeseenError, describe
 from dataloader.frames import Chunk, Spool
 from dataloader.mapping.mapper import Mapper
 from dataloader.mapping.options import MappingOptions
@@ -27,26 +26,27 @@ from dataloader.run.lanes import Lanes
 from dataloader.run.reading import Reader
 from dataloader.run.report import message_of
 from dataloader.run.sharing.bundle import Bundle
+from dataloader.run.sharing.visit import Visit, visits
 from dataloader.state.catalog import Job
 from dataloader.state.folder import StateFolder
 from dataloader.state.job import JobState
 from dataloader.state.plugin_values import PluginValues
 
-Piece = tuple[Chunk, Mapped | None, dict[str, str]]
-"""A chunk, its records unless the coordinator must map it, and the readings settled so far."""
+Piece = tuple[Chunk, Mapped | None, set[object]]
+"""A chunk, its records unless the coordinator must map it, and how its columns were read."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Order:
     """What all partitions of a run share."""
 
     run: str
-    source_class: type[DataSource] | None
-    """None for a --source-script."""
+    source_class: bytes | None
+    """Pickled, like all that may need the user's modules. None for a --source-script."""
     args: dict[str, Any]
     secrets: list[str]
-    stored: list[tuple[Any, Any]]
-    mark: Any
+    memory: bytes
+    """The mark, and the entries of the key_value_store."""
     mapping: MappingOptions
     shape: Shape
     keeps_facets_for_good: bool
@@ -54,59 +54,46 @@ class Order:
     bundle: Bundle
 
 
-class _Visit:
-    """What one run keeps on this worker."""
-
-    def __init__(self, order: Order) -> None:
-        self.stop = threading.Event()
-        self.results: dict[str, Spool[bytes]] = {}
-        self.cleanup = ExitStack()
-        self.folder = Path(self.cleanup.enter_context(tempfile.TemporaryDirectory()))
-        self.cleanup.callback(order.bundle.forget_modules, self.folder)
-        self.paths = order.bundle.unpack(self.folder)
-        for secret in order.secrets:
-            secrets.remember(secret)
+@dataclass
+class Result:
+    address: str
+    pieces: int = 0
+    failure: LoadError | None = None
+    """What ended the read after those pieces."""
+    trace: str = field(default="", repr=False)
 
 
-_visits: dict[str, _Visit] = {}
-_lock = threading.Lock()
-
-
-def read_partition(order: Order, partition: Any) -> tuple[str, str, int]:
-    """Return this worker's address, the name of the result, and its number of pieces."""
+def read_partition(order: Order, name: str, partition: bytes) -> Result:
     from distributed import get_worker
 
-    with _lock:
-        if order.run not in _visits:
-            _visits[order.run] = _Visit(order)
-        visit = _visits[order.run]
-    name = uuid.uuid4().hex
-    pieces = visit.results[name] = visit.cleanup.enter_context(closing(Spool[bytes]()))
+    worker = get_worker()
+    result = Result(worker.address)
+    for secret in order.secrets:
+        secrets.remember(secret)
+    pieces = None
     try:
-        _read(order, partition, visit, pieces)
-    except Exception as error:
-        # Dask logs the exception, and its causes may quote a secret.
-        failure = ConfigError if isinstance(error, ConfigError) else LoadError
-        raise failure(message_of(error)) from None
-    return get_worker().address, name, len(pieces)
+        with Visit.of(order.run, order.bundle, worker) as visit:
+            pieces = visit.results[name] = Spool[bytes]()
+            _read(order, partition, visit, pieces)
+    except Exception as error:  # not raised: Dask would log its causes, which may quote a secret
+        kinds = (ConfigError, UnforeseenError, LoadError)
+        kind = next((kind for kind in kinds if isinstance(error, kind)), UnforeseenError)
+        result.failure = kind(message_of(error))
+        result.trace = secrets.redact(traceback.format_exc())
+    result.pieces = len(pieces or ())
+    return result
 
 
 def fetch(run: str, name: str, index: int) -> bytes:
     """A pickled `Piece`. The result is dropped with its last one."""
-    pieces = _visits[run].results[name]
-    piece = pieces[index]
-    if index == len(pieces) - 1:
-        pieces.close()
+    results = visits[run].results
+    piece = results[name][index]
+    if index == len(results[name]) - 1:
+        results.pop(name).close()
     return piece
 
 
-def end_run(run: str) -> None:
-    if visit := _visits.pop(run, None):
-        visit.stop.set()
-        visit.cleanup.close()
-
-
-def _read(order: Order, partition: Any, visit: _Visit, pieces: Spool[bytes]) -> None:
+def _read(order: Order, partition: bytes, visit: Visit, pieces: Spool[bytes]) -> None:
     own_paths = {name: path for name, path in visit.paths.items() if hasattr(order.mapping, name)}
     with ExitStack() as stack:
         mapper = stack.enter_context(
@@ -114,24 +101,43 @@ def _read(order: Order, partition: Any, visit: _Visit, pieces: Spool[bytes]) -> 
         )
         mapper.stop, mapper.keeps_facets_for_good = visit.stop, order.keeps_facets_for_good
         mapper.bind(**order.binding)
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=visit.folder)))
         state = stack.enter_context(
             closing(JobState(StateFolder(scratch), Job("worker", "worker")))
         )
-        kind = order.source_class or script_class(visit.paths["source_script"])
+        args = Namespace(**{**order.args, **visit.paths, "meta_db_dir": str(scratch)})
+        kind: type[DataSource] = (
+            _unpickled(order.source_class)
+            if order.source_class
+            else script_class(args.source_script)
+        )
+        mark, stored = _unpickled(order.memory)
         with blamed_on(kind):
             source = kind()
-            source.args = Namespace(**{**order.args, **visit.paths, "meta_db_dir": str(scratch)})
+            source.args = args
             source.key_value_store = PluginValues(state, "plain")
-            source.key_value_store.update(order.stored)
+            source.key_value_store.update(stored)
             source.key_value_cache = PluginValues(state, "cache")
-            source.partition = partition
+            source.partition = _unpickled(partition)
             stack.callback(_disconnect, source)
-            source.connect(order.args["incremental_column"], order.mark)
+            source.connect(args.incremental_column, mark)
             source.getSchema()
         receiver = stack.enter_context(closing(_Receiver(mapper, order.binding, pieces)))
-        Reader(Batches(source, order.args["source_batch_size"]), None, receiver).read()
-        receiver.lanes.drain()
+        batches, templated = Batches(source, args.source_batch_size), bool(mapper.template_files)
+        try:
+            Reader(batches, None, receiver, keeps_dicts=templated).read()
+        finally:
+            receiver.lanes.drain()
+
+
+def _unpickled(value: bytes) -> Any:
+    try:
+        return pickle.loads(value)
+    except (ImportError, AttributeError) as error:
+        raise ConfigError(
+            f"A Dask worker lacks code that the source needs ({describe(error)}). "
+            "Install it on the workers, or put it beside the --source-script."
+        ) from error
 
 
 def _disconnect(source: DataSource) -> None:
@@ -144,10 +150,7 @@ class _Receiver:
         self._mapper = mapper
         self._columns = set(binding["columns"])
         self._pieces = pieces
-        # A default id counts the identical rows before it, in every partition.
-        self._needs_all_rows = not mapper.id_columns and (
-            mapper.shape == "items" or binding["needs_ids"]
-        )
+        self._has_failed = False
         self.lanes = Lanes(1, "map")
         self.lanes.submit(mapper.start)
 
@@ -165,17 +168,29 @@ class _Receiver:
         if self._mapper.stop.is_set():
             raise LoadError("The run has ended.")
         chunk = make()
-        has_new_columns = not self._columns.issuperset(chunk.rows.columns)
-        if self._needs_all_rows or has_new_columns or self._mapper.is_waiting:
-            self._keep(chunk, None)
-            return
-        done = 0
-        for part, mapped in self._mapper.feed(chunk):
-            self._keep(part, mapped)
-            done += part.rows.height
-        if self._mapper.is_waiting:
-            self._keep(chunk.take(range(done, chunk.rows.height)) if done else chunk, None)
+        done = None
+        if self._can_map(chunk):
+            try:
+                for part, mapped in self._mapper.feed(chunk):
+                    self._keep((part, mapped, self._mapper.settled(part)))
+                    done = (done or 0) + part.rows.height
+                if not self._mapper.is_waiting:
+                    return
+            except LoadError:  # the coordinator will fail likewise, and knows the row's place
+                self._has_failed = True
+        if done is not None:
+            rest = chunk.take(range(done, chunk.rows.height))
+            chunk = replace(rest, unreadable=chunk.unreadable)
+        self._keep((chunk, None, set()))
 
-    def _keep(self, chunk: Chunk, mapped: Mapped | None) -> None:
-        piece: Piece = (chunk, mapped, self._mapper.readings)
+    def _can_map(self, chunk: Chunk) -> bool:
+        mapper = self._mapper
+        if self._has_failed or mapper.is_waiting or not self._columns >= set(chunk.rows.columns):
+            return False
+        # A default id counts the identical rows before it, in every partition.
+        if mapper.counts_identical_rows:
+            return bool(mapper.id_columns) and not mapper.ids(chunk.rows).has_nulls()
+        return True
+
+    def _keep(self, piece: Piece) -> None:
         self._pieces.append(pickle.dumps(piece, pickle.HIGHEST_PROTOCOL))
