@@ -32,8 +32,10 @@ from .records import (
 from .text import BLOCK_BYTES, MAX_ROW_BYTES, Text
 
 _CHUNK_BYTES = BLOCK_BYTES * 5 // 4
-_CHUNK_CELLS = 400_000
+_CHUNK_CELLS = 300_000
 """Short cells take far more room in a frame, and as items, than in the file."""
+_CELLS_FOR_A_ROW = 16
+"""A row's id, digest and place take the room of this many cells."""
 _SHORT_PROOF_BYTES = 16 << 10
 _SMALLEST_WINDOW = 256 << 10
 
@@ -132,7 +134,7 @@ class _Reader:
     def _chunk_end(self) -> int:
         data, start = self._text.data, self._text.position
         sample = data[start : start + (64 << 10)]
-        cells = self._width * sample.count(self._dialect.line_end) + 1
+        cells = (self._width + _CELLS_FOR_A_ROW) * sample.count(self._dialect.line_end) + 1
         return min(len(data), start + min(_CHUNK_BYTES, _CHUNK_CELLS * len(sample) // cells))
 
     def _take_up_to(self, end: int) -> None:
