@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import ItemsView, Iterator, KeysView, Mapping, ValuesView
+from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from contextlib import suppress
 from datetime import date, datetime
 from decimal import Decimal
@@ -36,12 +36,13 @@ def detached(value: Any) -> Any:
     return value.tolist() if getattr(value, "ndim", 0) and hasattr(value, "tolist") else value
 
 
-def detach_values(rows: list[dict[Any, Any]]) -> None:
-    """Replace each changeable value of these rows by a copy."""
+def detached_rows(given: Iterable[dict[Any, Any]]) -> list[dict[Any, Any]]:
+    rows = list(map(dict.copy, given))
     if _IMMUTABLE.issuperset(map(type, chain.from_iterable(map(dict.values, rows)))):
-        return
+        return rows
     for row in rows:
         for key, value in row.items():
             if type(value) not in _IMMUTABLE:
                 with suppress(RecursionError):  # it stays, and makes its row a reject
                     row[key] = detached(value)
+    return rows

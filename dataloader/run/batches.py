@@ -13,7 +13,7 @@ import polars as pl
 from dataloader.errors import LoadError
 from dataloader.frames import Chunk, match_column
 from dataloader.plugins.discovery import blamed_on, file_of
-from dataloader.plugins.snapshot import detach_values
+from dataloader.plugins.snapshot import detached_rows
 from dataloader.plugins.source import DataSource, offers_frames
 
 Rows = list[dict[Any, Any]]
@@ -35,9 +35,18 @@ class Batches:
         self._batches = self._checked()
 
     def __iter__(self) -> Iterator[Chunk | Rows]:
+        for batch in self.borrowed():
+            yield batch if isinstance(batch, Chunk) else self.detached(batch)
+
+    def borrowed(self) -> Iterator[Chunk | Rows]:
+        """The source's own lists and dicts, which may change when the next is asked for."""
         while self._early:
             yield self._early.popleft()
         yield from self._batches
+
+    def detached(self, rows: Rows) -> Rows:
+        with blamed_on(type(self.source)):  # a lazy value runs its code
+            return detached_rows(rows)
 
     def close(self) -> None:
         self._batches.close()
@@ -60,7 +69,7 @@ class Batches:
             rows = next(self._batches, None)
             if not isinstance(rows, list):
                 return list(found)
-            self._early.append(rows)
+            self._early.append(self.detached(rows))
             self._early_keys |= dict.fromkeys(chain.from_iterable(rows))
 
     def _checked(self) -> Generator[Chunk | Rows, None, None]:
@@ -89,19 +98,13 @@ class Batches:
         is_table = type(batch).__name__ == "DataFrame"  # it would give its columns
         if is_table or isinstance(batch, Mapping | str | bytes) or not isinstance(batch, Iterable):
             raise self._refusal("lists of dicts", batch)
-        is_lazy = not isinstance(batch, list | tuple)
+        if type(batch) is list and set(map(type, batch)) <= {dict}:
+            return batch
         rows: Rows = []
         for given in batch:
-            if type(given) is dict:
-                rows.append(given.copy())
-            elif hasattr(given, "keys"):
-                rows.append(dict(given))
-            else:
+            if not hasattr(given, "keys"):
                 raise self._refusal("a dict for each row", given, len(rows))
-            if is_lazy:  # making the next row may change this one's values
-                detach_values(rows[-1:])
-        if not is_lazy:
-            detach_values(rows)
+            rows += detached_rows([dict(given)])  # making the next row may change this one
         return rows
 
     def _refusal(self, wanted: str, got: object, offset: int = 0) -> LoadError:

@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 from typing import Any, Protocol
 
 from dataloader.errors import LoadError
-from dataloader.frames import Chunk, chunk_from_rows
+from dataloader.frames import MIXED, Chunk, chunk_from_rows
 from dataloader.frames.merging import can_merge, merge
 from dataloader.run.batches import Batches
 from dataloader.run.conveyor import Maker
@@ -35,6 +35,8 @@ class Reader:
     ) -> None:
         """Templates get a plugin's own dicts as `row`, which `keeps_dicts` is for."""
         self._keeps_dicts = keeps_dicts
+        self._frames_suffice = not keeps_dicts
+        """Whether rows that go into a frame at once need no other copy."""
         self._batches = batches
         self._allowed = float("inf") if limit is None else limit
         self._conveyor = conveyor
@@ -61,7 +63,7 @@ class Reader:
         self._flush()
 
     def _take(self) -> None:
-        for batch in self._batches:
+        for batch in self._batches.borrowed():
             if isinstance(batch, Chunk):
                 self._add_chunk(batch)
             else:
@@ -88,9 +90,12 @@ class Reader:
             start = 0
             while start < len(rows):
                 room = max(1, self._rows_per_frame - len(self._rows))
-                self._rows += rows[start : start + room]
+                part = rows[start : start + room]
                 start += room
-                if len(self._rows) >= self._rows_per_frame:
+                is_enough = len(self._rows) + len(part) > self._rows_per_frame * 3 // 4
+                needs_copy = not (is_enough and self._frames_suffice)
+                self._rows += self._batches.detached(part) if needs_copy else part
+                if is_enough:
                     self._gather_rows()
 
     def _gather_rows(self) -> None:
@@ -99,6 +104,9 @@ class Reader:
         if not rows:
             return
         chunk = chunk_from_rows(rows, self._next_number)
+        if self._frames_suffice and MIXED in chunk.rows.dtypes:  # a lazy value may be in there
+            self._frames_suffice = False
+            chunk = chunk_from_rows(self._batches.detached(rows), self._next_number)
         self._next_number += len(rows)
         size = _size(chunk) + 1
         self._rows_per_frame = max(1, min(_MOST_ROWS, len(rows) * _SMALL_BYTES * 3 // (4 * size)))

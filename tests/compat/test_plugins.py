@@ -225,11 +225,29 @@ def test_refilled_values_are_found_in_any_row_and_of_any_kind(plugin):
     ]
 
 
-def test_lazy_values_give_their_contents():
+@pytest.mark.parametrize("size", [400, 1000, 1300])
+def test_large_batches_may_be_filled_again_too(plugin, size):
+    script = plugin(f"""
+        def getDataBatch(self, batch_size):
+            rows = [{{"v": []}} for _ in range({size})]
+            for turn in "abc":
+                for number, row in enumerate(rows):
+                    row["id"] = row["title"] = turn + str(number)
+                    row["v"][:] = [row["id"]]
+                yield rows
+        """)
+    items = load(source_script=script, facets={"v": {}})
+    expected = [[f"{turn}{number}"] for turn in "abc" for number in range(size)]
+    assert [item["keywords"]["v"] for item in items] == expected
+
+
+@pytest.mark.parametrize("padding", [0, 1000])
+def test_lazy_values_give_their_contents(padding):
     values = [map(str, [0, 1]), (n for n in (0, 1)), {0: 0, 1: 0}.keys(), range(2)]
     rows = [{"id": number, "v": value} for number, value in enumerate(values)]
+    rows += [{"id": f"other {number}"} for number in range(padding)]
     items = load(Given([rows]), facets={"v": {}})
-    assert [item["keywords"]["v"] for item in items] == [["0", "1"]] * 4
+    assert [item["keywords"]["v"] for item in items[:4]] == [["0", "1"]] * 4
 
 
 def test_a_value_that_holds_itself_is_a_reject():
