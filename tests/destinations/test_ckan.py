@@ -210,6 +210,27 @@ def test_a_table_without_a_key_gets_one(dataset):
     assert dataset.rows() == pairs(1, value="b")
 
 
+def test_the_address_of_a_resource_page_names_its_dataset(dataset):
+    page = f"{dataset.portal}/dataset/{dataset.name}/resource/0b1c"
+    with pytest.raises(ConfigError, match=r"put ckan\+ before it"):
+        load(page, rows(1))
+    load(f"ckan+{page}", rows(1), token=dataset.ckan.token)
+    assert dataset.rows() == pairs(1)
+
+
+def test_a_type_or_key_that_comes_too_late_says_what_to_do(dataset, caplog):
+    dataset.load([{"n": "1"}, {"n": "1"}])
+    dataset.load([{"n": "2"}, {"n": "2"}], facets={"n": {"data_type": "int"}})
+    assert "delete the resource and load again" in caplog.text
+    with pytest.raises(ConfigError, match=r"\(Key \(n\)=\(2\) is duplicated\)\. Remove"):
+        dataset.load([{"n": "2"}], key=["n"])
+
+
+def test_every_wrong_name_is_told_at_once(dataset):
+    with pytest.raises(ConfigError, match=r"'_a' .* 'b\\nc' .* --lower-snake"):
+        dataset.load([{"_a": 1, "b\nc": 2}])
+
+
 def test_names_that_ckan_cannot_take_are_refused_before_any_write(dataset):
     for name in ["_id", 'a"b', "a\u200b", "é" * 40, "xmin", "a :b"]:
         with pytest.raises(ConfigError, match="--rename-columns"):

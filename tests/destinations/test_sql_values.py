@@ -363,3 +363,50 @@ def test_every_polars_type_reaches_a_table(db):
     }
     db.load(pl.DataFrame({name: column for name, (column, _) in columns.items()}))
     assert list(map(str, db.rows()[0])) == [text for _, text in columns.values()]
+
+
+def test_a_type_that_comes_too_late_says_what_to_do(db, caplog):
+    typed = {"v": {"data_type": "int"}, "exact": {"data_type": "decimal"}}
+    db.load([{"id": 1, "v": "1", "exact": "1.5"}], key=["id"], facets={"exact": typed["exact"]})
+    db.load([{"id": 2, "v": "2", "exact": "2.5"}], key=["id"], facets=typed)
+    (warning,) = [line for line in caplog.messages if "drop the table and load again" in line]
+    assert "'v'" in warning
+
+
+@pytest.mark.parametrize("policy", ["", "ON CONFLICT IGNORE", "on conflict rollback"])
+@pytest.mark.parametrize("options", [{"key": ["id"]}, {"mode": "append"}])
+def test_sqlite_leaves_no_row_out_uncounted(tmp_path, policy, options):
+    db = Database(f"sqlite:///{tmp_path}/out.db")
+    db.sql(f"CREATE TABLE t (id INTEGER PRIMARY KEY, v INTEGER UNIQUE {policy})")
+    rows = [{"id": number, "v": 5 if number == 1400 else number} for number in range(1500)]
+    report = db.load(rows, **options)
+    assert (report.delivered, report.rejected) == (1499, 1)
+    assert db.rows() == [(number, number) for number in range(1500) if number != 1400]
+
+
+def test_a_sqlite_trigger_keeps_its_own_way_with_conflicts(tmp_path):
+    db = Database(f"sqlite:///{tmp_path}/out.db")
+    db.sql(
+        "CREATE TABLE t (v TEXT)",
+        "CREATE TABLE seen (v TEXT PRIMARY KEY)",
+        "CREATE TRIGGER n AFTER INSERT ON t BEGIN INSERT OR IGNORE INTO seen VALUES (new.v); END",
+    )
+    assert db.load([{"v": "a"}, {"v": "a"}], mode="append").delivered == 2
+    assert db.rows(table="seen") == [("a",)]
+
+
+def test_sqlite_fills_its_own_columns(tmp_path):
+    db = Database(f"sqlite:///{tmp_path}/out.db")
+    db.sql("CREATE TABLE t (id integer PRIMARY KEY NOT NULL, v TEXT, w TEXT NOT NULL AS (v || v))")
+    db.load([{"v": "a"}], mode="append")
+    assert db.rows() == [(1, "a", "aa")]
+    with pytest.raises(dataloader.LoadError, match='generated column "w"'):
+        db.load([{"v": "b", "w": "bb"}], mode="append")
+
+
+def test_a_batch_of_several_copy_blocks_arrives_whole(postgres_url):
+    db = Database(postgres_url)
+    rows = pl.DataFrame({"id": range(7), "v": [f'{n}"\n' * 300_000 for n in range(7)]})
+    for _ in ("into an empty table", "by way of the stage"):
+        db.load(rows, key=["id"])
+        assert db.rows() == rows.rows()

@@ -76,6 +76,7 @@ def _environment():
     servers = PROJECT / ".cache/servers"
     folders = [os.environ["PATH"], os.path.dirname(find_program("pg_config")), servers / "bin"]
     variables = {name: value for name, value in os.environ.items() if not name.startswith("CKAN")}
+    variables.pop("PYTHONDONTWRITEBYTECODE", None)  # or each command compiles CKAN again
     variables["PATH"] = os.pathsep.join(map(str, folders))
     if servers.exists():
         variables["LD_LIBRARY_PATH"] = str(servers / "lib")

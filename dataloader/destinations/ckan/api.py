@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -35,7 +36,7 @@ class _TookEffect(Exception):
 
 
 def split_address(destination: str) -> tuple[str, str]:
-    """The portal's URL and the dataset's name. The address of a dataset's page works too."""
+    """The portal's URL and the dataset's name. The address of one of its pages works too."""
     try:
         url = urlsplit(destination.strip())
         is_valid = url.hostname and url.port != 0 and not url.username
@@ -45,7 +46,8 @@ def split_address(destination: str) -> tuple[str, str]:
         raise ConfigError(
             "A CKAN --destination is ckan+https://HOST/DATASET, with the API token in --token."
         )
-    root, _, dataset = url.path.rstrip("/").rpartition("/")
+    path = re.sub(r"(/dataset/[^/]+)/resource/.*", r"\1", url.path)
+    root, _, dataset = path.rstrip("/").rpartition("/")
     portal = f"{url.scheme.removeprefix('ckan+')}://{url.netloc.lower()}"
     return portal + root.removesuffix("/dataset"), unquote(dataset)
 

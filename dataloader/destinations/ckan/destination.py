@@ -18,7 +18,12 @@ from dataloader.destinations.ckan.resource import ROW_ID, Resource
 from dataloader.destinations.ckan.tally import Tally, digests
 from dataloader.destinations.options import DestinationOptions
 from dataloader.destinations.tabular.fitting import fit, row_sizes
-from dataloader.destinations.tabular.matching import columns_named, key_columns, stored_name
+from dataloader.destinations.tabular.matching import (
+    columns_named,
+    key_columns,
+    stored_name,
+    warn_of_text,
+)
 from dataloader.destinations.tabular.modes import (
     Mode,
     choose_mode,
@@ -26,7 +31,7 @@ from dataloader.destinations.tabular.modes import (
     nothing_to_replace_with,
 )
 from dataloader.destinations.tabular.refusals import Refusals
-from dataloader.destinations.tabular.types import unnamed
+from dataloader.destinations.tabular.types import TEXT, declared_type, unnamed
 from dataloader.errors import ConfigError, LoadError
 from dataloader.mapping.records import CELLS, Facet
 
@@ -88,8 +93,7 @@ class CkanDestination(Destination):
     def check_facets(self, facets: Sequence[Facet]) -> None:
         brought, stored = {facet.name for facet in facets}, self._resource.types
         self._facets = {stored_name(facet.name, brought, stored): facet for facet in facets}
-        for name in self._facets:
-            fields.check_name(name)
+        fields.check_names(self._facets)
 
     def open(self, facets: Sequence[Facet], key: Sequence[str]) -> None:
         self.check_facets(facets)
@@ -100,6 +104,10 @@ class CkanDestination(Destination):
             self._require_key()
         if self._last_old_row is not None:
             return
+        if resource.properties.get(_MADE_BY) == self._job:
+            for name, facet in self._facets.items():
+                if resource.types.get(name) == "text" and declared_type(facet.data_type) != TEXT:
+                    warn_of_text(facet, "delete the resource")
         if not resource.id:
             resource.create(**{_MADE_BY: self._job})
         elif not resource.types:
@@ -187,8 +195,10 @@ class CkanDestination(Destination):
         try:
             resource.declare({}, self._key)
         except InvalidError as error:
+            repeated = re.search(r"Key \(.* is duplicated", str(error))
             raise ConfigError(
-                f"Cannot make {', '.join(self._key)} the key of {self.identity} ({error}). "
+                f"Cannot make {', '.join(self._key)} the key of {self.identity} "
+                f"({repeated[0] if repeated else error}). "
                 "Remove the repeated rows, or load into a new resource."
             ) from error
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from json import loads
 
@@ -19,21 +19,25 @@ from dataloader.mapping.records import Facet
 
 NESTED = "nested"
 """CKAN's own JSON type, which takes parsed JSON where every other takes text."""
+_MOST_NAMES_SHOWN = 10
 
 
-def check_name(name: str) -> None:
-    fault = postgresql.name_fault(name)
-    if name != name.strip() or name.startswith("_") or '"' in name:
-        fault = "starts with _, holds a double quote, or has spaces around it"
-    elif any(unicodedata.category(character).startswith("C") for character in name):
-        fault = "holds a line break or an invisible character"
-    elif re.search(r"(?<![:\w]):\w|\\:", name):
-        fault = "has a colon before a word, which CKAN reads as a parameter"
-    if fault:
+def check_names(names: Iterable[str]) -> None:
+    if faults := [f"{name!r} {fault}" for name in names if (fault := _name_fault(name))]:
         raise ConfigError(
-            f"CKAN cannot take the column name {name!r}: it {fault}. "
-            "Give it another name with --rename-columns."
+            f"CKAN cannot take every column name: {'; '.join(faults[:_MOST_NAMES_SHOWN])}. "
+            "Change the names with --lower-snake or --rename-columns."
         )
+
+
+def _name_fault(name: str) -> str | None:
+    if name != name.strip() or name.startswith("_") or '"' in name:
+        return "starts with _, holds a double quote, or has spaces around it"
+    if any(unicodedata.category(character).startswith("C") for character in name):
+        return "holds a line break or an invisible character"
+    if re.search(r"(?<![:\w]):\w|\\:", name):
+        return "has a colon before a word, which CKAN reads as a parameter"
+    return postgresql.name_fault(name)
 
 
 def type_name(column: pl.Series, facet: Facet) -> str:

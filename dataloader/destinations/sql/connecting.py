@@ -26,6 +26,13 @@ def create_engine(url: str) -> sa.Engine:
     # Exact writing rests on these two servers' usual drivers, which are always installed.
     url = re.sub(r"(?i)^\s*(postgres|postgresql|mysql|mariadb)\+\w+:", r"\1:", url)
     parsed = databases.parse_url(url)
+    if parsed.drivername in ("http", "https"):
+        raise ConfigError(
+            "--destination is a web address. For a CKAN dataset, put ckan+ before it; "
+            "for Squirro, give it to --cluster."
+        )
+    if parsed.drivername in ("s3", "sftp", "ftp", "ftps", "file"):
+        raise ConfigError("--destination writes files on this machine only. Give it a path.")
     if parsed.drivername not in ("sqlite", "sqlite+pysqlite"):
         return databases.create_engine(url)
     if databases.sqlite_file(parsed) is None:

@@ -11,7 +11,7 @@ import polars as pl
 from dataloader.destinations.sql import markers
 from dataloader.destinations.sql.table import Description, Table
 from dataloader.destinations.tabular.fitting import fit, misfits, row_sizes, without_nan
-from dataloader.destinations.tabular.matching import columns_named, stored_name
+from dataloader.destinations.tabular.matching import columns_named, stored_name, warn_of_text
 from dataloader.destinations.tabular.refusals import Refusals
 from dataloader.destinations.tabular.types import (
     TEXT,
@@ -176,8 +176,14 @@ class Layout:
         wanted = type_of(column) or TEXT
         if current.kind == "text" and self._as_created(name, wanted) != current:
             self._before_change()
+            facet = self._facets[name]
             if not self._table.has_values(name):
                 self._retype(name, wanted)
+            elif (
+                declared_type(facet.data_type) != TEXT
+                and self._as_created(name, wanted).kind != "text"
+            ):
+                warn_of_text(facet, "drop the table")
 
     def _widen(self, name: str, current: ColumnType, column: pl.Series) -> None:
         # The server's text for any other key would no longer equal ours.

@@ -145,7 +145,7 @@ class MysqlTable(Table):
         return super().parameters(column, type_) if type_.kind == "decimal" else column.to_list()
 
     def insert(self, batch: Batch) -> None:
-        self._send(batch, self._counts(batch.rows))
+        self._send(batch.rows.columns, batch.split(self._counts(batch.rows)))
 
     def upsert(self, batch: Batch, key: Sequence[str]) -> None:
         # A clash on any unique key updates, and `a` may clash with `A`. Unless the row in the way
@@ -157,9 +157,8 @@ class MysqlTable(Table):
         first = quote(key[0])
         changes = [f"{first} = IF({same_key}, {first}, (SELECT NULL UNION ALL SELECT NULL))"]
         changes += [f"{quote(n)} = VALUES({quote(n)})" for n in batch.rows.columns if n not in key]
-        self._send(
-            batch, self._counts(batch.rows), f" ON DUPLICATE KEY UPDATE {', '.join(changes)}"
-        )
+        ending = f" ON DUPLICATE KEY UPDATE {', '.join(changes)}"
+        self._send(batch.rows.columns, batch.split(self._counts(batch.rows)), ending)
 
     def is_about_a_row(self, error: BaseException) -> bool:
         return super().is_about_a_row(error) or any(code in _ROW_FAULTS for code in error.args[:1])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 from collections.abc import Sequence
 from contextlib import closing
+from typing import Final
 
 import polars as pl
 import psycopg2.errors
@@ -22,7 +23,7 @@ from dataloader.destinations.tabular.types import TEXT, ColumnType
 from dataloader.errors import ConfigError
 
 _STAGE = "pg_temp.dataloader_stage"
-_COPY_BLOCK = 1 << 20
+_COPY_BLOCK = 2 << 20
 _HAS_DEPENDANTS = "0A000"
 # A key twice in one statement, bad data, a constraint, too long for an index, a trigger's RAISE.
 _ROW_FAULTS = ("21000", "22", "23", "54000", "P0001")
@@ -116,12 +117,7 @@ class PostgresqlTable(Table):
         super().empty()
 
     def encode(self, rows: pl.DataFrame, types: Sequence[ColumnType]) -> Batch:
-        text = io.BytesIO()
-        # A bare `\.` alone on a line would end the COPY.
-        pl.DataFrame(list(map(spell_bytes, rows))).write_csv(
-            text, include_header=False, quote_style="necessary" if rows.width > 1 else "non_numeric"
-        )
-        return Batch(rows, types, text.getvalue())
+        return Batch(rows, types, pl.DataFrame(list(map(spell_bytes, rows))))
 
     def insert(self, batch: Batch) -> None:
         self._copy(self.sql, batch)
@@ -174,4 +170,21 @@ class PostgresqlTable(Table):
         names = self.session.listed(batch.rows.columns)
         statement = f"COPY {into} ({names}) FROM STDIN (FORMAT csv)"
         with closing(self.session.connection.connection.cursor()) as cursor:
-            cursor.copy_expert(statement, io.BytesIO(batch.encoded), _COPY_BLOCK)
+            cursor.copy_expert(statement, _Csv(batch.encoded))
+
+
+class _Csv:
+    """Rows as a file for COPY. The server works on one block while the next is written."""
+
+    def __init__(self, rows: pl.DataFrame) -> None:
+        blocks = int(rows.estimated_size()) // _COPY_BLOCK + 1
+        self._blocks = rows.iter_slices(rows.height // blocks + 1)
+
+    def read(self, size: int) -> bytes:
+        """psycopg2 sends what it gets, whatever size it asked for."""
+        text = io.BytesIO()
+        if (rows := next(self._blocks, None)) is not None:
+            # A bare `\.` alone on a line would end the COPY.
+            quoted: Final = "necessary" if rows.width > 1 else "non_numeric"
+            rows.write_csv(text, include_header=False, quote_style=quoted)
+        return text.getvalue()

@@ -42,6 +42,8 @@ class Session:
         mark = _MARKS.get(self.connection.dialect.paramstyle)
         if mark is None:
             return statement.replace("%", "%%").replace(VALUE, "%s")
+        if "{}" not in mark:
+            return statement.replace(VALUE, mark)
         first, *rest = statement.split(VALUE)
         return first + "".join(mark.format(number) + text for number, text in enumerate(rest, 1))
 

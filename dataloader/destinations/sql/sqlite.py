@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import re
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import polars as pl
@@ -29,7 +30,8 @@ _NAMES = {
 }
 # Text that a column of numeric affinity stores as a number, and gives back in another spelling.
 _RESPELLED = r"^(\s*[+-]?(\d*\.\d*|[\d.]+[eE][+-]?\d+|0\d+|\d{19,})|\s*\+\d+|\s+-?\d+|-?\d+\s)\s*$"
-_VALUES_PER_STATEMENT = 999
+_VALUES_PER_STATEMENT = 2560
+_ROWS_MADE_AT_ONCE = 250
 _CACHE_KIB = 16 * 1024
 _PAGE_BYTES = 32 * 1024
 
@@ -47,6 +49,8 @@ class SqliteTable(Table):
         self.session.run(f"PRAGMA page_size = {_PAGE_BYTES}")  # only a new file takes it
         # In this order, or the cache keeps its number of pages and grows with their size.
         self.session.run(f"PRAGMA cache_size = -{_CACHE_KIB}")
+        allowed = self._driver.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER)
+        self._values_per_statement = min(allowed, _VALUES_PER_STATEMENT)
 
     def begin(self) -> None:
         self.session.run("BEGIN IMMEDIATE")
@@ -59,7 +63,8 @@ class SqliteTable(Table):
             return None
         if found.type != "table":
             raise ConfigError(f"--table names {self.sql}, which is not a table.")
-        columns = run(f"SELECT * FROM pragma_table_info({VALUE})", name).all()
+        self._insert = self._insert_for(found.sql)
+        columns = run(f"SELECT * FROM pragma_table_xinfo({VALUE})", name).all()
         indexes = f'SELECT name FROM pragma_index_list({VALUE}) WHERE "unique" AND NOT partial'
         unique = [{column.name for column in columns if column.pk}] + [
             set(run(f"SELECT name FROM pragma_index_info({VALUE})", [index]).scalars())
@@ -70,7 +75,8 @@ class SqliteTable(Table):
                 column.name: Column(
                     column.type,
                     not column.notnull,
-                    column.dflt_value is not None or bool(column.pk and column.type == "INTEGER"),
+                    column.dflt_value is not None
+                    or bool(column.hidden or (column.pk and column.type.upper() == "INTEGER")),
                 )
                 for column in columns
             },
@@ -109,9 +115,7 @@ class SqliteTable(Table):
         if matches != 1:
             return False
         # SQLite's own text of a float has only 15 digits.
-        driver = self.session.connection.connection.driver_connection
-        assert isinstance(driver, sqlite3.Connection)
-        driver.create_function("exact_text", 1, lambda value: values.encode(value)[1])
+        self._driver.create_function("exact_text", 1, lambda value: values.encode(value)[1])
         names = run(f"SELECT name FROM pragma_table_info({VALUE})", [self.name]).scalars().all()
         kept = [
             f"exact_text({quote(each)})" if each == name and declared == "TEXT" else quote(each)
@@ -126,31 +130,69 @@ class SqliteTable(Table):
         return True
 
     def parameters(self, column: pl.Series, type_: ColumnType) -> list[Any]:
-        if column.dtype.is_temporal():
-            # With a space, as SQLite's own functions write it.
-            return frames.to_text(unnamed(column)).str.replace("T", " ", literal=True).to_list()
-        return column.to_list()
+        return _as_stored(column).to_list()
+
+    def encode(self, rows: pl.DataFrame, types: Sequence[ColumnType]) -> Batch:
+        return Batch(
+            rows, types, self._statements(pl.DataFrame(list(map(_as_stored, rows))), types)
+        )
 
     def insert(self, batch: Batch) -> None:
-        self._send(batch, self._counts(batch.rows))
+        self._send(batch.rows.columns, batch.encoded)
 
     def upsert(self, batch: Batch, key: Sequence[str]) -> None:
         changed = [self.session.quote(name) for name in batch.rows.columns if name not in key]
         update = "UPDATE SET " + ", ".join(f"{name} = excluded.{name}" for name in changed)
-        action = update if changed else "NOTHING"
-        self._send(
-            batch,
-            self._counts(batch.rows),
-            f" ON CONFLICT ({self.session.listed(key)}) DO {action}",
-        )
+        ending = f" ON CONFLICT ({self.session.listed(key)}) DO {update if changed else 'NOTHING'}"
+        self._send(batch.rows.columns, batch.encoded, ending)
 
     def _equals(self, name: str, type_: ColumnType) -> str:
         # An id is text, which in a column without a type equals no number.
         quoted = self.session.quote(name)
         return f"CAST({quoted} AS TEXT) = {VALUE}" if type_.kind == "any" else f"{quoted} = {VALUE}"
 
-    def _counts(self, rows: pl.DataFrame) -> list[int]:
-        most = max(_VALUES_PER_STATEMENT // rows.width, 1)
-        # Only two sizes, since the driver keeps every statement that it has compiled.
-        full, rest = divmod(rows.height, most)
-        return [most] * full + [1] * rest
+    def _statements(
+        self, rows: pl.DataFrame, types: Sequence[ColumnType]
+    ) -> Iterator[Sequence[Any]]:
+        """Each one's values, made just before they are sent: so they stay in the CPU's cache."""
+        most = max(self._values_per_statement // rows.width, 1)
+        for part in rows.iter_slices(most * math.ceil(_ROWS_MADE_AT_ONCE / most)):
+            made = Batch(part, types, tuple(self._row_by_row(part, types)))
+            yield from made.split(_few_sizes(part.height, most))
+
+    def _insert_for(self, definition: str) -> str:
+        """With OR FAIL, SQLite saves the work of undoing a statement, which the savepoint does.
+
+        It also overrides the ON CONFLICT of the table and its triggers. That is wanted only where
+        the table would leave a row out unannounced, or end the transaction.
+        """
+        policies = set(re.findall(r"\bON\s+CONFLICT\s+(\w+)", definition.upper()))
+        triggers = (
+            f"SELECT 1 FROM sqlite_master WHERE type = 'trigger' AND tbl_name = {VALUE} "
+            "COLLATE NOCASE"
+        )
+        has_own_ways = policies or self.session.run(triggers, [self.name]).first()
+        return (
+            "INSERT OR FAIL" if policies & {"IGNORE", "ROLLBACK"} or not has_own_ways else "INSERT"
+        )
+
+    @property
+    def _driver(self) -> sqlite3.Connection:
+        driver = self.session.connection.connection.driver_connection
+        assert isinstance(driver, sqlite3.Connection)
+        return driver
+
+
+def _as_stored(column: pl.Series) -> pl.Series:
+    if not column.dtype.is_temporal():
+        return column
+    # With a space, as SQLite's own functions write it.
+    return frames.to_text(unnamed(column)).str.replace("T", " ", literal=True).alias(column.name)
+
+
+def _few_sizes(count: int, most: int) -> Iterator[int]:
+    """Parts of `most`, then of an eighth and so on, as each size is a statement to compile."""
+    while count:
+        full, count = divmod(count, most)
+        yield from [most] * full
+        most = max(most // 8, 1)

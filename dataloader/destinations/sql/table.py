@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby, repeat
+from itertools import accumulate, groupby, pairwise, repeat
 from typing import Any, ClassVar
 
 import polars as pl
@@ -53,12 +53,17 @@ class Description:
 
 @dataclass(frozen=True)
 class Batch:
-    """Fitted rows, ready to send."""
+    """Fitted rows, ready to send once."""
 
     rows: pl.DataFrame
     types: Sequence[ColumnType]
     encoded: Any
     """As `Table.encode` has it: the values row by row, unless a subclass says otherwise."""
+
+    def split(self, counts: Iterable[int]) -> Iterator[Sequence[Any]]:
+        """The values of so many rows at a time."""
+        for start, stop in pairwise(accumulate(counts, initial=0)):
+            yield self.encoded[start * self.rows.width : stop * self.rows.width]
 
 
 class Table:
@@ -71,6 +76,7 @@ class Table:
     row_bytes: int | None = None
     """The most that one row may hold."""
     _first_row: ClassVar[str] = ""
+    _insert = "INSERT"
 
     def __init__(self, session: Session, name: str, schema: str | None = None) -> None:
         self.session, self.name, self.schema = session, name, schema
@@ -182,7 +188,7 @@ class Table:
         return Batch(rows, types, self._row_by_row(rows, types))
 
     def insert(self, batch: Batch) -> None:
-        self._send(batch, repeat(1, batch.rows.height))
+        self._send(batch.rows.columns, batch.split(repeat(1, batch.rows.height)))
 
     def upsert(self, batch: Batch, key: Sequence[str]) -> None:
         names = batch.rows.columns
@@ -191,8 +197,7 @@ class Table:
         same_key = " AND ".join(self._equals(name, batch.types[names.index(name)]) for name in key)
         update = f"UPDATE {self.sql} SET {assignments} WHERE {same_key}"
         order = [names.index(name) for name in (*changed, *key)]
-        for start in range(0, len(batch.encoded), len(names)):
-            row = batch.encoded[start : start + len(names)]
+        for row in batch.split(repeat(1, batch.rows.height)):
             if not self.session.run(update, [row[position] for position in order]).rowcount:
                 self.session.run(self._insert_sql(names, 1), row)
 
@@ -223,17 +228,16 @@ class Table:
 
     def _insert_sql(self, names: Sequence[str], count: int) -> str:
         rows = ", ".join([f"({', '.join(VALUE * len(names))})"] * count)
-        return f"INSERT INTO {self.sql} ({self.session.listed(names)}) VALUES {rows}"
+        return f"{self._insert} INTO {self.sql} ({self.session.listed(names)}) VALUES {rows}"
 
-    def _send(self, batch: Batch, counts: Iterable[int], ending: str = "") -> None:
-        """Insert with one statement for each count of rows."""
-        names, start = batch.rows.columns, 0
-        for count, alike in groupby(counts):
-            statement = self.session.prepare(self._insert_sql(names, count) + ending)
-            for _ in alike:
-                stop = start + count * len(names)
-                self.session.run_prepared(statement, batch.encoded[start:stop])
-                start = stop
+    def _send(
+        self, names: Sequence[str], statements: Iterable[Sequence[Any]], ending: str = ""
+    ) -> None:
+        """Insert the values of each statement, which may be those of several rows."""
+        for length, alike in groupby(statements, len):
+            statement = self.session.prepare(self._insert_sql(names, length // len(names)) + ending)
+            for flat in alike:
+                self.session.run_prepared(statement, flat)
 
     def _row_by_row(self, rows: pl.DataFrame, types: Sequence[ColumnType]) -> list[Any]:
         flat: list[Any] = [None] * (rows.height * rows.width)

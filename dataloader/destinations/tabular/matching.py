@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Collection, Iterable, Sequence
 
 import orjson
@@ -9,6 +10,9 @@ import polars as pl
 
 from dataloader import frames
 from dataloader.destinations.tabular.types import ColumnType
+from dataloader.mapping.records import Facet
+
+log = logging.getLogger(__name__)
 
 
 def stored_name(name: str, brought: Collection[str], stored: Collection[str]) -> str:
@@ -21,6 +25,17 @@ def stored_name(name: str, brought: Collection[str], stored: Collection[str]) ->
         return name
     frames.match_column(match, brought)  # refuses two columns that would both go there
     return match
+
+
+def warn_of_text(facet: Facet, cure: str) -> None:
+    """For a column that the job made before the facets file gave it a type."""
+    log.warning(
+        "The column %r was created as text, so its %s values are stored as text. "
+        "To give it that type, %s and load again.",
+        facet.name,
+        facet.data_type,
+        cure,
+    )
 
 
 def columns_named(cells: pl.DataFrame, names: Iterable[str]) -> list[pl.Series]:

@@ -57,8 +57,10 @@ class Refusals:
         for refusal in bisect_refused(lambda start, stop: send(rows[start:stop]), 0, rows.height):
             self.add([indexes[refusal.index]], refusal.reason)
 
-    def others(self, count: int) -> list[int]:
+    def others(self, count: int) -> Sequence[int]:
         """The positions, out of `count`, that are not refused."""
+        if not self.by_index:
+            return range(count)
         return [index for index in range(count) if index not in self.by_index]
 
     def in_order(self) -> list[Refusal]:
