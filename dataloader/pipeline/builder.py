@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 from dataloader.pipeline.plan import Part, Plan, Schema, Transform
@@ -35,12 +35,12 @@ class Pipeline:
         section: str | None = None,
         **options: Any,
     ) -> None:
-        """`name` is the job id. The options hold for every extract and load."""
+        """`name` is the job id. The options hold for every load."""
         self._plan = Plan(name, display_name, settings, Part(options, section))
 
     def extract(
         self,
-        source: DataSource | Location | Sequence[Location] | None = None,
+        source: DataSource | Location | Iterable[Location] | None = None,
         /,
         *,
         section: str | None = None,

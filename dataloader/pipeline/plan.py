@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import io
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -29,6 +30,14 @@ class Part:
         """`source` is an instance, a value of `source_file`, or None."""
         if source is None or isinstance(source, DataSource):
             return cls(options, section, source)
+        if isinstance(source, Iterator) and not isinstance(source, io.IOBase):
+            source = list(source)  # such as Path.glob()
+        for one in source if isinstance(source, list | tuple) else [source]:
+            if not isinstance(one, str | os.PathLike):
+                raise ConfigError(
+                    "A source is a path, a URL, a list of them or an instance of a DataSource, "
+                    f"not a {type(one).__name__}. For rows in memory, write a DataSource."
+                )
         return cls({**options, "source_file": source}, section)
 
 

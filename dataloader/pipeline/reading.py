@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
@@ -33,7 +33,7 @@ _SHAPING = [field.name for field in fields(MappingOptions)]
 
 
 def read(
-    source: DataSource | Location | Sequence[Location] | None = None,
+    source: DataSource | Location | Iterable[Location] | None = None,
     /,
     *,
     on_reject: Callable[[Reject], object] | None = None,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from dataloader.destinations.choice import choose_destination
@@ -22,7 +23,7 @@ from dataloader.pipeline.transform_step import TransformStep
 from dataloader.run.options import ARGUMENTS
 from dataloader.run.report import Report
 from dataloader.run.runner import run
-from dataloader.run.setup import Layers, Setup, choose_source, configure
+from dataloader.run.setup import Layers, Setup, choose_source, configure, declared_arguments
 
 _OF_VALUES = ("timezone", "date_order", "decimal_mark")
 
@@ -32,15 +33,18 @@ def prepare(plan: Plan, overrides: Mapping[str, Any]) -> tuple[Feed, list[Setup]
     plan.check()
     general = plan.options_of(plan.general)
     extracts = [(part.source, plan.options_of(part, is_extract=True)) for part in plan.extracts]
-    general |= _common(
-        [loader_options(source or choose_source(given), given) for source, given in extracts]
-    )
+    sources = [(source or choose_source(given), given) for source, given in extracts]
+    general |= _common([loader_options(source, given) for source, given in sources])
     loads = [
         {"job_id": plan.name, "changed_only": True, **general, **plan.options_of(part), **overrides}
         for part in plan.loads
     ]
     if any("config" in options for options in loads):
         raise ConfigError("In place of `config`, give Pipeline(..., settings=FILE) and `section`.")
+
+    of_sources = {name for source, _ in sources for name in declared_arguments(source)}
+    for name in of_sources.intersection(chain(*loads)) - ARGUMENTS.keys():
+        raise ConfigError(f"`{name}` is an option of the source, so give it to extract(...).")
 
     wanted = list(plan.steps)
     last = wanted[-1].facets_option if wanted and isinstance(wanted[-1], Schema) else None

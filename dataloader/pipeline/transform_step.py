@@ -80,8 +80,13 @@ class TransformStep(Step):
         except (Exception, SystemExit) as error:
             file = getattr(getattr(self._function, "__code__", None), "co_filename", None)
             place = ", ".join(filter(None, (chunk.origin, _span(chunk))))
+            hint = ""
+            if isinstance(error, AttributeError) and isinstance(
+                error.obj, pl.DataFrame | pl.Series
+            ):
+                hint = ". It got a polars frame; for pandas, use transform(..., pandas=True)."
             raise LoadError(
-                f"The transform {self._label} failed on {place}: {describe(error, file)}"
+                f"The transform {self._label} failed on {place}: {describe(error, file)}{hint}"
             ) from error
         if isinstance(result, pl.DataFrame):
             result = result.clone()

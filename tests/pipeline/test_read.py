@@ -59,3 +59,8 @@ def test_stopping_early_disconnects(rows_source):
 def test_options_of_a_destination_are_refused():
     with pytest.raises(ConfigError, match="takes no `destination`"):
         read("a.csv", destination="b.csv")
+
+
+def test_paths_may_come_from_glob():
+    Path("a.csv").write_text("a\n1\n")
+    assert pl.concat(read(Path().glob("*.csv"))).rows() == [("1",)]

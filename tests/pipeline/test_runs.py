@@ -227,3 +227,18 @@ def test_a_row_rejected_before_its_id_is_known_is_not_deleted(write, query):
     write("a.csv", "id,n\n01,1\n")
     assert pipeline.run().deleted == 1
     assert query("SELECT * FROM t") == [(11, 1)]
+
+
+@pytest.mark.parametrize(
+    ("pipeline", "fix"),
+    [
+        (lambda: Pipeline("p").extract(pl.DataFrame({"a": [1]})), "not a DataFrame.*DataSource"),
+        (lambda: Pipeline("p").extract([{"a": 1}]), "not a dict"),
+        (lambda: Pipeline("p", csv_delimiter=";").extract("a.csv"), r"give it to extract\("),
+        (lambda: Pipeline("p").extract("a.csv").transform(lambda f: f.dropna()), "pandas=True"),
+    ],
+)
+def test_a_newcomers_mistake_names_its_fix(pipeline, fix):
+    Path("a.csv").write_text("a\n1\n")
+    with pytest.raises(LoadError, match=fix):
+        pipeline().load("out.csv").run()
