@@ -85,6 +85,7 @@ def _placed(gathered: Gathered, files: Sequence[DataFile]) -> Chunk:
         origin=origins[0],
         numbering=1,
         origins=origins,
+        parts=by_row(file.member for file in files),
         places=_Places(by_row(file.label for file in files), chunk.unit, chunk.numbers),
     )
 

@@ -49,7 +49,9 @@ class Chunk:
     places: Sequence[str] | None = None
     """Where row 1, row 2 and so on lie, for rows that were gathered from many places."""
     origins: Sequence[str] | None = None
-    """Likewise the input of each, where they come from several."""
+    """Likewise the input of each, where they come from several inputs or parts."""
+    parts: Sequence[str] | None = None
+    """With `origins`, the archive member or sheet of each."""
     dropped: int = 0
     """Rows that were read with these, and left out on purpose."""
     cursors: pl.DataFrame | None = None
@@ -76,10 +78,17 @@ class Chunk:
             return [self.origin] * self.rows.height
         return [self.origins[number - 1] for number in self.numbers]
 
+    def row_parts(self) -> list[str]:
+        if self.parts is None:
+            return [self.part] * self.rows.height
+        return [self.parts[number - 1] for number in self.numbers]
+
     def by_origin(self) -> Iterator[Chunk]:
-        """Split rows gathered from several inputs into a chunk for each."""
-        for origin, run in groupby(enumerate(self.row_origins()), key=itemgetter(1)):
-            yield replace(self.take([index for index, _ in run]), origin=origin, origins=None)
+        """Split rows gathered from several inputs or parts into a chunk for each."""
+        sources = zip(self.row_origins(), self.row_parts(), strict=True)
+        for (origin, part), run in groupby(enumerate(sources), key=itemgetter(1)):
+            rows = self.take([index for index, _ in run])
+            yield replace(rows, origin=origin, part=part, origins=None, parts=None)
 
     def take(self, indexes: Sequence[int]) -> Chunk:
         """Only these rows, with their numbers, and none of the unreadable ones."""

@@ -30,15 +30,19 @@ def merge(chunks: Sequence[Chunk]) -> Chunk:
     if len(chunks) == 1:
         return chunks[0]
     origins = [origin for chunk in chunks for origin in chunk.row_origins()]
+    parts = [part for chunk in chunks for part in chunk.row_parts()]
+    is_mixed = len(set(origins)) > 1 or len(set(parts)) > 1
     has_originals = all(chunk.originals is not None for chunk in chunks)
     return replace(
         chunks[0],
         rows=pl.concat([chunk.rows for chunk in chunks], rechunk=True),
         origin=origins[0] if origins else chunks[0].origin,
+        part=parts[0] if parts else chunks[0].part,
         numbering=1,
         originals=[row for one in chunks for row in one.originals or ()] if has_originals else None,
         places=_Places(chunks),
-        origins=origins if len(set(origins)) > 1 else None,
+        origins=origins if is_mixed else None,
+        parts=parts if is_mixed else None,
     )
 
 

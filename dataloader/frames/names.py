@@ -51,7 +51,7 @@ def find_column(name: str, columns: Collection[str], asker: str) -> str:
 
 def loose_name(name: str) -> str:
     """What two spellings of one column have in common."""
-    return unicodedata.normalize("NFC", name).strip().casefold()
+    return " ".join(unicodedata.normalize("NFC", name).split()).casefold()
 
 
 def _listed(columns: Collection[str], most: int = 30) -> str:

@@ -55,15 +55,6 @@ def _unreadable(number: int, row: dict[Any, Any]) -> Unreadable | None:
     return None
 
 
-def detached(value: Any) -> Any:
-    """A copy that shares no list, dict or set with the value."""
-    if isinstance(value, dict):
-        return {key: one if type(one) is str else detached(one) for key, one in value.items()}
-    if isinstance(value, list):
-        return [one if type(one) is str else detached(one) for one in value]
-    return set(value) if isinstance(value, set) else value
-
-
 def to_rows(frame: pl.DataFrame) -> list[dict[str, Any]]:
     if not frame.width:
         return [{} for _ in range(frame.height)]

@@ -17,7 +17,7 @@ from dataloader.plugins.discovery import blamed_on
 from dataloader.retry import Retry
 from dataloader.run import cursor
 from dataloader.run.batches import Batches
-from dataloader.run.binding import Binding
+from dataloader.run.binding import Binding, names_in
 from dataloader.run.conveyor import Conveyor
 from dataloader.run.deletes import Remover, note_listing, refuse_excess
 from dataloader.run.memory import Memory, digest_of
@@ -98,7 +98,7 @@ class Attempt:
             settings = digest_of(self._mapper.fingerprint, self._setup.plugin_options())
             self._memory.adopt(settings, self._job.job_id)
         with self._in_source():
-            self._primary_key = list(self._source.getPrimaryKey())
+            self._primary_key = names_in(self._source.getPrimaryKey())
         load = Load(
             job=self._job.key,
             run=self._memory.token,
@@ -177,7 +177,7 @@ class Attempt:
             self._mapper,
             self._batches,
             self._options.incremental_column,
-            self._state.fact("columns", ()),
+            self._state.fact("undeclared_columns", ()),
             source_name=self._job.name,
             primary_key=self._primary_key,
             needs_ids=self._keeps_ledger,
@@ -190,7 +190,11 @@ class Attempt:
     def _transfer(self, running: ExitStack) -> Conveyor:
         options, state, inputs = self._options, self._state, self._inputs
         with state.transaction():
-            state.record(columns=self._binding.columns, primary_key=self._primary_key)
+            state.record(
+                columns=self._binding.columns,
+                undeclared_columns=self._binding.undeclared,
+                primary_key=self._primary_key,
+            )
             if not self._replay:
                 inputs.begin()
         rejects = Rejects(state, inputs)

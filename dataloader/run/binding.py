@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from dataloader.errors import MissingColumnError
@@ -25,6 +25,7 @@ class Binding:
         source = batches.source
         with blamed_on(type(source)):
             self.columns = [str(name) for name in source.getSchema() or ()]
+        self._declared = set(self.columns)
         self.cursor: str | None = None
         """The incremental column as the source spells it."""
         while True:
@@ -38,7 +39,7 @@ class Binding:
             try:
                 mapper.bind(**self.keywords)
                 if incremental_column:
-                    allowed = list(cursors or self.columns) or [incremental_column]
+                    allowed = names_in(cursors) or self.columns or [incremental_column]
                     self.cursor = find_column(incremental_column, allowed, "--incremental-column")
                 return
             except MissingColumnError as error:  # a JSON field may first occur late
@@ -46,3 +47,13 @@ class Binding:
                 if len(found) <= len(self.columns):
                     raise
                 self.columns = found
+
+    @property
+    def undeclared(self) -> list[str]:
+        """The columns that only the rows have shown. A run without rows may still name them."""
+        return [name for name in self.columns if name not in self._declared]
+
+
+def names_in(answer: Iterable[str] | None) -> list[str]:
+    """A plugin may answer with one name in place of a list."""
+    return [answer] if isinstance(answer, str) else list(answer or ())

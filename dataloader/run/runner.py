@@ -11,7 +11,7 @@ from pathlib import Path
 
 from dataloader.destinations.base import Destination
 from dataloader.destinations.choice import choose_destination
-from dataloader.errors import ConfigError
+from dataloader.errors import ConfigError, suggestion
 from dataloader.mapping.mapper import Mapper
 from dataloader.plugins.discovery import blamed_on, file_of
 from dataloader.run.attempt import Attempt
@@ -94,7 +94,11 @@ def _with_default_mapping(setup: Setup) -> Setup:
     if any(given[name] for name in _CONTENT_OPTIONS):
         return setup
     with blamed_on(type(setup.source)):
-        defaults = setup.source.getDefaultMapping()
+        defaults = setup.source.getDefaultMapping() or {}
+        for name in defaults.keys() - given.keys():
+            raise ConfigError(
+                f"getDefaultMapping names no option '{name}'.{suggestion(name, given)}"
+            )
         unset = {name: ARGUMENTS[name].read(defaults[name]) for name in defaults if not given[name]}
     return replace(setup, options=replace(setup.options, **unset))
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 import hashlib
 import os
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from dataloader.plugins.source import Input
 from dataloader.state.job import JobState
 
 
+@lru_cache(4096)
 def input_number(name: str) -> int:
     """Stands for the input in each ledger entry."""
     return int.from_bytes(hashlib.sha256(os.fsencode(name)).digest()[:5]) if name else 0

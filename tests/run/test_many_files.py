@@ -7,6 +7,7 @@ import json
 import os
 import random
 import sqlite3
+import zipfile
 from contextlib import closing
 from pathlib import Path
 
@@ -148,3 +149,19 @@ def known(squirro):
     (path,) = Path("meta").glob("*.jobs/*.db")
     with closing(sqlite3.connect(path)) as state:
         return {key for (key,) in state.execute("SELECT id FROM ledger")}
+
+
+@pytest.mark.parametrize("members", [2, 40])
+def test_each_member_of_an_archive_settles_its_own_date_order(squirro, members):
+    with zipfile.ZipFile("all.zip", "w") as archive:
+        for number in range(members):
+            telling = "01/13/2024" if number == members - 1 else "13/01/2024"
+            archive.writestr(
+                f"{number:02}.csv", f"id,day\n{number},01/02/2024\nx{number},{telling}\n"
+            )
+    report = dataloader.load(
+        source_file="all.zip", map_id="id", map_created_at="day", **squirro.options
+    )
+    assert report.rejected == 0
+    assert squirro.items["0"]["created_at"].startswith("2024-02-01")
+    assert squirro.items[str(members - 1)]["created_at"].startswith("2024-01-02")

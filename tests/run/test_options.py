@@ -149,3 +149,19 @@ def test_a_flag_of_another_source_names_that_source(cli):
 def test_a_search_word_may_begin_like_a_short_flag(cli, write):
     dataloader.load(source_file=write("in.csv", "title\nhello\n"))
     assert "total" in cli("search", "-hello", "-value", "--json").json
+
+
+def test_a_column_that_a_plugin_no_longer_has_is_refused():
+    class Renamed(dataloader.DataSource):
+        column = "title"
+
+        def getSchema(self):
+            return ["id", self.column]
+
+        def getDataBatch(self, size):
+            yield [{"id": 1, self.column: "text"}]
+
+    dataloader.load(Renamed(), map_id="id", map_title="title")
+    Renamed.column = "headline"
+    with pytest.raises(dataloader.ConfigError, match="'title'"):
+        dataloader.load(Renamed(), map_id="id", map_title="title")

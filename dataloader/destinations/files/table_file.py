@@ -48,7 +48,8 @@ class TableFile(OutputFile):
         return ()
 
     def commit(self) -> None:
-        self.write_draft()
+        with self.writing():
+            self.write_draft()
         super().commit()
 
     def close(self) -> None:
