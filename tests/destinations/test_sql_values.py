@@ -410,3 +410,24 @@ def test_a_batch_of_several_copy_blocks_arrives_whole(postgres_url):
     for _ in ("into an empty table", "by way of the stage"):
         db.load(rows, key=["id"])
         assert db.rows() == rows.rows()
+
+
+def test_postgresql_finds_a_table_that_was_named_without_quotes(postgres_url, caplog):
+    db = Database(postgres_url)
+    db.sql("CREATE SCHEMA Shop", "CREATE TABLE Shop.Orders (id int PRIMARY KEY)")
+    db.load([{"id": 1}], table="Shop.Orders", key=["id"])
+    assert db.rows(table="Shop.Orders") == [(1,)]
+    db.load([{"id": 1}], table="shopp.orders")
+    assert "There is no schema 'shopp'" in caplog.text
+
+
+@pytest.mark.parametrize("options", [{"key": ["id"]}, {"mode": "append"}, {"mode": "replace"}])
+def test_a_table_with_row_security_takes_rows(postgres_url, options):
+    db = Database(postgres_url)
+    db.sql(
+        "CREATE TABLE t (id int PRIMARY KEY)",
+        "ALTER TABLE t ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY",
+        "CREATE POLICY everyone ON t USING (true)",
+    )
+    db.load([{"id": 1}], [{"id": 2}], **options)
+    assert db.rows() == [(1,), (2,)]

@@ -64,10 +64,9 @@ def open_table(engine: sa.Engine, name: str) -> Table:
     session = Session(databases.connect(engine))
     try:
         schema, _, rest = name.partition(".")
-        if schema and rest and sa.inspect(session.connection).has_schema(schema):
-            table = kind(session, rest, schema)
-        else:
-            table = kind(session, name)
+        spellings = [schema, schema.lower()] if schema and rest else []
+        found = next(filter(sa.inspect(session.connection).has_schema, spellings), None)
+        table = kind(session, rest, found) if found else kind(session, name)
         if fault := table.name_fault(table.name):
             raise ConfigError(f"The name {table.name!r} {fault}. Give --table another.")
         table.start()

@@ -135,6 +135,12 @@ class Layout:
             return
         self._before_change()
         if self.description is None:
+            if "." in self._table.name.strip(".") and not self._table.schema:
+                log.warning(
+                    "There is no schema %r, so the new table's name is %s, with the dot.",
+                    self._table.name.partition(".")[0],
+                    self._table.sql,
+                )
             self._table.create(missing, self.key, self._marker)
             self.ours = True
         else:

@@ -59,6 +59,7 @@ class PostgresqlTable(Table):
     _first_row = " LIMIT 1"
     _only_new_keys: bool | None = None
     """The table began empty and no key came twice, so COPY needs no stage."""
+    _has_row_security = False
 
     @staticmethod
     def name_fault(name: str) -> str | None:
@@ -68,17 +69,24 @@ class PostgresqlTable(Table):
     def folded(name: str) -> str:
         return name
 
+    def start(self) -> None:
+        # `CREATE TABLE Orders` makes `orders`, so that is the table meant unless "Orders" exists.
+        lowered = Table(self.session, self.name.lower(), self.schema)
+        is_meant = f"SELECT to_regclass({VALUE}) IS NULL AND to_regclass({VALUE}) IS NOT NULL"
+        if self.session.run(is_meant, [self.sql, lowered.sql]).scalar():
+            self.name, self.sql = lowered.name, lowered.sql
+
     def begin(self) -> None:
         # A deferred constraint would fail the commit instead of the row.
         self.session.run("SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL extra_float_digits = 3")
 
     def describe(self) -> Description | None:
         run = self.session.run
-        find = f"SELECT oid, relkind FROM pg_class WHERE oid = to_regclass({VALUE})"
-        found = run(find, [self.sql]).first()
+        find = "SELECT oid, relkind, row_security_active(oid) FROM pg_class"
+        found = run(f"{find} WHERE oid = to_regclass({VALUE})", [self.sql]).first()
         if found is None:
             return None
-        oid, kind = found
+        oid, kind, self._has_row_security = found
         if kind not in ("r", "p"):
             raise ConfigError(f"--table names {self.sql}, which is not a table.")
         return Description(
@@ -120,7 +128,10 @@ class PostgresqlTable(Table):
         return Batch(rows, types, pl.DataFrame(list(map(spell_bytes, rows))))
 
     def insert(self, batch: Batch) -> None:
-        self._copy(self.sql, batch)
+        if self._has_row_security:  # which COPY refuses
+            self._insert_staged(batch)
+        else:
+            self._copy(self.sql, batch)
 
     def upsert(self, batch: Batch, key: Sequence[str]) -> None:
         if self._only_new_keys is None:
@@ -132,8 +143,6 @@ class PostgresqlTable(Table):
                 return
             except psycopg2.errors.UniqueViolation:
                 self._only_new_keys = False
-        listed, run = self.session.listed, self.session.run
-        names = listed(batch.rows.columns)
         changed = [self.session.quote(name) for name in batch.rows.columns if name not in key]
         old, new = (", ".join(f"{row}.{name}" for name in changed) for row in ("kept", "excluded"))
         # `*<>` compares bytes, so it also serves types without equality, such as json.
@@ -141,16 +150,21 @@ class PostgresqlTable(Table):
             f"UPDATE SET ({', '.join(changed)}) = ROW({new}) "
             f"WHERE ROW({old})::record *<> ROW({new})::record"
         )
-        self._make_stage(names, batch.types)
-        self._copy(_STAGE, batch)
-        run(
-            f"INSERT INTO {self.sql} AS kept ({names}) OVERRIDING SYSTEM VALUE "
-            f"SELECT {names} FROM {_STAGE} "
-            f"ON CONFLICT ({listed(key)}) DO {update if changed else 'NOTHING'}"
+        self._insert_staged(
+            batch, f"ON CONFLICT ({self.session.listed(key)}) DO {update if changed else 'NOTHING'}"
         )
 
     def is_about_a_row(self, error: BaseException) -> bool:
         return str(getattr(error, "pgcode", "")).startswith(_ROW_FAULTS)
+
+    def _insert_staged(self, batch: Batch, ending: str = "") -> None:
+        names = self.session.listed(batch.rows.columns)
+        self._make_stage(names, batch.types)
+        self._copy(_STAGE, batch)
+        self.session.run(
+            f"INSERT INTO {self.sql} AS kept ({names}) OVERRIDING SYSTEM VALUE "
+            f"SELECT {names} FROM {_STAGE} {ending}"
+        )
 
     def _make_stage(self, names: str, types: Sequence[ColumnType]) -> None:
         # A transaction holds a lock on every table that it made, so one stage serves it all.
