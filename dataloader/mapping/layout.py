@@ -61,6 +61,13 @@ class Layout:
         self._named[column] = None
         return column
 
+    def find_key(self, name: str, asker: str) -> str:
+        """A table's key may go by its delivered name too, as the table's messages spell it."""
+        if self._shape == "rows" and match_column(name, self._schema) is None:
+            named = [source for source in self._schema if self._new_name(source, source) == name]
+            name = named[0] if len(named) == 1 else name
+        return self.find(name, asker)
+
     def check(self, schema: Sequence[str]) -> None:
         """Hold the columns that the settings name against the source's."""
         self._schema = list(schema)
@@ -158,9 +165,11 @@ class Layout:
             return None
         # A facet keeps the file's spelling, so that a header in another case makes no new one.
         is_named = self._shape == "items" and source in self._readers
-        spelling = reader.rule.column if is_named else source
+        return self._new_name(source, reader.rule.column if is_named else source)
+
+    def _new_name(self, source: str, spelling: str) -> str:
         derived = lower_snake(spelling) if self._options.lower_snake else spelling
-        return self._renames.get(source) or reader.rule.name or derived
+        return self._renames.get(source) or self._reader(source).rule.name or derived
 
     def _is_fixed(self, source: str, name: str | None) -> bool:
         if source in self._renames or self._reader(source).rule.name:

@@ -173,3 +173,18 @@ def test_a_default_keeps_the_sources_type_where_it_can(load, value, default, fil
 def test_a_decimal_without_a_scale_keeps_every_digit(table):
     result = table("v\n1.5\n0.12345678901234567890\n", facets={"v": {"data_type": "decimal"}}).table
     assert result["v"].to_list() == [Decimal("1.5"), Decimal("0.12345678901234567890")]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"lower_snake": True},
+        {"rename_columns": ["Order ID=order_id"]},
+        {"facets": {"Order ID": {"name": "order_id"}}},
+    ],
+)
+def test_a_key_may_go_by_its_delivered_name(load, options):
+    text = "Order ID,n\n1,a\n,b\n"
+    loaded = load(text, destination="out.parquet", key=["order_id"], **options)
+    assert loaded.table["order_id"].to_list() == ["1"]
+    assert loaded.reasons == ["the key is empty"]
