@@ -228,7 +228,7 @@ class FileSource(DataSource):
             for piece in gather(files, self.readTogether) if self._gathers else files:
                 columns: dict[str, None] = {}
                 for chunk in self._read_alone(piece) if isinstance(piece, DataFile) else [piece]:
-                    _respell(chunk, earlier)
+                    respell(chunk, earlier)
                     columns.update(dict.fromkeys(chunk.rows.columns))
                     yield chunk
                 earlier |= columns
@@ -265,7 +265,7 @@ class FileSource(DataSource):
         return data_files(file, self.extensions, self._option("member"), limit)
 
 
-def _respell(chunk: Chunk, earlier: Collection[str]) -> None:
+def respell(chunk: Chunk, earlier: Collection[str]) -> None:
     """Name each column as an earlier file did, if they differ only in case or outer spaces."""
     from dataloader.frames import match_column
 

@@ -71,6 +71,12 @@ def test_partitions_do_not_each_settle_how_a_column_is_read(both, plugin, write,
     )
 
 
+def test_a_late_column_keeps_its_first_spelling(both, write):
+    for number, late in enumerate([{}, {"late": 1}, {}, {"LATE": 2}]):
+        write(f"in/{number}.jsonl", json.dumps({"id": number, **late}))
+    assert "LATE" not in both("--source-file", "in/*.jsonl", "--map-id", "id").out
+
+
 def test_identical_rows_without_an_id_stay_apart(both, plugin):
     source = plugin("yield [dict(id=None, value='same')]")
     items = both(*source, "--map-id", "id", "--derive-missing-ids").items

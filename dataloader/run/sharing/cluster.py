@@ -19,6 +19,7 @@ import cloudpickle  # type: ignore[import-untyped]
 
 from dataloader import __version__, secrets
 from dataloader.errors import ConfigError, LoadError, describe, needs_extra
+from dataloader.files.source import FileSource, respell
 from dataloader.frames import Chunk, Spool
 from dataloader.mapping.mapper import Mapper
 from dataloader.mapping.options import MappingOptions
@@ -99,12 +100,17 @@ class Cluster:
         submitted = ((partition, self._submit(partition)) for partition in self._partitions)
         running = deque(islice(submitted, self._threads * _AHEAD_PER_THREAD))
         numbers = _RowNumbers()
+        columns: dict[str, None] = {}
         while running:
             result, pieces = self._result(*running.popleft())
             with closing(pieces):
                 running.extend(islice(submitted, 1))
                 numbers.begin_partition()
+                earlier = list(columns)
                 for chunk, mapped, settled in map(pickle.loads, pieces):
+                    if mapped is None and isinstance(self._setup.source, FileSource):
+                        respell(chunk, earlier)  # a worker knows only the first file's columns
+                    columns.update(dict.fromkeys(chunk.rows.columns))
                     if mapped is None:
                         conveyor.put(partial(_itself, numbers.continued(chunk)))
                     else:
