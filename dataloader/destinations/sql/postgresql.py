@@ -23,7 +23,7 @@ from dataloader.destinations.tabular.types import TEXT, ColumnType
 from dataloader.errors import ConfigError
 
 _STAGE = "pg_temp.dataloader_stage"
-_COPY_BLOCK = 2 << 20
+_COPY_BLOCK = 1 << 20
 _HAS_DEPENDANTS = "0A000"
 # A key twice in one statement, bad data, a constraint, too long for an index, a trigger's RAISE.
 _ROW_FAULTS = ("21000", "22", "23", "54000", "P0001")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import polars as pl
@@ -150,6 +150,9 @@ class SqliteTable(Table):
         # An id is text, which in a column without a type equals no number.
         quoted = self.session.quote(name)
         return f"CAST({quoted} AS TEXT) = {VALUE}" if type_.kind == "any" else f"{quoted} = {VALUE}"
+
+    def _run_each(self, statement: str, values_of_each: Iterable[Sequence[Any]]) -> None:
+        self._driver.executemany(statement, values_of_each)
 
     def _statements(
         self, rows: pl.DataFrame, types: Sequence[ColumnType]

@@ -235,9 +235,12 @@ class Table:
     ) -> None:
         """Insert the values of each statement, which may be those of several rows."""
         for length, alike in groupby(statements, len):
-            statement = self.session.prepare(self._insert_sql(names, length // len(names)) + ending)
-            for flat in alike:
-                self.session.run_prepared(statement, flat)
+            statement = self._insert_sql(names, length // len(names)) + ending
+            self._run_each(self.session.prepare(statement), alike)
+
+    def _run_each(self, statement: str, values_of_each: Iterable[Sequence[Any]]) -> None:
+        for flat in values_of_each:
+            self.session.run_prepared(statement, flat)
 
     def _row_by_row(self, rows: pl.DataFrame, types: Sequence[ColumnType]) -> list[Any]:
         flat: list[Any] = [None] * (rows.height * rows.width)
