@@ -90,7 +90,7 @@ def open_database(path: Path, schema: str, version: int, remedy: str) -> sqlite3
         if not path.exists():
             _create(path, schema, version)
         connection = sqlite3.connect(
-            path, BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
         )
     except (OSError, sqlite3.OperationalError) as error:
         raise _unusable(path, error) from error

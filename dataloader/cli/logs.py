@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import sys
+from contextlib import suppress
 
 from dataloader.cli.output import printable
 from dataloader.errors import ConfigError
@@ -35,6 +36,8 @@ class _Handler(logging.StreamHandler):  # type: ignore[type-arg]
         if not isinstance(error, OSError):
             self.emit(logging.makeLogRecord({**vars(record), "msg": _unfilled(record), "args": ()}))
         elif self.stream is not sys.stderr:
+            with suppress(OSError):  # closing tries to write the rest once more
+                self.stream.close()
             self.stream = sys.stderr
             log.warning("Cannot write the --log-file: %s. The log goes on here.", error.strerror)
             self.emit(record)

@@ -58,7 +58,7 @@ def _tune_process() -> None:
     gc.set_threshold(100_000)
     sys.setswitchinterval(0.0005)
     # With one arena for polars' allocator, what one thread frees serves the next chunk of another.
-    os.environ.setdefault("_RJEM_MALLOC_CONF", "narenas:1")
+    os.environ.setdefault("_RJEM_MALLOC_CONF", "narenas:1,dirty_decay_ms:10000,muzzy_decay_ms:0")
 
 
 def _dispatch(words: Sequence[str], program: str) -> int:

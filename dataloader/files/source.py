@@ -12,7 +12,7 @@ from glob import has_magic
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from dataloader.arguments import arguments_of
+from dataloader.arguments import Argument, arguments_of
 from dataloader.errors import ConfigError
 from dataloader.files.access import Access
 from dataloader.files.datafile import DataFile
@@ -129,6 +129,9 @@ class FileSource(DataSource):
         return f"{folder}/{name}" if has_magic(name[0]) and folder else name
 
     def connect(self, inc_column: str | None = None, max_inc_value: Any = None) -> None:
+        # A plugin's own tests often set only the options that they need.
+        for argument in map(Argument.from_dict, self.getArguments()):
+            vars(self.args).setdefault(argument.name, argument.read(argument.default))
         self.getInputs()
         if not self.reads_standard_input:
             self._columns = None

@@ -6,11 +6,13 @@ import stat
 import subprocess
 import sys
 import termios
+from argparse import Namespace
 from pathlib import Path
 
 import pytest
 
 import dataloader
+from dataloader_sources.csv import CsvSource
 
 MATCHES = (
     "Date,Team1,Team2,FT,HT\n2012-08-18,Arsenal,Sunderland,0-0,0-0\n2012-08-18,Fulham,,5-0,2-0\n"
@@ -213,3 +215,12 @@ def test_rejects_can_be_cleared(cli, write):
     dataloader.load(source_file=write("in.csv", "id,title\n1,a\n2,b,c\n"))
     cli("rejects", "in.csv", "--clear")
     assert cli("rejects", "in.csv", "--json").json["rejects"] == []
+
+
+def test_a_source_driven_by_hand_gives_dicts_in_batches(write):
+    source = CsvSource()
+    source.args = Namespace(source_file=write("matches.csv", MATCHES))
+    source.connect()
+    _, (second,) = source.getDataBatch(1)
+    source.disconnect()
+    assert (second["Team1"], second["Team2"]) == ("Fulham", "")
