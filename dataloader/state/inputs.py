@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from dataloader.plugins.source import Input
@@ -36,9 +36,15 @@ class Inputs:
         self._checksums: dict[str, str] = {}
         records = [] if anew else state.sql("SELECT * FROM inputs")
         self._records = {os.fsdecode(name): _Record(*rest) for name, *rest in records}
-        self._names = {input_number(name): name for name in self._inputs}
-        self._order = {number: order for order, number in enumerate(self._names)}
         self.skipped: set[str] = set()
+
+    @cached_property
+    def _names(self) -> dict[int, str]:
+        return {input_number(name): name for name in self._inputs}
+
+    @cached_property
+    def _order(self) -> dict[int, int]:
+        return {number: order for order, number in enumerate(self._names)}
 
     @property
     def read(self) -> list[str]:

@@ -22,10 +22,13 @@ DIGEST = "digest"
 INPUT = "input"
 
 _ENTER = """
-INSERT INTO ledger (id, digest, batch, input) SELECT key, value, ?, ? FROM json_each(?) WHERE true
+INSERT INTO ledger (id, digest, batch, input)
+SELECT given.key, given.value, ?, part.key
+FROM json_each(?) AS part CROSS JOIN json_each(part.value) AS given WHERE true
 ON CONFLICT (id) DO UPDATE SET digest = excluded.digest, batch = excluded.batch,
     input = excluded.input, row_id = NULL, repeated = repeated OR batch > ?
 """
+_ANY_KNOWN = "SELECT 1 FROM json_each(?) AS given CROSS JOIN ledger ON ledger.id = value LIMIT 1"
 _ENTER_ROW_IDS = """
 UPDATE ledger SET row_id = given.value FROM json_each(?) AS given
 WHERE ledger.id = given.key AND given.key != given.value
@@ -61,6 +64,9 @@ class Ledger:
 
     def compare(self, records: pl.DataFrame, *, hold_repeated: bool) -> Comparison:
         """Sort distinct ids by what must be done with them."""
+        ids = records[ID].to_list()
+        if not self._state.sql(_ANY_KNOWN, [orjson.dumps(ids).decode()]):
+            return Comparison(changed=ids)
         result = Comparison()
         with self._state.transaction(durable=False):
             for source, digests in _by_input(records, DIGEST):
@@ -97,8 +103,8 @@ class Ledger:
         with self._state.transaction():
             for batch, records in zip(batches, requests, strict=True):
                 self._state.sql("INSERT INTO doubts VALUES (?)", [batch])
-                for source, digests in _by_input(records, DIGEST):
-                    self._state.sql(_ENTER, [batch, source, digests, self._earlier_batches])
+                parts = ",".join(f'"{one}":{pairs}' for one, pairs in _by_input(records, DIGEST))
+                self._state.sql(_ENTER, [batch, f"{{{parts}}}", self._earlier_batches])
                 for _, row_ids in _by_input(records, ROW_ID) if ROW_ID in records else ():
                     self._state.sql(_ENTER_ROW_IDS, [row_ids])
             self._last_batch += len(requests)
