@@ -23,6 +23,8 @@ _TICK_SECONDS = 0.02
 
 
 class LocalFile:
+    __slots__ = ("_stamp", "location", "name")  # a run holds one for every file
+
     def __init__(self, path: str) -> None:
         self.location = path
         self.name = printable(path)

@@ -12,6 +12,10 @@ from dataloader.errors import ConfigError
 
 STANDARD_INPUT = "-"
 _SCHEME = re.compile(r"([a-z][a-z0-9+.-]+)://", re.IGNORECASE)
+_DATABASE = re.compile(
+    r"(sqlite|postgres|postgresql|mysql|mariadb|mssql|oracle|duckdb|snowflake)(\+\w+)?://",
+    re.IGNORECASE,
+)
 # Office's lock files, and what upload programs and browsers call a file until it is complete.
 _UNFINISHED = re.compile(r"~\$.*|.*\.(part|partial|filepart|crdownload|tmp)", re.IGNORECASE)
 
@@ -34,6 +38,11 @@ def local_path(location: str) -> str:
 
 def split_url(url: str) -> SplitResult:
     """As `urlsplit`, except that outside HTTP a `?` or `#` belongs to the path."""
+    if database := _DATABASE.match(url):
+        raise ConfigError(
+            f"A {database[0]} address names a database, not a file. To read it, use "
+            "--source-type database with --db-connection."
+        )
     try:
         parts = urlsplit(url if is_http(url) else url.replace("?", "%3F").replace("#", "%23"))
         if parts.hostname and parts.port != 0:
@@ -83,4 +92,4 @@ def is_unfinished(name: str, pattern: str) -> bool:
 
 def printable(path: str) -> str:
     """Spell out the bytes of a file name that are not UTF-8, so that it can be stored."""
-    return os.fsencode(path).decode(errors="backslashreplace")
+    return path if path.isascii() else os.fsencode(path).decode(errors="backslashreplace")

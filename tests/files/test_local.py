@@ -62,6 +62,9 @@ def test_a_folder_that_cannot_be_listed_fails_the_load(write, monkeypatch):
         (["orders.csv", "a.json"], {}, "several formats (csv, json)"),
         ("gopher://127.0.0.1/a.csv", {}, "http, https, ftp, ftps, sftp"),
         ("http://ada:pass/word@127.0.0.1/a.csv", {}, "write / as %2F"),
+        ("sqlite:///a.db", {}, "--source-type database with --db-connection"),
+        ("postgresql+psycopg2://127.0.0.1/shop", {}, "with --db-connection"),
+        ("mysql://ada:pass/word@127.0.0.1/shop", {"source_type": "csv"}, "with --db-connection"),
     ],
 )
 def test_a_wrong_location_names_the_fix(write, location, options, message):
