@@ -15,6 +15,8 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 from xml.sax import SAXParseException
 
+from markupsafe import Markup
+
 from dataloader.errors import LoadError
 from dataloader.files import DataFile, FileSource
 
@@ -35,6 +37,7 @@ _SQUIRRO_FLAGS = {
 _ENTRY_START = re.compile(rb"<(?:item|entry)[\s>]")
 _FEED_END = re.compile(rb"</(?:\w+:)?(?:rss|feed|RDF)\s*>")
 _RFC_822 = re.compile(r"(\w+, *)?\d\d? [A-Za-z]{3} \d+ [\d:]+ ([+-]\d{4}|GMT|UTC?|Z|[ECMP][SD]T)")
+_YEAR_OR_MONTH = re.compile(r"\d{4}(-\d\d)?")
 _URI = re.compile(r"[a-z][a-z0-9+.-]*:", re.IGNORECASE)
 
 
@@ -118,7 +121,9 @@ def _id(entry: Any, home: str, seen: Counter[str]) -> str:
     return hashlib.sha256(f"{text}{seen[text]}".encode()).hexdigest()[:32]
 
 
-def _fields(entry: Any) -> dict[str, Any]:
+def _fields(parsed: Any) -> dict[str, Any]:
+    # feedparser's own look-up is slow, and answers for a missing time with the other one.
+    entry = dict(parsed)
     summary = entry.get("summary_detail")
     link = entry.get("link", "")
     # RSS takes any id for a link, unless the feed denies it.
@@ -131,7 +136,7 @@ def _fields(entry: Any) -> dict[str, Any]:
         "summary": _plain(summary),
         "author": entry.get("author"),
         "tags": [tag["term"] for tag in entry.get("tags", ()) if tag.get("term")],
-        "enclosures": [one["href"] for one in entry.get("enclosures", ()) if one.get("href")],
+        "enclosures": [one["href"] for one in parsed.get("enclosures", ()) if one.get("href")],
         "created_at": published or updated,
         "modified_at": updated or published,
     }
@@ -142,9 +147,9 @@ def _time(entry: Any, name: str) -> str | None:
 
     feedparser's own reading drops PM and zones such as CET, and finds a date in any number.
     """
-    # As a dict, since feedparser's own look-up warns, and answers with the other time.
-    text = str(dict(entry).get(name) or "").strip()
-    if re.fullmatch(r"\d{4}(-\d\d)?", text):
+    if not (text := str(entry.get(name) or "").strip()):
+        return None
+    if _YEAR_OR_MONTH.fullmatch(text):
         return f"{text}-01-01"[:10]
     with suppress(ValueError, OverflowError):
         if _RFC_822.fullmatch(text):
@@ -153,16 +158,15 @@ def _time(entry: Any, name: str) -> str | None:
             time = datetime.fromisoformat(text)
         if time.tzinfo:
             return time.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-    return text or None
+    return text
 
 
 def _html(text: Any) -> str:
     if not text:
         return ""
-    return str(text.value) if "html" in text.type else html.escape(text.value, quote=False)
+    value: str = text["value"]
+    return value if "html" in text["type"] else html.escape(value, quote=False)
 
 
 def _plain(text: Any) -> str:
-    from markupsafe import Markup
-
     return Markup(_html(text)).striptags()

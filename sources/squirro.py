@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
+from contextlib import closing
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ from dataloader.errors import LoadError
 from dataloader.plugins.source import job_id
 from dataloader.retry import Retry
 from dataloader.secrets import without_credentials
+from dataloader.threads import prefetch
 
 if TYPE_CHECKING:
     from dataloader.squirro_api import Client
@@ -91,6 +93,11 @@ class SquirroSource(DataSource):
         return [*_OWN_COLUMNS, *(_column(facet["name"]) for facet in self._facets)]
 
     def getDataBatch(self, batch_size: int) -> Iterator[list[dict[str, Any]]]:
+        with closing(prefetch(self._items(batch_size))) as pages:
+            for items in pages:
+                yield list(map(_row, items))
+
+    def _items(self, batch_size: int) -> Iterator[list[dict[str, Any]]]:
         query = {
             "count": min(batch_size, _LARGEST_PAGE),
             "fields": [*_FIELDS, "abstract", "keywords", "sources"],
@@ -101,7 +108,7 @@ class SquirroSource(DataSource):
         total, count = page.get("total") or 0, 0
         while items := page.get("items"):
             count += len(items)
-            yield list(map(_row, items))
+            yield items
             if page.get("eof"):
                 break
             onward = page.get("next_params")
@@ -155,7 +162,7 @@ def _rule(facet: dict[str, Any]) -> dict[str, Any]:
 def _row(item: dict[str, Any]) -> dict[str, Any]:
     row = {field: item.get(field) for field in _FIELDS}
     row["summary"] = item.get("abstract") or item.get("summary")
-    row["source_name"] = next((source.get("title") for source in item.get("sources") or ()), None)
+    row["source_name"] = sources[0].get("title") if (sources := item.get("sources")) else None
     for name, values in (item.get("keywords") or {}).items():
         row[_column(name)] = values
     return row

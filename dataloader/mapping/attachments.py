@@ -17,14 +17,17 @@ from dataloader.mapping.column_reader import as_lists
 from dataloader.mapping.conversion import read_truths
 from dataloader.mapping.faults import Cells
 from dataloader.mapping.records import Fault
-from dataloader.mapping.series import texts_of, tidied, without
+from dataloader.mapping.series import nulls, texts_of, tidied, without
 
 LARGEST_UNPACKED = 100 * 2**20
+_FILE = pl.Struct(dict.fromkeys(("name", "mime_type", "content"), pl.String))
 
 
 def attachments(columns: Sequence[pl.Series], cells: Cells) -> pl.Series:
     """Each row's `files` list, from its file's name, MIME type, content and gzip flag."""
     names, mimes, data, compressed = columns
+    if data.null_count() == len(data):
+        return nulls(len(data), pl.List(_FILE))
     contents: list[str | None] = []
     packed = read_truths(texts_of(compressed))
     for row, (value, is_packed) in enumerate(zip(to_values(data), packed, strict=True)):
@@ -39,8 +42,7 @@ def attachments(columns: Sequence[pl.Series], cells: Cells) -> pl.Series:
         for name, mime in zip(names, tidied(texts_of(mimes)), strict=True)
     ]
     files = pl.DataFrame(
-        {"name": names, "mime_type": types, "content": contents},
-        schema=dict.fromkeys(("name", "mime_type", "content"), pl.String),
+        {"name": names, "mime_type": types, "content": contents}, _FILE.to_schema()
     )
     return as_lists(without(files.to_struct(), files["content"].is_null()))
 
