@@ -20,7 +20,9 @@ class DestinationOptions(TableOptions):
         metavar="WHERE",
     )
     cluster: str | None = _squirro("address of the Squirro cluster", metavar="URL", flag="-c")
-    token: str | None = _squirro("Squirro refresh token, or CKAN API token", type="password", flag="-t")
+    token: str | None = _squirro(
+        "Squirro refresh token, or CKAN API token", type="password", flag="-t"
+    )
     project_id: str | None = _squirro("Squirro project to load into", metavar="ID")
     source_name: str | None = _squirro(
         "name that the items are kept under (default: that of the file, table or plugin)",
