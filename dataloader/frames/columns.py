@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date, datetime
@@ -39,6 +40,10 @@ def to_column(name: str, values: Sequence[Any]) -> pl.Series:
         return pl.Series(name, values, pl.Null)
     if len(types) == 1 and (native := _native_type(types.pop(), values)):
         with suppress(OverflowError, TypeError):  # an integer beyond 64 bits
+            if isinstance(native, pl.List):  # polars would make a Series for every row
+                text = pl.Series([json.dumps(values, ensure_ascii=False)])
+                lists: pl.Series = text.str.json_decode(pl.List(native)).item()
+                return lists.alias(name)
             return pl.Series(name, values, native)
     kinds, texts = zip(*map(encode, values), strict=True)
     pairs = pl.DataFrame({KIND: kinds, TEXT: texts}, schema=MIXED.to_schema())
