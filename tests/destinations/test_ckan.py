@@ -265,6 +265,13 @@ def test_an_error_after_the_commit_makes_no_second_resource_or_row(dataset, faul
     assert dataset.rows() == pairs(1, 2, 3)
 
 
+def test_a_first_upsert_that_is_sent_again_rejects_nothing(dataset, faults):
+    faults["datastore_upsert"] = [(500, True)]
+    report = dataset.load(rows(1, 2, 3), key=["id"], batch_size=2)
+    assert (report.delivered, report.rejected) == (3, 0)
+    assert dataset.rows() == pairs(1, 2, 3)
+
+
 def test_a_resumed_append_adds_no_copies(dataset, faults, monkeypatch):
     dataset.load(rows(1), mode="append")
     faults["datastore_upsert"] = [(None, True), (504, False)]

@@ -30,6 +30,7 @@ class Resource:
         self.count = 0
         if self.properties:
             self._describe()
+        self._only_new_keys = not self.count
 
     @property
     def id(self) -> str | None:
@@ -61,7 +62,15 @@ class Resource:
         self._describe()
 
     def upsert(self, rows: pl.DataFrame) -> None:
-        self._api.call("datastore_upsert", method="upsert", **self._records(rows))
+        records = self._records(rows)
+        if self._only_new_keys:
+            # CKAN inserts faster than it upserts, and the key refuses rows that are sent again.
+            try:
+                self._api.call("datastore_upsert", method="insert", **records)
+                return
+            except InvalidError:
+                self._only_new_keys = False
+        self._api.call("datastore_upsert", method="upsert", **records)
 
     def insert(self, rows: pl.DataFrame) -> None:
         def took_effect() -> bool:
