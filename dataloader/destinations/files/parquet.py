@@ -26,6 +26,7 @@ from dataloader.mapping.records import CELLS, Facet
 
 _DECIMAL_DIGITS = 38
 _ROW_GROUP_BYTES = 8 << 20
+_ZSTD_LEVEL = 1  # the default, 3, takes far longer for a slightly smaller file
 _DTYPES: dict[str, pl.DataType] = {
     "int": pl.Int64(),
     "float": pl.Float64(),
@@ -91,7 +92,7 @@ class ParquetDestination(TableFile):
         rows_per_group = max(_ROW_GROUP_BYTES * self.written // (self._bytes or 1), 1)
         try:
             register_io_source(batches, schema=schema).sink_parquet(
-                self.draft, row_group_size=rows_per_group
+                self.draft, compression_level=_ZSTD_LEVEL, row_group_size=rows_per_group
             )
         except pl.exceptions.PolarsError as error:
             raise LoadError(f"Cannot write {self.path}: {error}") from error
