@@ -131,6 +131,13 @@ def test_text_that_copy_could_misread(postgres_url):
     assert db.sql("SELECT v FROM t") == list(zip(cells))
 
 
+def test_text_that_could_end_a_mariadb_literal(mariadb_url):
+    cells = ["\\", "\\'); DROP TABLE t; --", "''", '"', "a\0\r\n\x1a", "\\n", "\\%", "%s", "é'"]
+    db = Database(mariadb_url)
+    db.load(numbered(cells), key=["id"])
+    assert db.rows() == list(enumerate(cells))
+
+
 def test_a_late_field_and_a_late_type_both_load(db):
     db.load([{"code": 12}] * 2000, [{"code": "12B", "note": "x"}])
     assert db.sql("SELECT code, note, count(*) FROM t GROUP BY 1, 2 ORDER BY 1") == [

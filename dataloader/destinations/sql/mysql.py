@@ -9,13 +9,13 @@ from dataclasses import replace
 from typing import Any
 
 import polars as pl
+from pymysql.converters import escape_item
 
 from dataloader.destinations.batches import cut_by_size
 from dataloader.destinations.sql.session import VALUE
 from dataloader.destinations.sql.table import Batch, Column, Description, Table
-from dataloader.destinations.tabular.fitting import row_sizes
 from dataloader.destinations.tabular.type_names import read_type_name, split_type_name
-from dataloader.destinations.tabular.types import ColumnType
+from dataloader.destinations.tabular.types import ColumnType, unnamed
 from dataloader.errors import ConfigError
 
 _NAME_CHARACTERS = 64
@@ -144,8 +144,19 @@ class MysqlTable(Table):
         # The server compares a decimal with text as two floats.
         return super().parameters(column, type_) if type_.kind == "decimal" else column.to_list()
 
-    def insert(self, batch: Batch) -> None:
-        self._send(batch.rows.columns, batch.split(self._counts(batch.rows)))
+    def encode(self, rows: pl.DataFrame, types: Sequence[ColumnType]) -> Batch:
+        """The text after VALUES of each statement, made while the server has the batch before."""
+        assert self.row_bytes
+        cells = map(self._literals, map(unnamed, rows), types)
+        lines = pl.select(pl.concat_str(list(cells), separator=","))
+        sizes = lines.to_series().str.len_bytes() + len("(),")
+        parts = cut_by_size(lines, sizes, min(self.row_bytes, _STATEMENT_BYTES), None)
+        return Batch(rows, types, [f"({part.to_series().str.join('),(')[0]})" for part in parts])
+
+    def insert(self, batch: Batch, ending: str = "") -> None:
+        opening = self._insert_sql(batch.rows.columns, 0)
+        for rows in batch.encoded:
+            self.session.run(f"{opening}{rows}{ending}")
 
     def upsert(self, batch: Batch, key: Sequence[str]) -> None:
         # A clash on any unique key updates, and `a` may clash with `A`. Unless the row in the way
@@ -157,8 +168,7 @@ class MysqlTable(Table):
         first = quote(key[0])
         changes = [f"{first} = IF({same_key}, {first}, (SELECT NULL UNION ALL SELECT NULL))"]
         changes += [f"{quote(n)} = VALUES({quote(n)})" for n in batch.rows.columns if n not in key]
-        ending = f" ON DUPLICATE KEY UPDATE {', '.join(changes)}"
-        self._send(batch.rows.columns, batch.split(self._counts(batch.rows)), ending)
+        self.insert(batch, f" ON DUPLICATE KEY UPDATE {', '.join(changes)}")
 
     def is_about_a_row(self, error: BaseException) -> bool:
         return super().is_about_a_row(error) or any(code in _ROW_FAULTS for code in error.args[:1])
@@ -177,7 +187,12 @@ class MysqlTable(Table):
         collation = "utf8mb4_nopad_bin" if is_mariadb else "utf8mb4_0900_bin"
         return f" ENGINE=InnoDB ROW_FORMAT=DYNAMIC DEFAULT CHARSET=utf8mb4 COLLATE={collation}"
 
-    def _counts(self, rows: pl.DataFrame) -> list[int]:
-        assert self.row_bytes
-        most = min(self.row_bytes, _STATEMENT_BYTES)
-        return [part.height for part in cut_by_size(rows, row_sizes(rows), most, None)]
+    def _literals(self, column: pl.Series, type_: ColumnType) -> pl.Series:
+        if column.dtype == pl.Binary:
+            return ("X'" + column.bin.encode("hex") + "'").fill_null("NULL")
+        if column.dtype == pl.String and type_.kind != "decimal":
+            # The driver escapes a character at a time. A doubled quote is safe in every sql_mode.
+            escaped = column.str.replace_many({"\\": "\\\\", "'": "''"})
+            return ("'" + escaped + "'").fill_null("NULL")
+        spelled = [escape_item(value, "utf8") for value in self.parameters(column, type_)]
+        return pl.Series(spelled, dtype=pl.String)
