@@ -13,7 +13,8 @@ from dataloader.cli.parser import add_options
 from dataloader.errors import ConfigError, LoadError
 from dataloader.handler.api import handle, report_dict
 from dataloader.handler.messages import totals
-from dataloader.handler.parameters import ARGUMENTS, WATCHING, Watching, watching_of
+from dataloader.handler.parameters import ARGUMENTS, WATCHING, Watching
+from dataloader.handler.settings import watching_of
 from dataloader.handler.watch import Watcher
 from dataloader.run.report import Report
 from dataloader.run.tracking import reported

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from dataloader.handler.base import Handler
-from dataloader.handler.parameters import ARGUMENTS, layers_of
+from dataloader.handler.parameters import ARGUMENTS
+from dataloader.handler.settings import layers_of
 from dataloader.run.report import Report
 from dataloader.run.tracking import reported
 

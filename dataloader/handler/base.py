@@ -2,37 +2,38 @@
 
 from __future__ import annotations
 
-import hashlib
 import inspect
 import os
-import shutil
 import tempfile
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, final
 
 from dataloader.errors import ConfigError, LoadError, describe
 from dataloader.files.local import LocalFile
-from dataloader.files.locations import local_path, printable, public_name
+from dataloader.files.locations import local_path, printable
 from dataloader.handler import checks, loads, manifests, messages, resolve
 from dataloader.handler.collection import BadDataError, FileCollection, HandledFile, PublishType
 from dataloader.handler.harvest import Harvest
-from dataloader.handler.journal import Journal, Plan
-from dataloader.handler.parameters import parameters_of, read_values
+from dataloader.handler.job import fingerprint, job_for, recovered, repeats_last_run
+from dataloader.handler.journal import Plan
+from dataloader.handler.parameters import ARGUMENTS
 from dataloader.handler.plan import Planner
-from dataloader.handler.publisher import Publisher
+from dataloader.handler.settings import parameters_of, read_values
 from dataloader.handler.stores import check_place
 from dataloader.notify import check_urls
+from dataloader.plugins.discovery import file_of
 from dataloader.run.report import Report
 from dataloader.run.tracking import locked_catalog, recorded, reported
-from dataloader.state.catalog import Catalog, Job
 
 T = TypeVar("T")
 
 _FIXED = ("run", "initialise", "resolve", "check", "publish", "notify")
+_HOOKS = ("preprocess", "process", "postprocess")
+_UNPACKED = "input"
 
 
 class Handler:
@@ -72,7 +73,7 @@ class Handler:
         self._harvests = [
             Harvest(name, one, parameters) for name, one in parameters.harvest.items()
         ]
-        self._job = self._identify()
+        self._job = job_for(parameters, self._harvests, type(self).__name__)
         self._has_run = False
         self._trace = ""
         for name in values.keys() & vars(self).keys():
@@ -144,7 +145,9 @@ class Handler:
                 plan = self._plan()
                 if self.parameters.dry_run:
                     return
-                live.enter_context(self._publisher.published(plan, self._confirm_unchanged))
+                # A hook may share, change or still need the unpacked files.
+                spare = None if self._overrides(*_HOOKS) else self.scratch / _UNPACKED
+                live.enter_context(self._publisher.published(plan, self._confirm_unchanged, spare))
             with self._step("postprocess"):
                 self._hook(self.postprocess)
         for file in self.file_collection.selected:
@@ -169,29 +172,23 @@ class Handler:
             file = inspect.unwrap(method).__code__.co_filename
             raise LoadError(f"{method.__name__}() failed: {describe(error, file)}") from error
 
-    def _identify(self) -> Job:
-        """One job for a place, so that all handlers that publish there share a lock and journal."""
-        place = self.parameters.upload_to or self.parameters.archive_to
-        destination = public_name(place).rstrip("/") if place else self._harvests[0].identity
-        if destination.startswith("s3://") and (endpoint := self.parameters.access.s3_endpoint):
-            destination += f" at {public_name(endpoint)}"
-        key = hashlib.sha256(f"handler {destination}".encode()).hexdigest()[:16]
-        name = type(self).__name__
-        return Job(key, f"handle-{key[:8]}", "handler", name, destination, self.parameters.shown())
+    def _overrides(self, *hooks: str) -> bool:
+        return any(getattr(type(self), name) is not getattr(Handler, name) for name in hooks)
 
     def _initialise(self, stack: ExitStack) -> bool:
         """Take the lock and settle any interrupted run. True if --changed-only skips the input."""
         parameters, report, job = self.parameters, self.report, self._job
         report.job_id, report.destination = job.job_id, job.destination
         report.source_name = printable(self.input_file.name)
-        published_last = None
+        catalog = None
         if parameters.dry_run:
             self.scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         else:
             catalog = stack.enter_context(locked_catalog(parameters.folder, job.job_id))
-            published_last = self._published_last(catalog)
             stack.enter_context(recorded(catalog, job, report))
-            self._recover(stack)
+            self._publisher, self.scratch = stack.enter_context(
+                recovered(job, parameters, self._harvests, report.notes)
+            )
         stack.callback(self._count)
         if not self.input_file.is_file():
             hint = " To take the files that arrive in it, use --watch." * self.input_file.is_dir()
@@ -200,42 +197,29 @@ class Handler:
         self._input = LocalFile(str(self.input_file))
         report.checksum = self._input.checksum()
         # A manifest's checksum says nothing of the files that it names.
-        is_repeat = published_last == (report.source_name, report.checksum)
-        return is_repeat and not manifests.is_manifest(self.input_file)
+        if not (catalog and parameters.changed_only) or manifests.is_manifest(self.input_file):
+            return False
+        report.details["fingerprint"] = self._fingerprint()
+        return repeats_last_run(catalog, job, report)
 
-    def _published_last(self, catalog: Catalog) -> tuple[str, str] | None:
-        for last in catalog.runs(self._job.key, 1) if self.parameters.changed_only else ():
-            if (
-                last.status in ("success", "unchanged")
-                and last.details["options"] == self._job.options
-            ):
-                return last.report["source_name"], last.report["checksum"]
-        return None
-
-    def _recover(self, stack: ExitStack) -> None:
-        home = self.parameters.folder.path / "handlers" / self._job.key
-        home.parent.mkdir(mode=0o700, exist_ok=True)
-        journal = stack.enter_context(closing(Journal(home / "journal.db")))
-        self._publisher = Publisher(
-            journal, self.parameters, self._harvests, self._job.job_id, self.report.notes
-        )
-        # The harvests of a killed run still need its scratch folder.
-        self._publisher.recover()
-        self.scratch = home / "scratch"
-        with suppress(FileNotFoundError):
-            shutil.rmtree(self.scratch)
-        self.scratch.mkdir(mode=0o700)
-        stack.callback(shutil.rmtree, self.scratch, ignore_errors=True)
+    def _fingerprint(self) -> str:
+        own = {name: getattr(self, name) for name in sorted(self._options - ARGUMENTS.keys())}
+        code = b""
+        if type(self) is not Handler:
+            with suppress(OSError):  # as for a class typed into an interpreter
+                code = Path(file_of(type(self)) or "").read_bytes()
+        taken = (self.report.source_name, self.report.checksum)
+        return fingerprint(taken, self._job.options, self.parameters.harvest, own, code)
 
     def _resolve(self) -> None:
-        files = resolve.resolve(self.input_file, self.scratch / "input", self.parameters)
+        files = resolve.resolve(self.input_file, self.scratch / _UNPACKED, self.parameters)
         with self._input.open():  # fails if it has changed since its checksum was taken
             self.file_collection = FileCollection(files)
 
     def _check(self) -> None:
         files = self.file_collection
         checks.check(files.selected, self.parameters, self.scratch)
-        if files.failed and type(self).process is Handler.process:
+        if files.failed and not self._overrides("process"):
             # With no process() to change them, the other files' harvests can be tried now,
             # and the sender hears of everything at once.
             with suppress(LoadError):

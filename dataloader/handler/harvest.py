@@ -21,7 +21,9 @@ from dataloader.files.formats import EXTENSIONS, without_packing
 from dataloader.files.local import sha256_of
 from dataloader.handler import loads
 from dataloader.handler.collection import HandledFile
-from dataloader.handler.parameters import Parameters, compiled, spellings, with_variables
+from dataloader.handler.parameters import Parameters
+from dataloader.handler.patterns import compiled, spellings
+from dataloader.handler.settings import with_variables
 from dataloader.run.config_file import option_names
 
 log = logging.getLogger(__name__)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
 from dataloader.handler.swap import Change, Swap
-from dataloader.sqlite import open_database
+from dataloader.sqlite import Database
 
 FORMAT = 1
 # Two tables, so that a step forward does not write the plan again.
@@ -50,7 +50,7 @@ class Plan:
     calls_done: int = 0
 
 
-class Journal:
+class Journal(Database):
     """Each method's write is on the disk when it returns."""
 
     def __init__(self, path: Path) -> None:
@@ -58,32 +58,27 @@ class Journal:
             "Look in the places for folders named .dataloader-*, whose old-* files are earlier "
             "versions from an interrupted run. Then remove the journal."
         )
-        self._db = open_database(path, _SCHEMA, FORMAT, remedy)
-        self._db.execute("PRAGMA synchronous = FULL")
-
-    def close(self) -> None:
-        self._db.close()
+        super().__init__(path, _SCHEMA, FORMAT, remedy)
 
     def begin(self, plan: Plan) -> None:
-        swaps = [vars(swap) for swap in plan.swaps]
-        with self._db:
-            self._db.execute("BEGIN IMMEDIATE")
+        swaps = [{one.name: getattr(swap, one.name) for one in fields(Swap)} for swap in plan.swaps]
+        with self.transaction():
             row = [json.dumps(part) for part in (plan.input, swaps, plan.calls)]
-            self._db.execute("INSERT INTO plan VALUES (?, ?, ?)", row)
-            self._db.execute("INSERT INTO progress VALUES (?, 0)", [plan.phase])
+            self.sql("INSERT INTO plan VALUES (?, ?, ?)", row)
+            self.sql("INSERT INTO progress VALUES (?, 0)", [plan.phase])
 
     def advance(self, plan: Plan, phase: Phase) -> None:
-        self._db.execute("UPDATE progress SET phase = ?, calls_done = ?", [phase, plan.calls_done])
+        with self.transaction():
+            self.sql("UPDATE progress SET phase = ?, calls_done = ?", [phase, plan.calls_done])
         plan.phase = phase
 
     def end(self) -> None:
-        with self._db:
-            self._db.execute("BEGIN IMMEDIATE")
-            self._db.execute("DELETE FROM plan")
-            self._db.execute("DELETE FROM progress")
+        with self.transaction():
+            self.sql("DELETE FROM plan")
+            self.sql("DELETE FROM progress")
 
     def unfinished(self) -> Plan | None:
-        row = self._db.execute("SELECT * FROM plan, progress").fetchone()
+        row = next(iter(self.sql("SELECT * FROM plan, progress")), None)
         if row is None:
             return None
         name, swaps, calls = map(json.loads, row[:3])

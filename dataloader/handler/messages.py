@@ -14,7 +14,7 @@ def tell(
     parameters: Parameters, name: str, report: Report, error: BaseException | None, trace: str
 ) -> None:
     """Senders hear of their own files only. The system's faults and notes are for the owner."""
-    if report.dry_run or report.status == "locked":
+    if report.dry_run or report.status in ("locked", "unchanged"):
         return
     files = sorted(report.details.get("files", ()), key=lambda row: row["check"] != "failed")
     columns = ("file", "check", "reason") if error else ("file", "check", "action", "dest_path")

@@ -13,7 +13,8 @@ from dataloader.errors import ConfigError
 from dataloader.handler.collection import ADDITIONS, DELETIONS, HandledFile, PublishType
 from dataloader.handler.harvest import Harvest
 from dataloader.handler.journal import Call, Plan
-from dataloader.handler.parameters import Parameters, matches
+from dataloader.handler.parameters import Parameters
+from dataloader.handler.patterns import matches
 from dataloader.handler.stores import open_store
 from dataloader.handler.swap import HIDDEN_PREFIX, Change, Swap, folders_of, survey
 

@@ -9,14 +9,16 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from dataloader.errors import LoadError
 from dataloader.files.locations import public_name
 from dataloader.handler.collection import BadDataError, HandledFile
+from dataloader.handler.flushing import flush
 from dataloader.handler.harvest import Harvest
 from dataloader.handler.journal import Journal, Phase, Plan
 from dataloader.handler.parameters import Parameters
-from dataloader.handler.stores import Store, flush, open_store
+from dataloader.handler.stores import Store, open_store
 from dataloader.handler.swap import Swap
 from dataloader.run.report import message_of
 
@@ -34,18 +36,26 @@ class Publisher:
     notes: list[str]
 
     @contextmanager
-    def published(self, plan: Plan, confirm: Callable[[], None]) -> Iterator[None]:
+    def published(
+        self, plan: Plan, confirm: Callable[[], None], spare: Path | None
+    ) -> Iterator[None]:
         """All is live within the block, and is taken back if the block fails.
 
         `confirm` may still refuse, once the files are copied and before any is visible.
+        The caller has no more use for the files below `spare`.
         """
         self.journal.begin(plan)
         try:
-            self._at_each_place(plan.swaps, Swap.stage)
+            for swap in plan.swaps:
+                is_last_user = swap is plan.swaps[-1] and not plan.calls
+                with self._connect(swap.place) as store:
+                    swap.stage(store, spare if is_last_user else None)
             confirm()
             flush([local for call in plan.calls for _, local, _ in call.files if local])
             self.journal.advance(plan, Phase.SWAPPING)
-            self._at_each_place(plan.swaps, Swap.apply)
+            for swap in plan.swaps:
+                with self._connect(swap.place) as store:
+                    swap.apply(store)
             self.journal.advance(plan, Phase.HARVESTING)
             self._harvest(plan)
             yield
@@ -126,8 +136,6 @@ class Publisher:
                 with self._connect(swap.place) as store:
                     action(swap, store)
             except LoadError as error:
-                if action in (Swap.stage, Swap.apply):
-                    raise
                 failures.append(error)
         if failures:
             raise failures[0]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import logging
 import os
 import shutil
 from pathlib import Path
@@ -13,9 +12,8 @@ from dataloader.files.formats import is_archive_name, without_packing
 from dataloader.files.unpacking import unpack
 from dataloader.handler import manifests
 from dataloader.handler.collection import BadDataError, HandledFile, PublishType
-from dataloader.handler.parameters import Parameters, matches, spellings
-
-log = logging.getLogger(__name__)
+from dataloader.handler.parameters import Parameters
+from dataloader.handler.patterns import matches, spellings
 
 _OUR_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EMFILE, errno.EACCES, errno.EROFS)
 
@@ -36,7 +34,7 @@ def resolve(path: Path, folder: Path, parameters: Parameters) -> list[HandledFil
         files = manifests.read(path, parameters)
     elif is_packed(path.name) and not parameters.keep_packed:
         start = len(str(folder)) + 1
-        members = map(str, unpack_dropped(path, folder, parameters.max_unpacked_gb))
+        members = unpack_dropped(path, folder, parameters.max_unpacked_gb)
         files = [HandledFile(member[start:], member) for member in members]
     else:
         files = [HandledFile(path.name, str(shutil.copyfile(path, folder / path.name)))]
@@ -51,10 +49,10 @@ def is_packed(name: str) -> bool:
     return is_archive_name(name) or without_packing(name) != name
 
 
-def unpack_dropped(path: str | Path, folder: str | Path, gigabytes: float | None) -> list[Path]:
+def unpack_dropped(path: str | Path, folder: str | Path, gigabytes: float | None) -> list[str]:
     """As `unpack`, blaming the sender for all but a fault of this machine."""
     try:
-        return unpack(path, folder, gigabytes)
+        return list(map(str, unpack(path, folder, gigabytes)))
     except LoadError as error:
         if getattr(error.__cause__, "errno", None) in _OUR_FAULTS:
             raise

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import errno
 import os
 import posixpath
 import re
 import shutil
 import stat
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -19,13 +19,13 @@ from dataloader.errors import ConfigError, LoadError
 from dataloader.files.access import Access
 from dataloader.files.locations import local_path, public_name, scheme_of
 from dataloader.files.places import faults_reported, open_place
+from dataloader.handler.flushing import flush
 
 T = TypeVar("T")
 R = TypeVar("R")
 Kind = Literal["file", "folder"] | None
 
 _S3_REQUESTS_IN_FLIGHT = 8
-_FLUSHES_IN_FLIGHT = 32
 # Below the size for which the C library maps fresh memory at each read.
 _BLOCK_BYTES = 120 << 10
 
@@ -46,6 +46,10 @@ class Store(ABC):
 
     def flush(self, paths: Sequence[str]) -> None:  # noqa: B027
         """Make these survive a power cut. A server has answered for that already."""
+
+    def can_adopt(self, local: str, folder: str) -> bool:
+        """Whether this local file, moved into the folder, would be just like a copy made there."""
+        return False
 
     def make_folders(self, path: str) -> None:
         if self.kind(path) is None:
@@ -99,6 +103,15 @@ class _Folder(Store):
                 os.close(copy)
         finally:
             os.close(source)
+
+    def can_adopt(self, local: str, folder: str) -> bool:
+        # A new file gets its group, access list and security label from its folder.
+        try:
+            os.link(local, f"{folder}/linked")
+            with open(f"{folder}/fresh", "xb"):
+                return sys.platform == "linux" and _rights(local) == _rights(f"{folder}/fresh")
+        except OSError:
+            return False
 
     def keep(self, path: str, spare: str) -> None:
         try:
@@ -166,7 +179,11 @@ class _S3(Store):
     """Only the calls that take one key: the others read `*` and `[` in a name as wildcards."""
 
     def each(self, action: Callable[[T], R], values: Iterable[T]) -> list[R]:
-        return _side_by_side(action, values, _S3_REQUESTS_IN_FLIGHT)
+        pool = ThreadPoolExecutor(_S3_REQUESTS_IN_FLIGHT)
+        try:
+            return list(pool.map(action, values))
+        finally:  # no request may land after the undoing has begun
+            pool.shutdown(cancel_futures=True)
 
     def kind(self, path: str) -> Kind:
         try:
@@ -242,29 +259,10 @@ def faults_at(store: Store) -> Iterator[None]:
             raise LoadError(f"Cannot publish to {store.name}: {reason}{file}.") from error
 
 
-def flush(paths: Sequence[str]) -> None:
-    """Write these local files and folders through to the disk."""
-    _side_by_side(_flush_one, paths, _FLUSHES_IN_FLIGHT)
-
-
-def _flush_one(path: str) -> None:
-    with suppress(FileNotFoundError, NotADirectoryError):
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        except OSError as error:
-            if error.errno != errno.EINVAL:  # some network file systems cannot flush a folder
-                raise
-        finally:
-            os.close(descriptor)
-
-
-def _side_by_side(action: Callable[[T], R], values: Iterable[T], threads: int) -> list[R]:
-    pool = ThreadPoolExecutor(threads)
-    try:
-        return list(pool.map(action, values))
-    finally:  # no request may land after the undoing has begun
-        pool.shutdown(cancel_futures=True)
+def _rights(path: str) -> object:
+    status = os.stat(path)
+    attributes = {name: os.getxattr(path, name) for name in os.listxattr(path)}
+    return status.st_mode, status.st_uid, status.st_gid, attributes
 
 
 def _kind_of(mode: int) -> Kind:

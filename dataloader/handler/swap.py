@@ -7,16 +7,17 @@ that folder too, and the new one is moved into its place. The folder goes when a
 from __future__ import annotations
 
 import posixpath
+import unicodedata
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
+from dataloader.handler.collection import BadDataError
 from dataloader.handler.stores import Kind, Store, faults_at
 
 HIDDEN_PREFIX = ".dataloader-"
-# Of a larger drop, only the files that replace others are forced to the disk.
-_MOST_NEW_FLUSHED = 1000
 
 
 class Change(NamedTuple):
@@ -37,15 +38,22 @@ class Swap:
     new_folders: Sequence[str]
     """Parents before their children."""
 
-    def stage(self, store: Store) -> None:
-        """Nothing that readers see changes yet."""
-        puts = {self._new(store, n): one for n, one in enumerate(self.changes) if one.source}
-        flushed = [path for path in puts if puts[path].existed or len(puts) <= _MOST_NEW_FLUSHED]
+    def stage(self, store: Store, spare: Path | None) -> None:
+        """Nothing that readers see changes yet. Files below `spare` may be moved, not copied."""
+        hidden = store.at(self.hidden)
+        sources = {number: one.source for number, one in enumerate(self.changes) if one.source}
         with faults_at(store):
-            store.make_folders(posixpath.dirname(store.at(self.hidden)))
-            store.make_folder(store.at(self.hidden), 0o700)
-            store.each(lambda path: store.put(puts[path].source or "", path), puts)
-            store.flush([*flushed, store.at(self.hidden)])
+            store.make_folders(posixpath.dirname(hidden))
+            store.make_folder(hidden, 0o700)
+            self._refuse_case_twins(store)
+            below = f"{spare}/" if spare else ()
+            own = {number: path for number, path in sources.items() if path.startswith(below)}
+            if own and not store.can_adopt(next(iter(own.values())), hidden):
+                own = {}
+            copies = {number: f"{hidden}/new-{number}" for number in sources if number not in own}
+            store.each(lambda number: store.put(sources[number], copies[number]), copies)
+            self._staged = own | copies
+            store.flush([*self._staged.values(), hidden])
 
     def apply(self, store: Store) -> None:
         def change(number: int) -> None:
@@ -53,7 +61,7 @@ class Swap:
             if existed:
                 store.keep(store.at(path), self._old(store, number))
             if source:
-                store.move(self._new(store, number), store.at(path))
+                store.move(self._staged[number], store.at(path))
             elif existed and store.kind(store.at(path)):
                 store.remove(store.at(path))
 
@@ -89,8 +97,17 @@ class Swap:
         folders = folders_of(change.path for change in self.changes)
         store.flush([store.at(folder) for folder in ("", self.hidden, *folders)])
 
-    def _new(self, store: Store, number: int) -> str:
-        return store.at(f"{self.hidden}/new-{number}")
+    def _refuse_case_twins(self, store: Store) -> None:
+        """On macOS or a Windows share, `A.csv` would take the place of `a.csv`."""
+        if not store.kind(store.at(self.hidden.upper())):
+            return
+        seen: dict[str, str] = {}
+        for path, *_ in self.changes:
+            twin = seen.setdefault(unicodedata.normalize("NFD", path).casefold(), path)
+            if twin != path:
+                raise BadDataError(
+                    f"{twin!r} and {path!r} would be one file in {self.place}. Rename one."
+                )
 
     def _old(self, store: Store, number: int) -> str:
         return store.at(f"{self.hidden}/old-{number}")

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from dataloader.errors import LoadError
-from dataloader.handler import Handler, checks, handle, resolve, stores
+from dataloader.handler import Handler, checks, flushing, handle, resolve, stores
 from tests.handler.drops import drop, failure, query, tree
 
 OLD = {"a.txt": "old a", "x/b*.txt": "old b", "x/bb.txt": "other"}
@@ -98,13 +98,14 @@ def test_a_fault_at_any_write_leaves_the_place_as_it_was(place):
                 assert "No space left" in str(error)
                 assert "as they were" in str(error)
         assert place.contents() == OLD
-    assert failing >= 9
+    assert failing >= 7
     assert place.contents() == NEW
 
 
 def test_an_undoing_that_fails_is_done_by_the_next_run(place, write):
+    first_failing = 6 if place.kind is stores._Folder else 9
     with pytest.MonkeyPatch.context() as patch:
-        break_writes(patch, place.kind, lambda number: number >= 9)
+        break_writes(patch, place.kind, lambda number: number >= first_failing)
         assert "The next run will put the files back" in str(
             failure(drop(DROPPED), **place.options)
         )
@@ -170,7 +171,7 @@ def kill(cli, write, moment, *flags):
     ("moment", "outcome"),
     [
         ("journal begin 1", OLD),
-        ("folder put 5", OLD),
+        ("folder put 2", OLD),
         ("folder move 2", OLD),
         ("folder keep 3", OLD),
         ("folder move 6", OLD),
@@ -238,3 +239,60 @@ def test_a_journal_that_cannot_be_read_stops_publishing(write):
     journal.write_bytes(b"")
     assert "is damaged" in str(failure("a.txt"))
     assert tree("public") == {"a.txt": "old"}
+
+
+@pytest.mark.parametrize("count", [3, 1200])
+def test_every_file_is_on_the_disk_before_it_is_visible(monkeypatch, count):
+    covered = set()
+
+    def note(descriptor, *, is_whole=False):
+        if not Path("public/0.txt").exists():
+            files = Path().rglob("*") if is_whole else [descriptor]
+            covered.update(os.stat(file).st_ino for file in files)
+
+    whole = flushing._sync_file_system
+    monkeypatch.setattr(os, "fsync", note)
+    monkeypatch.setattr(
+        flushing, "_sync_file_system", lambda one: (whole(one), note(one, is_whole=True))
+    )
+    handle(drop({f"{number}.txt": "x" for number in range(count)}), upload_to="public")
+    assert len(covered & {file.stat().st_ino for file in Path("public").iterdir()}) == count
+
+
+def test_published_files_get_the_rights_of_their_place():
+    Path("shared").mkdir()
+    # A default access list of rwx for the owner, the group and others: it overrides the umask.
+    entries = b"".join(bytes([tag, 0, 7, 0]) + b"\xff" * 4 for tag in (1, 4, 32))
+    os.setxattr("shared", "system.posix_acl_default", b"\2\0\0\0" + entries)
+    handle(drop(DROPPED), upload_to="shared")
+    assert Path("shared/a.txt").stat().st_mode & 0o777 == 0o666
+
+
+def test_the_upload_and_the_archive_share_no_file():
+    handle(drop(DROPPED), upload_to="public", archive_to="archive")
+    assert {
+        Path(place, name).stat().st_nlink for place in ("public", "archive") for name in DROPPED
+    } == {1}
+
+
+def test_a_hook_still_has_the_files_once_they_are_published():
+    class Reading(Handler):
+        def postprocess(self):
+            self.read = Path(self.file_collection["a.txt"].local_path).read_text()
+
+    handler = Reading(drop(DROPPED), upload_to="public")
+    handler.run()
+    assert handler.read == "new a"
+
+
+def test_names_that_a_place_cannot_tell_apart_are_refused(monkeypatch):
+    name, kind = drop({"a.txt": "small", "A.txt": "large"}), stores._Folder.kind
+    assert handle(name, upload_to="exact").delivered == 2
+
+    def folding(store, path):
+        folder, _, last = path.rpartition("/")
+        return kind(store, f"{folder}/{last.lower()}")
+
+    monkeypatch.setattr(stores._Folder, "kind", folding)
+    assert "'a.txt' and 'A.txt' would be one file" in str(failure(name))
+    assert tree("public") == {}

@@ -181,6 +181,29 @@ def test_changed_only_skips_just_a_repeat_of_the_last_run(write):
     assert status("A", archive_to="archive") == "success"
 
 
+def test_changed_only_sees_a_change_to_a_harvest_or_to_the_handler(write):
+    code = "import dataloader\nclass Own(dataloader.Handler): arguments = [{'name': 'year'}]\n"
+    name = write("a.txt", "A")
+    options = {"upload_to": "public", "changed_only": True, "handler": write("own.py", code)}
+
+    def statuses(**changes):
+        options.update(changes)
+        return [handle(name, **options).status for _ in range(2)]
+
+    assert statuses(year="2024", harvest={"h": {"command": ["true"]}}) == ["success", "unchanged"]
+    assert statuses(year="2025") == ["success", "unchanged"]
+    assert statuses(harvest={"h": {"command": ["true", "{file}"]}}) == ["success", "unchanged"]
+    write("own.py", code + "# edited\n")
+    assert statuses() == ["success", "unchanged"]
+
+
+def test_nobody_is_told_that_a_skipped_input_was_published(write, smtp_server):
+    options = {"upload_to": "public", "notify_success": smtp_server.url("ann")}
+    for _ in range(2):
+        handle(write("a.txt", "A"), changed_only=True, **options)
+    assert len(smtp_server.messages) == 1
+
+
 def test_one_run_at_a_time_publishes_to_a_place(write):
     class Nested(Handler):
         def process(self):
