@@ -29,6 +29,11 @@ _MAIL_LENGTH = 30_000
 # What chat services turn into an alert for a person or a whole channel, even in plain text.
 _MENTION = re.compile(r"@(?=everyone|here|channel|all|room)|<(?=[!@#])")
 _STATUSES = {"failure": ("failed",), "problem": ("failed", "rejected")}
+_OUTCOMES: dict[str, tuple[Kind, str]] = {
+    "failed": ("failure", "failed"),
+    "rejected": ("warning", "finished with rejected rows"),
+    "locked": ("info", "is running already"),
+}
 
 
 def check_urls(urls: Sequence[str]) -> None:
@@ -70,24 +75,20 @@ def notify(
     return all(results)
 
 
-def is_worth_telling(report: Report, when: str) -> bool:
-    """`when` is failure, problem or always."""
-    return when == "always" or report.status in _STATUSES[when]
-
-
 def notify_of_load(report: Report, urls: Sequence[str], when: str) -> None:
-    if not is_worth_telling(report, when):
-        return
-    kinds: dict[str, tuple[Kind, str]] = {
-        "failed": ("failure", "failed"),
-        "rejected": ("warning", "finished with rejected rows"),
-        "locked": ("info", "is running already"),
-    }
-    kind, outcome = kinds.get(report.status, ("success", "succeeded"))
-    lines = [report.error, report.source_name and report.totals(), *report.notes]
-    lines += [*report.details.get("rejects", ()), report.job_id and f"Job: {report.job_id}"]
-    title = f"dataloader: {report.source_name or report.job_id or 'a load'} {outcome}"
-    notify(urls, title, "\n".join(filter(None, lines)), kind=kind)
+    lines = [report.source_name and report.totals(), *report.details.get("rejects", ())]
+    lines.append(report.job_id and f"Job: {report.job_id}")
+    notify_of_run(report, urls, when, report.source_name or report.job_id or "a load", lines)
+
+
+def notify_of_run(
+    report: Report, urls: Sequence[str], when: str, name: str, lines: Sequence[str | None]
+) -> None:
+    """`when` is failure, problem or always. `lines` stand between the error and the notes."""
+    if when == "always" or report.status in _STATUSES[when]:
+        kind, outcome = _OUTCOMES.get(report.status, ("success", "succeeded"))
+        body = "\n".join(filter(None, [report.error, *lines, *report.notes]))
+        notify(urls, f"dataloader: {name} {outcome}", body, kind=kind)
 
 
 def one_line(text: str) -> str:

@@ -43,7 +43,6 @@ def add_common_arguments(parser: Parser) -> None:
 
 def run_command(name: str, words: Sequence[str]) -> int:
     """A module that takes a load's options has `main(parser, words)` in place of `run`."""
-    import os
 
     from dataloader.cli.logs import start_logging
     from dataloader.state.folder import StateFolder
@@ -61,9 +60,6 @@ def run_command(name: str, words: Sequence[str]) -> int:
     if unknown:
         parser.refuse(unknown)
     start_logging(args.verbose)
-    args.folder = StateFolder.at(
-        args.meta_db_dir or os.environ.get("DATALOADER_META_DB_DIR"),
-        args.meta_db_file or os.environ.get("DATALOADER_META_DB_FILE"),
-    )
+    args.folder = StateFolder.chosen(args.meta_db_dir, args.meta_db_file)
     args.meta_db_dir = args.folder.path
     return int(module.run(args))

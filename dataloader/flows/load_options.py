@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -22,7 +21,7 @@ _DECIDING = ("source_type", "source_script", "config")
 
 def state_options(state: StateFolder) -> dict[str, Any]:
     """Pass on a state folder that a flag gave; otherwise a load's --config file may name one."""
-    if state == StateFolder.at(os.environ.get("DATALOADER_META_DB_DIR")):
+    if state == StateFolder.chosen():
         return {}
     return {"meta_db_dir": str(state.path), "meta_db_file": state.catalog_name}
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import heapq
 import logging
 import os
 import queue
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Any
 
 from dataloader.errors import LoadError
@@ -22,6 +24,8 @@ from dataloader.state import catalog
 from dataloader.state.folder import StateFolder
 
 log = logging.getLogger(__name__)
+
+_MOST_METRICS_KEPT = 1000
 
 
 def run_flow(path: str | os.PathLike[str], **options: Any) -> Flow:
@@ -42,15 +46,12 @@ class Flow:
         variables: Mapping[str, Any] | None = None,
         dry_run: bool = False,
         job_id: str | None = None,
-        meta_db_dir: str | os.PathLike[str] | None = None,
+        meta_db_dir: str | Path | None = None,
         meta_db_file: str | None = None,
         output: Callable[[str], object] = print,
     ) -> None:
         self._pipeline = pipeline = Pipeline(path, variables or {})
-        self._folder = StateFolder.at(
-            os.fspath(meta_db_dir or os.environ.get("DATALOADER_META_DB_DIR", "")),
-            meta_db_file or os.environ.get("DATALOADER_META_DB_FILE"),
-        )
+        self._folder = StateFolder.chosen(meta_db_dir, meta_db_file)
         self._job_id = job_id or make_job_id(pipeline.path.stem, "flow", pipeline.path.resolve())
         self.report = Report(self._job_id, source_name=pipeline.name, dry_run=dry_run)
         self.steps: dict[str, StepState] = {}
@@ -165,6 +166,13 @@ class Flow:
     def _sum_up(self) -> None:
         report = self.report
         report.details["steps"] = self.summary()
+        rows = (
+            {"step": step, **row}
+            for (_, _, step), run in self._runs.items()
+            for row in run.state.metrics
+        )
+        kept = heapq.nsmallest(_MOST_METRICS_KEPT, rows, key=lambda row: row["success"])
+        report.details["metrics"] = kept
         loads = [load for run in self._runs.values() for load in run.reports]
         for name in COUNTS:
             setattr(report, name, sum(getattr(load, name) for load in loads))

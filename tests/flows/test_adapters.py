@@ -123,12 +123,22 @@ def test_gathered_rows_keep_state_between_runs(run):
     assert [run(text).report.delivered for _ in range(2)] == [1, 0]
 
 
-@pytest.mark.parametrize("place", ["destination: a.csv", "destination: 'sqlite:///a', table: t"])
-def test_a_loop_does_not_replace_its_own_output(run, place):
+@pytest.mark.parametrize(
+    "place", ["destination: a.csv", "destination: 'sqlite:///a', table: t", "config: load.yaml"]
+)
+def test_a_loop_does_not_replace_its_own_output(run, write, place):
+    write("load.yaml", "destination: a.csv")
     text = "steps: [{action: dataloader.load, loop: [1, 2], params: {rows: [{a: {{ item }}}], %s}}]"
     with pytest.raises(LoadError, match="would replace what an earlier one wrote"):
         run(text % place)
     assert run(text % "destination: 'sqlite:///b', table: t, key: a").report.delivered == 2
+
+
+def test_a_loop_does_not_merge_equal_rows_that_have_no_id(run):
+    text = "steps: [{action: dataloader.load, loop: %s, params: {rows: [{a: {{ item }}}]%s}}]"
+    with pytest.raises(LoadError, match=r"run 3: .*Give the rows an id"):
+        run(text % ([1, 2, 1], ""))
+    assert run(text % ([1, 2, 1], ", map_id: a")).report.delivered == 3
 
 
 def test_metrics_can_be_loaded(run):
@@ -150,17 +160,23 @@ def test_a_value_cannot_leave_its_path(run, api, url):
 
 def test_a_while_step_keeps_credentials_with_its_first_host(run, api, other_api, url):
     api.routes["/x"] = lambda call: {"next": f"{other_api.url}/next-url?from=10"}
-    run("""
+    text = """
         steps:
           - name: a
             action: requests.get
             params:
               url: {{ steps.a.data.next | default(env.API ~ '/x') }}
               headers: {X-Key: made-up}
+              params: {api_key: made-up-too, lang: de}
             while: steps.a.data.next
             cache: {key: next, source: json, compose: [{get: next}]}
-    """)
+    """
+    run(text)
     assert [call.headers["X-Key"] for call in api.calls + other_api.calls] == ["made-up", None]
+    assert other_api.calls[0].query == {"from": "10", "lang": "de"}
+    with pytest.raises(LoadError, match="gets no body"):
+        run(text.replace("params: {api_key", "json: {api_key").replace(".get", ".post"))
+    assert len(other_api.calls) == 1
 
 
 def test_a_handler_as_a_step(run, write):

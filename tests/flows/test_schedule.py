@@ -113,6 +113,13 @@ def test_a_stopped_run_is_repeated_and_a_failed_one_is_not():
     assert starts(when, "2025-01-01T11:30Z", "2025-01-01T11:40Z") == []
 
 
+def test_a_run_that_finds_its_lock_taken_waits_its_turn():
+    when = "cron: 0 12 * * *"
+    tries = starts(when, "2025-01-01T10:59Z", "2025-01-01T11:05Z", status="locked")
+    assert tries == ["01 12:00 CET", "01 12:02 CET", "01 12:04 CET"]
+    assert starts(when, "2025-01-01T11:10Z", "2025-01-01T11:20Z") == ["01 12:10 CET"]
+
+
 def test_a_clock_that_was_far_ahead_blocks_nothing():
     starts("every: 1h", "2099-01-01T10:00Z", "2099-01-01T10:05Z")
     assert starts("every: 1h", "2025-01-01T10:00Z", "2025-01-01T11:30Z") == ["01 12:00 CET"]

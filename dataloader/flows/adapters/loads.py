@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
 
+from dataloader.destinations.choice import choose_destination
 from dataloader.errors import ConfigError
 from dataloader.flows.adapters.base import Adapter, Context, action
 from dataloader.flows.load_options import (
@@ -18,13 +19,12 @@ from dataloader.flows.load_options import (
 from dataloader.flows.results import COUNTS, Result
 from dataloader.flows.rows import GatheredRows
 from dataloader.flows.templates import Guard, in_sql, in_url
-from dataloader.run.api import load
 from dataloader.run.config_file import located
 from dataloader.run.report import Report
-from dataloader.run.setup import SOURCE_FILE
+from dataloader.run.setup import SOURCE_FILE, Setup, configure
+from dataloader.values import to_json
 
 _METRICS = ("job_id", *COUNTS)
-_GATHER = "Gather the rows with `extend: true`, and load them in a step of their own."
 
 
 class LoadAdapter(Adapter):
@@ -32,21 +32,26 @@ class LoadAdapter(Adapter):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._replaced: set[tuple[Any, Any]] = set()
+        self._written: set[Hashable] = set()
 
     @action(writes="unless dry")
     def load(self, **options: Any) -> Result:
-        source = (
-            GatheredRows(_as_rows(options.pop("rows")), self.context) if "rows" in options else None
-        )
+        from dataloader.run.runner import run
+
+        rows = _as_rows(options.pop("rows")) if "rows" in options else None
+        source = None if rows is None else GatheredRows(rows, self.context)
         options = with_files_located(self._with_defaults(options), self.context.files, source)
         if source and self.context.repeats:
             options.setdefault("job_id", source.getJobId())
-        place = _replaced_place(options)
-        if place in self._replaced:
-            raise ConfigError(f"This run would replace what an earlier one wrote. {_GATHER}")
-        report = load(source, **options)
-        self._replaced.update(filter(None, [place]))
+        setup = configure(options, source)
+        written = _overwritable(setup, rows or ()) if self.context.repeats else set()
+        if not self._written.isdisjoint(written):
+            raise ConfigError(
+                "This run would replace what an earlier one wrote. Give the rows an id or a key, "
+                "or gather them with `extend: true` and load them in a step of their own."
+            )
+        report = run(setup)
+        self._written |= written
         return _result(report)
 
     @action(writes="unless dry")
@@ -79,7 +84,8 @@ class LoadAdapter(Adapter):
             raise ConfigError("Give either 'rows' or a source, not both.")
         if source and self.context.repeats and "delete_missing" in given and "job_id" not in given:
             raise ConfigError(
-                f"With 'delete_missing', each run deletes the others' rows. {_GATHER}"
+                "With 'delete_missing', each run deletes the others' rows. Gather the rows with "
+                "`extend: true`, and load them in a step of their own."
             )
         _as_rows(params.pop("rows", []))
         check_load(params, set(pending) - {"rows"}, self.context.files, source)
@@ -100,15 +106,18 @@ def _as_rows(rows: Any) -> list[Any]:
     return rows
 
 
-def _replaced_place(options: Mapping[str, Any]) -> tuple[Any, Any] | None:
-    """The file or table that the load replaces, if any."""
-    destination, mode = str(options.get("destination") or "-"), options.get("mode")
-    if "://" in destination:
-        is_keyed = options.get("key") or options.get("map_id") or options.get("input_table")
-        replaces = mode == "replace" or not (mode or is_keyed)
-    else:
-        replaces = destination != "-" and mode != "append"
-    return (destination, options.get("table")) if replaces else None
+def _overwritable(setup: Setup, rows: Iterable[Any]) -> set[Hashable]:
+    """The file or table that the load replaces, or else its items that go by content alone."""
+    options = setup.options
+    place = choose_destination(options, setup.folder.path)
+    has_ids = options.key or options.map_id or vars(setup.source.args).get("input_table")
+    is_file = options.destination not in (None, "-") and "://" not in str(options.destination)
+    if is_file or place.takes == "rows":
+        replaces = options.mode == "replace" or not (options.mode or (has_ids and not is_file))
+        return {place.identity} if replaces else set()
+    if has_ids or options.destination == "-":
+        return set()
+    return {(place.identity, options.source_name, hash(to_json(row))) for row in rows}
 
 
 def _result(report: Report) -> Result:

@@ -81,7 +81,15 @@ def _verb(method: str, *, writes: bool = True, is_repeatable: bool = True) -> Ca
         retry = Retry(_RETRY_SECONDS.read(retry_seconds))
         self.home = self.home if self.home and self.context.follows else url
         with HttpClient(self.home, sent, retry, _TIMEOUT.read(timeout)) as client:
-            return self.send(client, method, url, params=_form(params), data=_form(data))
+            query, body = _form(params), _form(data)
+            if not client.is_home(url):
+                query = _without_secrets(query or {})
+                if body:  # it may hold credentials too
+                    raise ConfigError(
+                        f"{public_name(url)} is on another host than the first request, and so "
+                        "gets no body. Ask that host in a step of its own."
+                    )
+            return self.send(client, method, url, params=query, data=body)
 
     return request
 
@@ -131,6 +139,18 @@ def _headers(given: Any) -> dict[str, str]:
     if isinstance(given, Mapping):
         given = {name: as_text(value) for name, value in given.items() if value is not None}
     return parse_headers(given, "'headers'")
+
+
+def _without_secrets(query: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: value
+        for name, value in query.items()
+        if not (
+            secrets.is_secret_name(name)
+            or secrets.looks_like_a_key(name, value)
+            or secrets.known_in(str(value))
+        )
+    }
 
 
 def _form(fields: Any) -> Any:

@@ -3,29 +3,24 @@
 from __future__ import annotations
 
 import logging
-import sqlite3
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Protocol
 
 from dataloader.errors import LoadError
 from dataloader.flows.results import counts_of
 from dataloader.flows.schedule.entries import Entry, Schedule
 from dataloader.flows.schedule.served import Served
-from dataloader.notify import Kind, is_worth_telling, notify
+from dataloader.notify import notify_of_run
 from dataloader.run.report import Report, message_of
 from dataloader.state.lock import job_lock
 
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.1
-_OUTCOMES: dict[str, tuple[Kind, str]] = {
-    "failed": ("failure", "failed"),
-    "locked": ("info", "was left out"),
-    "rejected": ("warning", "had rows rejected"),
-}
+_LOCKED_PAUSE = timedelta(seconds=20)
 
 
 class Running(Protocol):
@@ -114,21 +109,25 @@ class Scheduler:
             if self._stopping and report.status == "failed":
                 log.info("%s: stopped; it runs again at the next start", name)
                 continue
+            if report.status == "locked":
+                # Two loads of one source share a lock, and would else collide every time.
+                log.info("%s: waiting. %s", name, report.error)
+                self._due[name] = min(self._due[name], self._clock.now() + _LOCKED_PAUSE)
+                continue
             self._tell(entry, report)
             try:
                 self._served.note(entry, served)
-            except (LoadError, OSError, sqlite3.Error) as error:  # a full disk may be cleared
+            except LoadError as error:  # a full disk may be cleared
                 log.warning("%s: cannot note the run: %s", name, error)
 
     def _tell(self, entry: Entry, report: Report) -> None:
         counts = counts_of(report) or "no rows"
         level = logging.INFO if report.status in ("success", "unchanged") else logging.WARNING
         log.log(level, "%s: %s: %s", entry.name, report.status, report.error or counts)
-        if is_worth_telling(report, entry.notify_on):
-            lines = [report.error, counts, *report.notes, f"Schedule: {self._schedule.path}"]
-            kind, outcome = _OUTCOMES.get(report.status, ("success", "succeeded"))
-            title, body = f"dataloader: {entry.name} {outcome}", "\n".join(filter(None, lines))
-            self._telling.submit(notify, entry.notify, title, body, kind=kind)
+        lines = [counts, f"Schedule: {self._schedule.path}"]
+        self._telling.submit(
+            notify_of_run, report, entry.notify, entry.notify_on, entry.name, lines
+        )
 
 
 def _local(moment: datetime, entry: Entry) -> str:

@@ -6,7 +6,7 @@ from contextlib import closing
 from datetime import datetime
 
 from dataloader.flows.schedule.entries import Entry, Schedule
-from dataloader.sqlite import open_database
+from dataloader.sqlite import Database
 
 FORMAT = 1
 _SCHEMA = "CREATE TABLE served (schedule TEXT, job TEXT, due TEXT, PRIMARY KEY (schedule, job))"
@@ -41,5 +41,5 @@ class Served:
 
     def _execute(self, statement: str, *values: str) -> list[tuple[str, str]]:
         remedy = "Remove it; runs that were missed are then not caught up."
-        with closing(open_database(self._path, _SCHEMA, FORMAT, remedy)) as database:
-            return database.execute(statement, values).fetchall()
+        with closing(Database(self._path, _SCHEMA, FORMAT, remedy)) as database:
+            return database.sql(statement, values)
