@@ -12,6 +12,8 @@ import sys
 from dataloader.cli.output import print_json
 from dataloader.errors import ConfigError, needs_extra
 
+log = logging.getLogger(__name__)
+
 # Not DATALOADER_TOKEN, which is Squirro's or CKAN's.
 _TOKEN_VARIABLE = "DATALOADER_SERVE_TOKEN"
 
@@ -41,14 +43,18 @@ def run(args: argparse.Namespace) -> int:
 
         from dataloader.web.access import Access
         from dataloader.web.app import create_app
+        from dataloader.web.peers import users_of
 
     token = args.token or os.environ.get(_TOKEN_VARIABLE)
     names = [args.host, *args.allow_host, *([socket.gethostname()] if token else [])]
-    app = create_app(args.folder, Access(token, names))
     with _listen(args.host, args.port, has_token=bool(token)) as listener:
+        host, port = listener.getsockname()[:2]
+        user = None if token else next(iter(users_of(port, 0) & {os.geteuid()}), None)
+        if not token and user is None:
+            log.warning("Any user of this machine can read the pages. Set %s.", _TOKEN_VARIABLE)
+        app = create_app(args.folder, Access(token, names, user))
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
         server = create_server(app, sockets=[listener], max_request_body_size=4096)
-        host, port = listener.getsockname()[:2]
         url = f"http://{f'[{host}]' if ':' in host else host}:{port}/"
         print(f"Serving {args.meta_db_dir} at {url} (Ctrl-C stops it)", file=sys.stderr)
         if args.json:

@@ -58,7 +58,8 @@ class Run:
     report: dict[str, Any]
     """As `--json` printed it; empty until the run ends."""
     details: dict[str, Any]
-    """`options`, `timings`, the first `rejects`, a flow's `steps`, a handler's `files`."""
+    """`options`, `timings`, the first `rejects`, a flow's `steps` and `metrics`, a handler's
+    `files`."""
 
 
 class Catalog(Database):
@@ -91,9 +92,13 @@ class Catalog(Database):
         return found
 
     def runs(self, job: str, limit: int, before: int | None = None) -> list[Run]:
-        """The job's latest runs, newest first; with `before`, those below that number."""
+        """The job's latest runs, newest first; with `before`, those below that number.
+
+        Only `run` gives the details, which for a handler can be megabytes.
+        """
         rows = self.sql(
-            "SELECT * FROM runs WHERE job = ? AND number < ? ORDER BY number DESC LIMIT ?",
+            "SELECT number, job, started, finished, status, report, '{}' FROM runs "
+            "WHERE job = ? AND number < ? ORDER BY number DESC LIMIT ?",
             [job, before or 2**62, limit],
         )
         return [_run(row) for row in rows]

@@ -11,12 +11,16 @@ from flask import abort, request
 from werkzeug.datastructures import WWWAuthenticate
 from werkzeug.exceptions import Unauthorized
 
+from dataloader.web.peers import users_of
+
 
 @dataclass(frozen=True)
 class Access:
     token: str | None = field(default=None, repr=False)
     host_names: Collection[str] = ()
     """The names, besides localhost, that the server is reached by."""
+    user: int | None = None
+    """The only user of this machine who may read more than the metrics."""
 
     def check(self) -> None:
         """Refuse the current request unless it may be answered."""
@@ -27,6 +31,8 @@ class Access:
                 "Give the token as the password, with any user name, or as a bearer token.",
                 www_authenticate=WWWAuthenticate("basic", {"realm": "dataloader"}),
             )
+        if self.user is not None and request.endpoint != "metrics" and _callers() != {self.user}:
+            abort(403, "Only the user who runs this server may read it, unless it has a token.")
 
     def _is_our_host(self, header: str) -> bool:
         # Another site can point its own name at this address, and so read the pages as its own.
@@ -37,6 +43,12 @@ class Access:
             return ipaddress.ip_address(host).is_loopback or bool(self.token)
         except ValueError:
             return False
+
+
+def _callers() -> set[int]:
+    ports = int(request.environ["REMOTE_PORT"]), int(request.environ["SERVER_PORT"])
+    # The kernel's list can skip an entry while other connections come and go.
+    return users_of(*ports) or users_of(*ports)
 
 
 def _presented() -> str:

@@ -67,8 +67,10 @@ def run(number: int) -> Response:
     found = {"options": options, **stored.details, **describe_run(stored, owner["locked_by"])}
     page = number_parameter("page", 1)
     files = sorted(found.get("files", ()), key=lambda file: file.get("check") != "failed")
-    shown = {**found, "files": files[(page - 1) * _PAGE : page * _PAGE]}
-    context = {"job": owner, "run": shown, "page": page, "has_more": len(files) > page * _PAGE}
+    listed = {"files": files, "metrics": found.get("metrics", ())}
+    shown = found | {name: rows[(page - 1) * _PAGE : page * _PAGE] for name, rows in listed.items()}
+    has_more = max(map(len, listed.values())) > page * _PAGE
+    context = {"job": owner, "run": shown, "page": page, "has_more": has_more}
     return answer("run.html", {**found, "key": stored.job}, **context)
 
 

@@ -1,4 +1,5 @@
 import json
+import re
 from contextlib import contextmanager
 
 import pytest
@@ -73,6 +74,6 @@ def serving(cli):
             finally:
                 process.terminate()
             assert process.wait() == 0
-            assert b"Traceback" not in process.stderr.read()
+            assert not re.search(b"Traceback|Any user", process.stderr.read())
 
     return serving

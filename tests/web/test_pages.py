@@ -85,6 +85,18 @@ def test_a_flow_shows_its_steps(client, write):
     assert re.search(r'good">success<.*>first<.*bad">failed<.*>second<', page, re.DOTALL)
 
 
+def test_a_flow_shows_the_metrics_of_each_run_failed_ones_first(client, write):
+    step = (
+        "action: sql.execute, params: {connection: 'sqlite://', query: 'SELECT {{ item | safe }}'}"
+    )
+    loop = [*range(1100), "x"]
+    run_flow(write("f.yaml", f"steps: [{{{step}, loop: {loop}, continue_on_error: true}}]"))
+    metrics = client.get("/api/runs/1").json["metrics"]
+    assert (len(metrics), [row["run"] for row in metrics[:3]]) == (1000, [1101, 1, 2])
+    page = client.get("/runs/1").text
+    assert re.search(r"Metrics</h2>.*Fail count.*>1101<.*Next", page, re.DOTALL)
+
+
 def test_a_handler_shows_its_place_its_input_and_its_failed_files_first(client, tmp_path):
     with zipfile.ZipFile(tmp_path / "drop.zip", "w") as archive:
         for number in range(60):

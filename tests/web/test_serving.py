@@ -1,3 +1,4 @@
+import os
 import socket
 from contextlib import closing
 
@@ -41,6 +42,19 @@ def test_a_token_guards_every_page(serving):
             assert requests.get(url + path, auth=("me", "wröng")).status_code == 401
             assert requests.get(url + path, auth=("me", "right-token")).ok
             assert requests.get(url + path, headers={"Authorization": "Bearer right-token"}).ok
+
+
+def test_without_a_token_only_the_servers_own_user_reads_the_data(folder):
+    server = socket.create_server(("127.0.0.1", 0))
+    with server, socket.create_connection(server.getsockname()) as caller:
+        keywords = {
+            "base_url": "http://{}:{}".format(*server.getsockname()),
+            "environ_base": {"REMOTE_PORT": caller.getsockname()[1]},
+        }
+        for user, status in ((os.geteuid(), 200), (os.geteuid() + 1, 403)):
+            client = create_app(folder, Access(user=user)).test_client()
+            assert client.get("/api/jobs", **keywords).status_code == status
+            assert client.get("/metrics", **keywords).status_code == 200
 
 
 def test_a_port_in_use_is_named(cli):
