@@ -13,9 +13,10 @@ from dataloader.cli.parser import Parser, add_options
 from dataloader.errors import LoadError
 
 _SETUP = """\
-To turn it on, add to the shell's start-up file:
-  bash, zsh:  eval "$(dataloader completion bash)"    (or zsh, after compinit)
-  fish:       dataloader completion fish | source"""
+To turn it on, add the shell's line to its start-up file (in zsh, after compinit):
+  eval "$(dataloader completion bash)"
+  eval "$(dataloader completion zsh)"
+  dataloader completion fish | source"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -79,7 +80,7 @@ def _job_ids(**_: Any) -> list[str]:
     from dataloader.state.catalog import Catalog
     from dataloader.state.folder import StateFolder
 
-    folder = StateFolder.at(os.environ.get("DATALOADER_META_DB_DIR"))
+    folder = StateFolder.chosen()
     if not folder.catalog.exists():
         return []
     with closing(Catalog(folder)) as catalog:

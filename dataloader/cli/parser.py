@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
@@ -21,9 +22,35 @@ TITLES = {
 }
 
 
+class _Formatter(argparse.HelpFormatter):
+    """Fits a description to the width. An indented line is a command, or a name and its meaning."""
+
+    def _fill_text(self, text: str, width: int, indent: str) -> str:
+        import textwrap
+
+        def wrap(line: str, room: int, margin: int) -> list[str]:
+            return textwrap.wrap(
+                line,
+                max(room, 20),
+                subsequent_indent=" " * margin,
+                break_long_words=False,
+                break_on_hyphens=False,
+            )
+
+        def fill(line: str) -> str:
+            if name := re.match(r" +\S.*?  +", line):
+                return "\n".join(wrap(line, width, name.end() if name.end() < width / 2 else 6))
+            if not line.startswith(" "):
+                return "\n".join(wrap(line, width, 0))
+            bound = re.sub(r"(?<= --)(\S+) (?!-)", "\\1\0", line)  # a flag stays with its value
+            return " \\\n".join(wrap(bound, width - 2, 6)).replace("\0", " ")
+
+        return "\n".join(map(fill, re.sub(r" \\\n +|(?<=\S)\n(?=\S)", " ", text).splitlines()))
+
+
 class Parser(argparse.ArgumentParser):
     def __init__(self, **keywords: Any) -> None:
-        keywords.setdefault("formatter_class", argparse.RawDescriptionHelpFormatter)
+        keywords.setdefault("formatter_class", _Formatter)
         super().__init__(**{**keywords, "allow_abbrev": False})
 
     def error(self, message: str) -> NoReturn:

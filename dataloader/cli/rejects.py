@@ -29,26 +29,30 @@ def run(args: argparse.Namespace) -> int:
     job = job_with_rejects(args.folder, args.job)
     with closing(JobState(args.folder, job)) as state:
         rejects = Rejects(state)
-        count = len(rejects)
         if args.clear:
             with job_lock(args.folder, job.job_id):
+                count = len(rejects)
                 rejects.clear()
             print(f"Closed {count:,} rejects.", file=sys.stderr)
-        elif args.json:
-            listed = [{name: getattr(reject, name) for name in _FIELDS} for reject in rejects]
-            print_json({"job_id": job.job_id, "open_rejects": count, "rejects": listed})
-        elif args.export or not sys.stdout.isatty():
+        if args.export:
             _export(state, args.export)
+        if args.json:
+            listed = [{name: getattr(reject, name) for name in _FIELDS} for reject in rejects]
+            print_json({"job_id": job.job_id, "open_rejects": len(listed), "rejects": listed})
+        elif args.clear or args.export:
+            pass
+        elif sys.stdout.isatty():
+            _show(rejects)
         else:
-            _show(rejects, count)
+            _export(state, "-")
     return 0
 
 
-def _export(state: JobState, path: str | None) -> None:
+def _export(state: JobState, path: str) -> None:
     from dataloader.state.rejects_csv import export_csv
 
     pieces = export_csv(Rejects(state), state.fact("columns", []))
-    if path in (None, "-"):
+    if path == "-":
         sys.stdout.writelines(pieces)
         return
     private = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
@@ -56,8 +60,8 @@ def _export(state: JobState, path: str | None) -> None:
         file.writelines(pieces)
 
 
-def _show(rejects: Rejects, count: int) -> None:
-    if not count:
+def _show(rejects: Rejects) -> None:
+    if not (count := len(rejects)):
         print("No open rejects.")
         return
     print_table(

@@ -105,8 +105,9 @@ class DataSource:
         for batch in self.getDataBatch(batch_size) or ():
             if batch is None:
                 return
-            yield chunk_from_rows(list(batch), number)
-            number += len(batch)
+            rows = list(batch)
+            yield chunk_from_rows(rows, number)
+            number += len(rows)
 
     def rejectRow(self, row: Any, reason: str | Exception, column: str | None = None) -> None:
         """While yielding: count a row that cannot be yielded, and save it as a reject."""

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 from dataloader.cli.output import print_table
 
 
@@ -30,3 +32,19 @@ def test_the_help_opens_with_examples_and_a_mistyped_command_is_corrected(cli):
     text = cli("--help").out
     assert text.index("Examples:") < text.index("What to read:") < text.index("Mapping:")
     assert "Did you mean 'status'" in cli("statsu", code=2).err
+
+
+def test_the_help_fits_a_narrow_terminal_and_its_examples_stay_commands(cli):
+    def examples(text):
+        return text[text.index("Examples:") : text.index("Commands:")].replace("\\\n", "").split()
+
+    narrow, wide = (cli("--help", env={"COLUMNS": width}).out for width in ("56", "200"))
+    assert max(map(len, narrow[: narrow.index("options:")].splitlines())) <= 56
+    assert examples(narrow) == examples(wide)
+
+
+def test_rejects_are_exported_with_json_too(cli, write):
+    cli("--source-file", write("a.csv", "a,b\n1,2\n3\n"), code=3)
+    assert cli("rejects", "a.csv", "--export", "bad.csv", "--json").json["open_rejects"] == 1
+    assert "_reason" in Path("bad.csv").read_text()
+    assert cli("rejects", "a.csv", "--clear", "--json").json["open_rejects"] == 0
