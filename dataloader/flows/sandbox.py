@@ -105,6 +105,8 @@ SANDBOX = _Sandbox(undefined=jinja2.StrictUndefined, finalize=as_text, keep_trai
 SANDBOX.filters |= {
     "fromjson": from_json,
     "identifier": _identifier,
+    "strict_float": lambda value: float(settled(value)),
+    "strict_int": lambda value: int(settled(value)),
     "tojson": lambda value: to_json(settled(value)),
     "url_path": _url_path,
     "url_value": lambda value: quote(as_text(value), safe=""),

@@ -133,6 +133,10 @@ def in_sql(before: str, expression: nodes.Expr) -> nodes.Expr:
             "a template would write data into SQL. Bind it, with :name in the query and "
             "`parameters: {name: ...}`, or end it with `| int` or, for a name, `| identifier`."
         )
+    match expression:
+        case nodes.Filter(name="int" | "float", args=[], kwargs=[]):
+            # Jinja's own give 0 for what is no number, and so would name other rows.
+            expression.name = f"strict_{expression.name}"
     return expression
 
 

@@ -95,6 +95,21 @@ def test_sql_binds_its_parameters(run, database):
     ]
 
 
+def test_what_is_no_number_does_not_become_zero_in_sql(run):
+    text = """
+        steps:
+          - name: a
+            action: sql.query
+            loop: [%s]
+            params: {connection: "sqlite://", query: "SELECT {{ item | %s }} AS n"}
+    """
+    assert run(text % ("'12'", "int")).steps["a"].data == [{"n": 12}]
+    assert run(text % ("n/a", "int(7)")).steps["a"].data == [{"n": 7}]
+    for kind in ("int", "float"):
+        with pytest.raises(LoadError, match=r"line 5: .*'n/a'"):
+            run(text % ("n/a", kind))
+
+
 def test_a_query_creates_no_database(run):
     with pytest.raises(LoadError, match="There is no database"):
         run("steps: [{action: sql.query, params: {connection: 'sqlite:///a.db', query: SELECT 1}}]")
