@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection
+from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
 MASK = "***"
@@ -18,6 +19,7 @@ _SECRET_NAME = re.compile(
 _URL_PASSWORD = re.compile(
     r"((https?)?://[^/\s:\[]*:)(?!\d+(?:[/?\s]|$))([^\s@]*@(?(2)(?:[^\s/?@]*@)*|(?:[^\s?@]*@)*))"
 )
+_URL_TOKEN = re.compile(r"(https?://)[^/\s:@?#]+:?@", re.IGNORECASE)
 _URL_PARAMETER = re.compile(r"([?&;]([\w.-]+)=)([^&;#\s'\"]+)")
 # As in PostgreSQL's and ODBC's connection strings.
 _SETTING = re.compile(r"((?:^|[\s;])(password|pwd)=)('[^']+'|\{[^}]+\}|[^;\s'\"]+)", re.IGNORECASE)
@@ -60,6 +62,16 @@ def without_credentials(text: str) -> str:
 
     text = _SETTING.sub(parameter, _URL_PASSWORD.sub(password, text))
     return _URL_PARAMETER.sub(parameter, text)
+
+
+def without_user_token(value: Any) -> Any:
+    """Mask the user of a web address that has no password, in a text or a list: it is a token.
+
+    Not part of `without_credentials`, whose result goes into job keys.
+    """
+    if isinstance(value, list):
+        return list(map(without_user_token, value))
+    return _URL_TOKEN.sub(rf"\1{MASK}@", value) if isinstance(value, str) else value
 
 
 def redact(text: str, secrets: Collection[str] = _known) -> str:
