@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import io
 import logging
 import os
 import posixpath
 import re
-import shutil
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -81,7 +79,7 @@ def data_files(
     return _open_layers(file, extensions, pattern, _allowance(file, max_gigabytes), 0)
 
 
-def unpack(path: str | Path, folder: str | Path, max_gigabytes: float | None = None) -> list[Path]:
+def unpack(path: str | Path, folder: str | Path, max_gigabytes: float | None = None) -> list[str]:
     """Write an archive's members, or a compressed file's content, below `folder`; list them.
 
     Any other file is copied. Members are not unpacked in turn, and what macOS adds is left out.
@@ -94,12 +92,8 @@ def unpack(path: str | Path, folder: str | Path, max_gigabytes: float | None = N
                 return [_write(lambda: plain.stream, os.path.join(folder, plain.name), file.label)]
             wanted = [member for member in members if not is_clutter(member.name)]
             _admit(plain, wanted, allowance)
-            return [
-                _write(
-                    member.open, os.path.join(folder, member.name), f"{file.label}, {member.name}"
-                )
-                for member in wanted
-            ]
+            label = file.label
+            return [_write(m.open, f"{folder}/{m.name}", f"{label}, {m.name}") for m in wanted]
 
 
 def member_names(path: str | Path) -> list[str]:
@@ -245,18 +239,27 @@ def _open_members(archive: DataFile, members: list[Member]) -> Iterator[DataFile
             yield file
 
 
-def _write(open_content: Callable[[], IO[bytes]], target: str, label: str) -> Path:
-    with damage_reported(label), open_content() as content, _create(target, label) as copy:
-        shutil.copyfileobj(content, copy)
-    return Path(target)
+def _write(open_content: Callable[[], IO[bytes]], target: str, label: str) -> str:
+    with damage_reported(label), open_content() as content:
+        copy = _create(target, label)
+        try:
+            while block := content.read(SMALL_BYTES):
+                while block:
+                    block = block[os.write(copy, block) :]
+        finally:
+            os.close(copy)
+    return target
 
 
-def _create(path: str, label: str) -> IO[bytes]:
+def _create(path: str, label: str) -> int:
+    """A descriptor: for small files, a file object costs a third more."""
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
     try:
-        with suppress(FileNotFoundError):
-            return open(path, "xb", io.DEFAULT_BUFFER_SIZE)
-        os.makedirs(os.path.dirname(path))
-        return open(path, "xb")
+        try:
+            return os.open(path, flags, 0o666)
+        except FileNotFoundError:
+            os.makedirs(os.path.dirname(path))
+            return os.open(path, flags, 0o666)
     except (FileExistsError, NotADirectoryError) as error:
         raise LoadError(f"{label}: another member has that name. Pack it again.") from error
 

@@ -8,12 +8,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from dataloader.errors import ConfigError, LoadError
-from dataloader.files.formats import EXTENSIONS
+from dataloader.files.formats import EXTENSIONS, is_packed_name
 from dataloader.handler import loads, netcdf
 from dataloader.handler.collection import BadDataError, CheckType, HandledFile
 from dataloader.handler.formats import format_fault
 from dataloader.handler.parameters import Parameters
-from dataloader.handler.resolve import is_packed, unpack_dropped
+from dataloader.handler.resolve import unpack_dropped
 
 # A .txt or .json file beside tables is usually a note about them.
 _TABLES = frozenset(e for known in EXTENSIONS.values() for e in known) - {".txt", ".json"}
@@ -43,7 +43,7 @@ def check(files: Iterable[HandledFile], parameters: Parameters, scratch: Path) -
             tables.append(file)
         elif kind is CheckType.NC_COMPLIANCE_CHECK or extension in netcdf.EXTENSIONS:
             datasets.append(file)
-        elif is_packed(file.name):
+        elif is_packed_name(file.name):
             _check_archive(file, parameters, scratch)
     _check_tables(tables, parameters, scratch)
     _check_datasets(datasets, parameters)

@@ -8,7 +8,7 @@ import shutil
 from pathlib import Path
 
 from dataloader.errors import LoadError
-from dataloader.files.formats import is_archive_name, without_packing
+from dataloader.files.formats import is_packed_name
 from dataloader.files.unpacking import unpack
 from dataloader.handler import manifests
 from dataloader.handler.collection import BadDataError, HandledFile, PublishType
@@ -32,7 +32,7 @@ def resolve(path: Path, folder: Path, parameters: Parameters) -> list[HandledFil
     folder.mkdir()
     if manifests.is_manifest(path):
         files = manifests.read(path, parameters)
-    elif is_packed(path.name) and not parameters.keep_packed:
+    elif is_packed_name(path.name) and not parameters.keep_packed:
         start = len(str(folder)) + 1
         members = unpack_dropped(path, folder, parameters.max_unpacked_gb)
         files = [HandledFile(member[start:], member) for member in members]
@@ -45,14 +45,10 @@ def resolve(path: Path, folder: Path, parameters: Parameters) -> list[HandledFil
     return files
 
 
-def is_packed(name: str) -> bool:
-    return is_archive_name(name) or without_packing(name) != name
-
-
 def unpack_dropped(path: str | Path, folder: str | Path, gigabytes: float | None) -> list[str]:
     """As `unpack`, blaming the sender for all but a fault of this machine."""
     try:
-        return list(map(str, unpack(path, folder, gigabytes)))
+        return unpack(path, folder, gigabytes)
     except LoadError as error:
         if getattr(error.__cause__, "errno", None) in _OUR_FAULTS:
             raise

@@ -157,8 +157,8 @@ def test_other_packing_is_named(write):
 def test_unpacking_to_a_folder(write):
     inner = gzip.compress(b"kept packed")
     write("a.tgz", gzip.compress(tarred({"./sub/a.txt": b"a", "b.gz": inner, "._b.gz": b""})))
-    found = {str(path): path.read_bytes() for path in unpack("a.tgz", "out")}
+    found = {path: Path(path).read_bytes() for path in unpack("a.tgz", "out")}
     assert found == {"out/sub/a.txt": b"a", "out/b.gz": inner}
-    assert unpack(write("log.gz", inner), "out") == [Path("out/log")]
+    assert unpack(write("log.gz", inner), "out") == ["out/log"]
     with pytest.raises(LoadError, match="another member has that name"):
         unpack(write("twice.zip", zipped({"a": b"1", "./a": b"2"})), "twice")
