@@ -144,6 +144,8 @@ class Rejects:
 
     def retire_read_again(self, origins: Iterable[str], run: int) -> None:
         """After `run` read these inputs whole, only its own rejects from them are current."""
+        if not self._state.sql("SELECT 1 FROM rejects LIMIT 1"):  # spares hashing every name
+            return
         self._state.sql(
             "DELETE FROM rejects WHERE run != ? AND action = 'load' "
             "AND input IN (SELECT value FROM json_each(?))",
