@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import mimetypes
-import posixpath
+from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
 from dataloader.files import DataFile, FileSource
@@ -86,15 +87,16 @@ class FilesystemSource(FileSource):
         return int(self.args.max_file_mb * 1e6)
 
     def _row(self, file: DataFile, content: bytes) -> tuple[Any, ...]:
-        extension = posixpath.splitext(file.name)[1].lower()
-        mime_type = self._mime_types.get(extension)
+        stem, _, extension = file.name.rpartition(".")
+        extension = extension.lower() if stem.lstrip(".") else ""
+        mime_type = self._mime_types.get(f".{extension}")
         body, found_type = _read_text(content, mime_type)
         mime_type = mime_type or found_type
         return (
             file.origin,
             file.origin.rpartition("/")[0].rpartition("/")[2],
             file.name,
-            extension[1:],
+            extension,
             mime_type,
             len(content),
             None if file.modified is None else int(file.modified) * 1_000_000,
@@ -108,7 +110,10 @@ class FilesystemSource(FileSource):
 
         from dataloader.frames import Chunk
 
-        return Chunk(pl.DataFrame(rows, self._schema, orient="row"), has_nulls=True)
+        cells = zip(*rows, strict=True) if rows else repeat(())
+        columns = list(map(pl.Series, self._schema.names(), cells, self._schema.dtypes()))
+        frame = pl.DataFrame(columns).with_columns(pl.col("body").cast(pl.String))
+        return Chunk(frame, has_nulls=True)
 
     @cached_property
     def _schema(self) -> pl.Schema:
@@ -116,7 +121,7 @@ class FilesystemSource(FileSource):
 
         names = dict.fromkeys(("path", "folder", "name", "extension", "mime_type"), pl.String())
         facts = {"size": pl.Int64(), "modified_at": pl.Datetime("us", "UTC")}
-        content = {"body": pl.String(), "body_mime": pl.String(), "data": pl.Binary()}
+        content = {"body": pl.Binary(), "body_mime": pl.String(), "data": pl.Binary()}
         return pl.Schema({**names, **facts, **content})
 
     @cached_property
@@ -125,18 +130,21 @@ class FilesystemSource(FileSource):
         return mimetypes.MimeTypes().types_map[True] | _MORE_TYPES
 
 
-def _read_text(content: bytes, mime_type: str | None) -> tuple[str | None, str]:
-    """The text, or None for a file that is not text, and the type that its content suggests."""
+def _read_text(content: bytes, mime_type: str | None) -> tuple[bytes | None, str]:
+    """The text in UTF-8, or None for a file that is not text, and the type that it seems to be."""
     if mime_type and mime_type.startswith(_NEVER_TEXT):
         return None, mime_type
     # NUL and ESC are the marks of other encodings that are also valid UTF-8.
     if mime_type and mime_type.startswith("text/") and 0 not in content and 27 not in content:
-        with suppress(UnicodeError):
-            return content.decode().removeprefix("\ufeff"), mime_type
+        try:
+            content.decode()
+            return content.removeprefix(BOM_UTF8), mime_type
+        except UnicodeError:
+            pass
     import chardet
 
     found = chardet.detect(content, prefer_superset=True, max_bytes=max(len(content), 1))
     with suppress(UnicodeError):
         if (encoding := found["encoding"]) and "\0" not in (text := content.decode(encoding)):
-            return text, found["mime_type"] or "text/plain"
+            return text.encode(), found["mime_type"] or "text/plain"
     return None, (not encoding and found["mime_type"]) or "application/octet-stream"

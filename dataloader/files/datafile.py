@@ -13,7 +13,7 @@ BLOCK_BYTES = 1 << 20
 SMALL_BYTES = 128 << 10
 
 
-@dataclass
+@dataclass(slots=True)
 class DataFile:
     """A file or an archive's member, decompressed. It is valid until the next one is opened.
 
@@ -35,7 +35,7 @@ class DataFile:
     is_small: bool = False
     content: bytes = field(default=b"", repr=False)
     """All the bytes of a small file."""
-    _copies: tuple[IO[bytes], ...] = field(default=(), repr=False)
+    to_close: tuple[IO[bytes], ...] = field(default=(), repr=False)
 
     @property
     def label(self) -> str:
@@ -51,14 +51,14 @@ class DataFile:
         if self.path is None:
             suffix = PurePosixPath(self.name).suffix[:16]
             copy = tempfile.NamedTemporaryFile(suffix=suffix)  # noqa: SIM115
-            self._copies += (copy,)
+            self.to_close += (copy,)
             shutil.copyfileobj(self.stream, copy, BLOCK_BYTES)
             copy.flush()
             self.path = copy.name
             self.stream = open(copy.name, "rb")  # noqa: SIM115
-            self._copies += (self.stream,)
+            self.to_close += (self.stream,)
         return self.path
 
     def close(self) -> None:
-        for copy in self._copies:
-            copy.close()
+        for stream in self.to_close:
+            stream.close()

@@ -148,7 +148,7 @@ class Downloads(AbstractContextManager["Downloads"]):
     def _find_anywhere(self, location: str | Path) -> Sequence[RemoteFile | LocalFile | Pipe]:
         if scheme_of(text := os.fspath(location)):
             return self.find(text)
-        return find_local(local_path(text))
+        return list(find_local(local_path(text)))
 
     def _host(self, url: str) -> Host:
         """The first host gets the credentials; one that a page merely links to gets none."""

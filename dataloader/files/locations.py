@@ -16,8 +16,8 @@ _DATABASE = re.compile(
     r"(sqlite|postgres|postgresql|mysql|mariadb|mssql|oracle|duckdb|snowflake)(\+\w+)?://",
     re.IGNORECASE,
 )
-# Office's lock files, and what upload programs and browsers call a file until it is complete.
-_UNFINISHED = re.compile(r"~\$.*|.*\.(part|partial|filepart|crdownload|tmp)", re.IGNORECASE)
+# What upload programs and browsers call a file until it is complete. Office's locks start with ~$.
+_UNFINISHED = (".part", ".partial", ".filepart", ".crdownload", ".tmp")
 
 
 def scheme_of(location: str) -> str:
@@ -87,7 +87,11 @@ def file_name(location: str) -> str:
 
 def is_unfinished(name: str, pattern: str) -> bool:
     """Whether a wildcard should pass over this file, as one that is still being written."""
-    return bool(_UNFINISHED.fullmatch(name)) and not _UNFINISHED.fullmatch(pattern)
+    return _looks_unfinished(name) and not _looks_unfinished(pattern)
+
+
+def _looks_unfinished(name: str) -> bool:
+    return name.startswith("~$") or name.lower().endswith(_UNFINISHED)
 
 
 def printable(path: str) -> str:

@@ -57,13 +57,11 @@ def share_out(
     return partitions
 
 
-def same_file(path: str, listed: Version | None) -> LocalFile:
-    """The worker's view of a file, which must be the one that was shared out."""
-    file = LocalFile(path)
+def check_same(file: LocalFile, listed: Version | None) -> None:
+    """The worker's view of a file must be the one that was shared out."""
     file.stamp()
-    if _version(path) != listed:
+    if _version(file.location) != listed:
         raise LoadError(f"{file.name} has changed, or is another file on the worker. Run again.")
-    return file
 
 
 def _version(path: str) -> Version:

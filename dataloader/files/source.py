@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import posixpath
-from collections.abc import Collection, Generator, Iterator, Sequence
+from collections import deque
+from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import asdict
 from functools import cached_property
 from glob import has_magic
-from itertools import islice
+from itertools import chain, compress, repeat
+from operator import not_
 from typing import TYPE_CHECKING, Any
 
 from dataloader.arguments import Argument, arguments_of
@@ -17,6 +19,7 @@ from dataloader.errors import ConfigError
 from dataloader.files.access import Access
 from dataloader.files.datafile import DataFile
 from dataloader.files.gathering import Gathered, gather
+from dataloader.files.listing import Listed, Listing, each_once
 from dataloader.files.local import LocalFile, Pipe, find_local, is_pipe
 from dataloader.files.locations import STANDARD_INPUT, file_name, local_path, public_name, scheme_of
 from dataloader.files.unpacking import data_files
@@ -27,7 +30,6 @@ if TYPE_CHECKING:
     from dataloader.files.downloads import Downloads
     from dataloader.files.lookahead import Lookahead
     from dataloader.files.partitions import Partition
-    from dataloader.files.remote import RemoteFile
     from dataloader.frames import Chunk
 
 # Enough to keep every download busy, and few enough for a run with --limit.
@@ -63,7 +65,8 @@ class FileSource(DataSource):
     filters_by_mark = False
     job_id_covers_options = True
 
-    _skipped: Collection[str] = ()
+    _skipped = b""
+    """Whether each input is left unread."""
     _columns: Collection[str] | None = None
 
     def readFile(self, file: DataFile) -> Iterator[Chunk]:
@@ -141,14 +144,13 @@ class FileSource(DataSource):
         if downloads := vars(self).pop("_downloads", None):
             downloads.close()
         vars(self).pop("_inputs", None)
-        self._skipped = ()
+        self._skipped = b""
 
     def getInputs(self) -> Sequence[Input]:
-        files = [one for one in self._inputs if not isinstance(one, Pipe)]
-        return files if len(files) == len(self._inputs) else ()
+        return () if self._inputs.has_pipe else self._inputs
 
     def skipInputs(self, names: Collection[str]) -> None:
-        self._skipped = frozenset(names)
+        self._skipped = bytes(one.name in names for one in self._inputs)
 
     def getSchema(self) -> list[str]:
         return list(self._chunks.columns if self._columns is None else self._columns)
@@ -168,7 +170,7 @@ class FileSource(DataSource):
 
         if self.reads_standard_input:
             return None
-        files = [one for one in self._unskipped if not isinstance(one, Pipe)]
+        files = [one for one in self._unskipped() if not isinstance(one, Pipe)]
         columns = self.getSchema()
         self._stop_reading()
         return share_out(files, columns, count, self.splitFile)
@@ -188,44 +190,38 @@ class FileSource(DataSource):
         return Downloads(**{name: got for name in names if (got := self._option(name)) is not None})
 
     @cached_property
-    def _inputs(self) -> list[LocalFile | Pipe | RemoteFile]:
-        if self.partition:
-            from dataloader.files.partitions import same_file
+    def _inputs(self) -> Listing:
+        if not self.partition:
+            return Listing(each_once(list(map(self._find, self.locations))))
+        from dataloader.files.partitions import check_same
 
-            return [
-                self._downloads.add(location, listed)
-                if scheme_of(location)
-                else same_file(location, listed)
-                for location, listed in self.partition.files
-            ]
-        inputs: dict[str, LocalFile | Pipe | RemoteFile] = {}
-        for location in self.locations:
-            if scheme_of(location):
-                found: Sequence[Any] = self._downloads.find(location, folders=self.reads_documents)
-            else:
-                found = find_local(local_path(location), folders=self.reads_documents)
-            for one in found:
-                if inputs.setdefault(one.name, one).location != one.location:
-                    raise ConfigError(
-                        f"Two files are both known as {one.name}, since secrets are left out of "
-                        "names. Load each in a run of its own, with its own --job-id."
-                    )
-        return list(inputs.values())
+        inputs = Listing(
+            self._downloads.add(location, listed) if scheme_of(location) else LocalFile(location)
+            for location, listed in self.partition.files
+        )
+        for one, (_, listed) in zip(inputs, self.partition.files, strict=True):
+            if isinstance(one, LocalFile):
+                check_same(one, listed)
+        return inputs
 
-    @property
-    def _unskipped(self) -> list[LocalFile | Pipe | RemoteFile]:
-        return [one for one in self._inputs if one.name not in self._skipped]
+    def _find(self, location: str) -> Iterable[Listed]:
+        if scheme_of(location):
+            return self._downloads.find(location, folders=self.reads_documents)
+        return find_local(local_path(location), folders=self.reads_documents)
+
+    def _unskipped(self) -> Iterator[Listed]:
+        return compress(self._inputs, chain(map(not_, self._skipped), repeat(True)))
 
     @cached_property
     def _chunks(self) -> Lookahead:
         from dataloader.files.lookahead import Lookahead
 
-        chunks = Lookahead(prefetch(self._read(self._unskipped)))
+        chunks = Lookahead(prefetch(self._read(self._unskipped())))
         chunks.find_more_columns()
         self._columns = chunks.columns
         return chunks
 
-    def _read(self, inputs: Sequence[LocalFile | Pipe | RemoteFile]) -> Iterator[Chunk]:
+    def _read(self, inputs: Iterable[Listed]) -> Iterator[Chunk]:
         earlier = dict.fromkeys(self.partition.columns if self.partition else ())
         with closing(self._files(inputs)) as files:
             for piece in gather(files, self.readTogether) if self._gathers else files:
@@ -251,21 +247,25 @@ class FileSource(DataSource):
                 chunk.part = ", ".join(filter(None, (file.member, chunk.part)))
                 yield chunk
 
-    def _files(
-        self, inputs: Sequence[LocalFile | Pipe | RemoteFile]
-    ) -> Generator[DataFile, None, None]:
-        coming = iter(inputs)
-        for one in inputs:
-            for later in islice(coming, _FETCH_AHEAD if one is inputs[0] else 1):
-                later.start()
-            with one.open() as outer, closing(outer):
-                yield from self._unpacked(outer)
+    def _files(self, inputs: Iterable[Listed]) -> Generator[DataFile, None, None]:
+        unpacks = not self.reads_documents
+        member, limit = self._option("member"), self._option("max_unpacked_gb")
+        for one in _fetched_ahead(inputs):
+            with one.open() as file:
+                if unpacks:
+                    yield from data_files(file, self.extensions, member, limit)
+                else:
+                    yield file
 
-    def _unpacked(self, file: DataFile) -> Iterator[DataFile]:
-        if self.reads_documents:
-            return iter([file])
-        limit = self._option("max_unpacked_gb")
-        return data_files(file, self.extensions, self._option("member"), limit)
+
+def _fetched_ahead(inputs: Iterable[Listed]) -> Iterator[Listed]:
+    started: deque[Listed] = deque()
+    for one in inputs:
+        one.start()
+        started.append(one)
+        if len(started) == _FETCH_AHEAD:
+            yield started.popleft()
+    yield from started
 
 
 def respell(chunk: Chunk, earlier: Collection[str]) -> None:

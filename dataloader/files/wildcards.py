@@ -5,11 +5,11 @@
 
 from __future__ import annotations
 
+import fnmatch
 import logging
-import posixpath
-from collections.abc import Callable, Iterator, Mapping
-from fnmatch import fnmatchcase
-from functools import lru_cache
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping
 from glob import has_magic
 from typing import Literal
 
@@ -19,36 +19,55 @@ log = logging.getLogger(__name__)
 
 Kind = Literal["file", "folder", "linked folder", "other"]
 Listing = Callable[[str], Mapping[str, Kind]]
+Steps = tuple[str, ...]
 
 
-def matching_files(pattern: str, entries: Listing) -> list[str]:
+def matching_files(pattern: str, entries: Listing) -> Iterator[str]:
     """The paths that match, sorted. `entries` lists a folder, and a missing one as empty."""
-    steps = [step for step in pattern.split("/") if step]
-    if steps[-1:] == ["**"]:
-        steps.append("*")
-    return sorted(set(_walk("/", steps, lru_cache(2)(entries)))) if steps else []
+    steps = tuple(step for step in pattern.split("/") if step)
+    if steps[-1:] == ("**",):
+        steps += ("*",)
+    return _walk("/", {steps}, entries) if steps else iter(())
 
 
-def _walk(folder: str, steps: list[str], entries: Listing) -> Iterator[str]:
-    step, *rest = steps
-    if rest and not has_magic(step):
-        yield from _walk(posixpath.join(folder, step), rest, entries)
-        return
-    found = entries(folder)
-    if step == "**":
-        yield from _walk(folder, rest, entries)
-        found = {name: kind for name, kind in found.items() if kind == "folder"}
-    prefix = posixpath.join(folder, "")
-    for name, kind in found.items():
-        hidden = name.startswith(".") and not step.startswith(".")
-        if hidden or not (name == step or fnmatchcase(name, step)):
+def _walk(folder: str, patterns: set[Steps], entries: Listing) -> Iterator[str]:
+    """Hold the names of one folder at each depth, and no more."""
+    found: set[str] = set()
+    # With its slash, a folder's name sorts as the paths below it do.
+    below: defaultdict[str, set[Steps]] = defaultdict(set)
+    listing = None
+    for steps in _with_no_depth(patterns):
+        step, rest = steps[0], steps[1:]
+        if rest and not has_magic(step):
+            below[f"{step}/"].add(rest)
             continue
-        path = prefix + name
-        if step == "**":
-            yield from _walk(path, steps, entries)
-        elif rest:
-            yield from _walk(path, rest, entries) if kind.endswith("folder") else ()
-        elif kind == "file" and is_unfinished(name, step):
-            log.warning("Not reading %s: its name marks it as unfinished.", printable(path))
-        elif kind == "file":
-            yield path
+        listing = entries(folder.removesuffix("/") or "/") if listing is None else listing
+        for name in _matching(listing, step):
+            kind = listing[name]
+            if step == "**":
+                if kind == "folder":
+                    below[f"{name}/"].add(steps)
+            elif rest:
+                if kind.endswith("folder"):
+                    below[f"{name}/"].add(rest)
+            elif kind == "file" and is_unfinished(name, step):
+                path = printable(folder + name)
+                log.warning("Not reading %s: its name marks it as unfinished.", path)
+            elif kind == "file":
+                found.add(name)
+    for name in sorted([*found, *below]):
+        if name in found:
+            yield folder + name
+        else:
+            yield from _walk(folder + name, below[name], entries)
+
+
+def _with_no_depth(patterns: Collection[Steps]) -> set[Steps]:
+    """Also each pattern without its leading `**`, which may stand for no folder at all."""
+    shorter = [steps[1:] for steps in patterns if steps[0] == "**"]
+    return {*patterns, *(_with_no_depth(shorter) if shorter else ())}
+
+
+def _matching(names: Collection[str], step: str) -> list[str]:
+    fits = re.compile(f"{fnmatch.translate(step)}|{re.escape(step)}\\Z").match
+    return [name for name in filter(fits, names) if name[:1] != "." or step[0] == "."]

@@ -130,8 +130,8 @@ def test_a_late_file_is_loaded_and_an_unchanged_one_is_not_opened(write, monkeyp
     write("b.csv", table(2))
     changes("*.csv")
     os.utime(write("a.csv", table(1)), (0, 0))
-    opened = set()
-    monkeypatch.setattr(local, "open", lambda *a: opened.add(a[0]) or open(*a), raising=False)  # noqa: SIM115
+    opened, open_file = set(), local.LocalFile.open
+    monkeypatch.setattr(local.LocalFile, "open", lambda it: opened.add(it.name) or open_file(it))
     assert changes("*.csv").delivered == 1
     assert changes("*.csv").status == "unchanged"
     assert opened == {os.path.abspath("a.csv")}

@@ -105,7 +105,7 @@ def small_arrays(bench):
     yield from race(bench, "arrays", write_small_arrays, "json.load", bench.rows // 5, "*.json")
 
 
-@case("documents-squirro", "A folder of 3 KB text files to Squirro")
+@case("documents-squirro", "A folder of 3 KB text files to Squirro, a fifth as many as rows")
 def documents(bench):
     def folder(count):
         return bench.cached(f"documents-{count}", partial(write_documents, count))
@@ -115,5 +115,5 @@ def documents(bench):
         lambda count: ["--source-file", folder(count)],
         lambda count, url: peer("folder_itemuploader", folder(count), url),
         "pathlib + ItemUploader",
-        rows=bench.rows // 50,
+        rows=bench.rows // 5,
     )
