@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import base64
+import hashlib
+import json
 import re
 from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 import requests
 
@@ -48,6 +51,19 @@ def is_private_header(name: str) -> bool:
 def basic_auth(user: str, password: str) -> dict[str, str]:
     secrets.remember(password)
     return {"Authorization": "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()}
+
+
+def credentials_digest(url: str, other_secrets: Any) -> str:
+    """Tells accounts apart by these secrets and the URL's, other than a named user's password."""
+    parts = split_url(url)
+    hidden = set(parse_qsl(parts.query)) - set(parse_qsl(split_url(public_name(url)).query))
+    given = (sorted(hidden), None if parts.password else parts.username, other_secrets)
+    return _slow_digest(json.dumps(given)) if any(given) else ""
+
+
+@lru_cache(16)
+def _slow_digest(secret: str) -> str:
+    return hashlib.pbkdf2_hmac("sha256", secret.encode(), b"dataloader cache", 10_000).hex()[:16]
 
 
 def origin(url: str) -> tuple[str, str | None, int]:

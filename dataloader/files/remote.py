@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import parse_qsl
 
 from dataloader.files.access import Access
 from dataloader.files.cache import Copy
 from dataloader.files.datafile import SMALL_BYTES, DataFile
-from dataloader.files.locations import file_name, is_http, public_name, split_url
+from dataloader.files.locations import file_name, is_http, public_name
 from dataloader.files.places import Version
 
 if TYPE_CHECKING:
@@ -69,19 +65,13 @@ class RemoteFile:
             file = DataFile(stream, self.name, name, path=path, modified=downloaded.copy.modified)
             if downloaded.pinned.stat().st_size <= SMALL_BYTES:
                 file.hold(stream.read())
-            yield file
+            with closing(file):
+                yield file
 
     def credentials(self, access: Access) -> str:
         """A digest of the secrets, other than a named user's password, that go with a request."""
         if not is_http(self.location):
             return ""
-        parts = split_url(self.location)
-        hidden = set(parse_qsl(parts.query)) - set(parse_qsl(split_url(self.name).query))
-        token = None if parts.password else parts.username
-        given = (sorted(hidden), token, access.source_header)
-        return _slow_digest(json.dumps(given)) if any(given) else ""
+        from dataloader.files.http import credentials_digest
 
-
-@lru_cache(16)
-def _slow_digest(secret: str) -> str:
-    return hashlib.pbkdf2_hmac("sha256", secret.encode(), b"dataloader cache", 10_000).hex()[:16]
+        return credentials_digest(self.location, access.source_header)

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 MAX_EMPTY_PAGES = 1000
 _PAST_THE_END = (400, 404, 416, 422)
-_USUAL_PAGE_SIZES = (10, 20, 25, 30, 50, 100, 200, 250, 500, 1000)
+_USUAL_PAGE_SIZES = (10, 15, 20, 25, 30, 40, 50, 100, 200, 250, 500, 1000, 2000, 5000, 10_000)
 _PAGING_ADVICE = (
     "Say how to get the rest with --paging page, offset or cursor, or load one page with "
     "--paging none."
@@ -51,7 +51,7 @@ class Pager:
             if self._is_declared_last(page):
                 break
         else:
-            self._warn_of_more(page)
+            self._check_total(page)
         if self._starts_at_first and self._records < self._total < math.inf:
             raise LoadError(
                 f"The API announced {self._total:,} records, but its pages ended after "
@@ -183,9 +183,26 @@ class Pager:
         if size := signs.filled_size(page, self._first.url):
             raise ConfigError(f"{page.name} is a full page, by its '{size}'. {_PAGING_ADVICE}")
         if page.count in _USUAL_PAGE_SIZES:
+            if self._first.method == "GET":  # any other request may have an effect
+                self._refuse_second_page(page)
             log.warning(
                 "%s has %d records, as a page may. %s", page.name, page.count, _PAGING_ADVICE
             )
+
+    def _refuse_second_page(self, page: Page) -> None:
+        """Ask for one in the two usual ways."""
+        for name, first, step in (("page", 1, 1), ("offset", 0, page.count)):
+            given = str(self._first.param(name))
+            number = step + (int(given) if given.isdecimal() else first)
+            try:
+                second = self._client.fetch(self._first.with_param(name, number))
+            except LoadError:
+                continue
+            if second.count and set(second.sample()).isdisjoint(page.sample()):
+                raise ConfigError(
+                    f"{page.name} has more than this page: {name}={number} gives other records. "
+                    f"Give --paging {name}, or --paging none to load one page."
+                )
 
     def _refuse_early_end(self, page: Page) -> None:
         path = self._args.more_path or (self._pages and signs.more_flag(page))
@@ -195,16 +212,21 @@ class Pager:
                 "Check --paging and --next-path."
             )
 
-    def _warn_of_more(self, last: Page) -> None:
-        """Only a warning, since many APIs estimate their totals."""
+    def _check_total(self, last: Page) -> None:
+        """Many APIs estimate their totals, so a shortfall fails only a run that would delete."""
         is_whole = self._starts_at_first and self._kind != "none" and not self._args.total_path
-        if is_whole and (total := signs.total_above(last, self._records)):
-            log.warning(
-                "The pages ended after %d records, but '%s' in the last one counts more. The API "
-                "may cap its results. To fail in that case, give --total-path.",
-                self._records,
-                total,
+        if not (is_whole and (total := signs.total_above(last, self._records))):
+            return
+        shortfall = (
+            f"The pages ended after {self._records:,} records, but '{total}' in the last one "
+            "counts more. The API may cap its results"
+        )
+        if getattr(self._args, "delete_missing", False):
+            raise LoadError(
+                f"{shortfall}, so nothing is deleted. Ask for fewer records, or leave out "
+                "--delete-missing."
             )
+        log.warning("%s. To fail in that case, give --total-path.", shortfall)
 
     def _count(self, page: Page) -> None:
         failure = LoadError if self._records else ConfigError

@@ -13,17 +13,27 @@ from .page import ABSENT, Page
 
 # These match a dotted name in lower case, without its punctuation.
 _NEXT = re.compile(
-    r".*(next(page|records)?(url|uri|link|href|cursor|token|offset|after)?"
-    r"|continuation(token)?|scrollid)|cursor"
+    r".*(next(page|records)?(url|uri|link|href|cursor|token|offset|after|marker|key|maxid|number)?"
+    r"|continuation(token)?|scrollid|lastevaluatedkey)|cursor|dataafter|continuecontinue"
 )
-_MORE = re.compile(r".*(has(more|next)(pages?|results|items)?)|more")
+_MORE = re.compile(
+    r".*(has(more|next)(pages?|results|items|records|data)?|more(available|records|items.*)"
+    r"|istruncated|exceededtransferlimit)|more"
+)
 _LAST = re.compile(r".*(islast(page)?|lastpage|endofstream)|last|done")
 _SIZE = re.compile(r"(.*(perpage|pagesize|pagelen|maxresults)|(meta|pagination|paging|page)?limit)")
-_TOTAL = re.compile(r".*total(count|results|records|items|elements|size|entries)?|(odata)?count")
-_PAGES = re.compile(r".*(totalpages|pagecount|lastpage)|(meta|info|pagination)?pages")
+_COUNT = re.compile(r"(meta|info|result|pagination)?count")
+_TOTAL = re.compile(
+    r".*total(results?|records?|items?|elements|size|entries|hits|rows)?(count)?"
+    rf"|.*(numfound|nbhits|numbermatched)|hitstotalvalue|odatacount|{_COUNT.pattern}"
+)
+_PAGES = re.compile(
+    r".*((total|nb|num|numberof)pages|pagecount|lastpage)|(meta|info|pagination)?pages"
+)
 # A slash alone is not enough, since a cursor in base64 may start with one.
 ADDRESS = re.compile(r"https?://|[\w./-]*\?|/.*[/-]\d+$")
-_HEADERS = ("X-Total-Count", "X-Total", "X-WP-Total", "X-Next-Page", "X-Next-Cursor")
+_QUOTA_HEADER = re.compile("rate.?limit|quota|credit|usage", re.IGNORECASE)
+_RECORD_RANGE = re.compile(r"(?!bytes).*/(\d+)")
 
 
 def is_true(value: Any) -> bool:
@@ -65,7 +75,9 @@ def says_more(page: Page, path: str) -> bool | None:
 
 
 def total_above(page: Page, read: int, names: re.Pattern[str] = _TOTAL) -> str | None:
-    totals = ((path, str(value)) for path, value in _named(page, names))
+    totals = [(path, str(value)) for path, value in _named(page, names)]
+    if names is _TOTAL and (span := _RECORD_RANGE.fullmatch(page.headers.get("Content-Range", ""))):
+        totals.append(("header:Content-Range", span[1]))
     return next((path for path, total in totals if total.isdecimal() and int(total) > read), None)
 
 
@@ -86,7 +98,8 @@ def says_last(page: Page, records: int, pages: int) -> bool:
     """Whether the answer has such values, and all of them say that nothing follows."""
     names = {path for pattern in (_NEXT, _TOTAL, _PAGES) for path, _ in _named(page, pattern)}
     # `count` may count this page alone.
-    speaks = "Link" in page.headers or any(_flags(page)) or bool(names - {"count"})
+    names = {name for name in names if not _is_named(name, _COUNT)}
+    speaks = "Link" in page.headers or any(_flags(page)) or bool(names)
     return speaks and not sign_of_more(page, records, pages)
 
 
@@ -97,7 +110,11 @@ def _flags(page: Page) -> Iterator[tuple[str, bool]]:
 
 
 def _named(page: Page, pattern: re.Pattern[str]) -> Iterator[tuple[str, Any]]:
-    headers = {f"header:{name}": page.headers[name] for name in _HEADERS if name in page.headers}
+    headers = {
+        f"header:{name}": value
+        for name, value in page.headers.items()
+        if not _QUOTA_HEADER.search(name)
+    }
     for path, value in (page.fields | headers).items():
         if path.count(".") < 5 and _is_named(path, pattern):
             yield path, value

@@ -13,6 +13,7 @@ from dataloader.files.locations import file_name, public_name, split_url
 from dataloader.plugins.source import DataSource, job_id
 from dataloader.secrets import is_secret_name
 from dataloader.threads import prefetch
+from dataloader.values import to_json
 
 from .options import ARGUMENTS
 from .request import Request, without_secrets
@@ -79,13 +80,32 @@ class HttpSource(DataSource):
         if args.mark_param and not inc_column:
             log.warning("--mark-param has no effect without --incremental-column.")
         elif args.mark_param:
-            start = start_of_read(max_inc_value, args, self.key_value_store)
+            mark = None if self._note_credentials(request) else max_inc_value
+            start = start_of_read(mark, args, self.key_value_store)
             request = request if start is None else request.with_param(args.mark_param, start)
         client = ApiClient(request.url, args)
         most = min(_CHUNK_RECORDS, getattr(args, "limit", None) or _CHUNK_RECORDS)
         self._chunks = Lookahead(prefetch(_gathered(Pager(client, request, args), most)))
         self._client = client
         self._chunks.find_more_columns()
+
+    def _note_credentials(self, request: Request) -> bool:
+        """Whether they differ from the last run's, so that the mark may be another account's."""
+        from dataloader.files.http import credentials_digest
+
+        args = self.args
+        if getattr(args, "job_id", None):
+            return False
+        given = [args.bearer_token, args.api_key, args.source_header, args.source_user]
+        digest = credentials_digest(request.url, [*given, to_json(request.body)])
+        has_changed = self.key_value_store.get("credentials", digest) != digest
+        if has_changed:
+            log.warning(
+                "The credentials differ from the last run's, so all records are read. If they "
+                "change often, or there are several accounts, give each account a --job-id."
+            )
+        self.key_value_store["credentials"] = digest
+        return bool(has_changed)
 
     def disconnect(self) -> None:
         if self._client:

@@ -87,3 +87,20 @@ def test_the_parameter_is_spelled_as_the_api_spells_it(api, mark, time_format, s
     for _ in range(2):
         run(api, mark_param="after", mark_format=time_format)
     assert api.calls[0].query.get("after") == since
+
+
+@pytest.mark.parametrize("secret", ["bearer_token", "api_key"])
+def test_another_account_does_not_start_at_the_mark_of_the_first(api, secret):
+    api.records = [at(1, "20:00")]
+    run(api, **{secret: "first-account"})
+    api.records = [at(2, "06:00")]
+    assert run(api, **{secret: "second-account"}).delivered == 1
+    run(api, **{secret: "second-account"})
+    assert "since" in api.calls[0].query
+
+
+def test_a_job_id_keeps_the_mark_through_a_new_token(api):
+    api.records = [at(1, "20:00")]
+    run(api, bearer_token="first-token", job_id="shop")
+    run(api, bearer_token="second-token", job_id="shop")
+    assert "since" in api.calls[0].query

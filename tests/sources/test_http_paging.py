@@ -70,12 +70,63 @@ def test_links_are_followed_unasked(api, path):
         {"meta": {"total": 15}},
         {"total_pages": 3},
         {"pageInfo": {"hasNextPage": True}},
+        {"IsTruncated": True},
+        {"exceededTransferLimit": True},
+        {"NextMarker": "abc"},
+        {"response": {"numFound": 15}},
+        {"hits": {"total": {"value": 15}}},
+        {"result": {"count": 15}},
+        {"totalRecordCount": 15},
+        {"nbPages": 3},
+        {"LastEvaluatedKey": "k"},
     ],
 )
 def test_the_first_page_is_never_taken_for_all(api, sign):
     with pytest.raises(ConfigError, match="--paging") as failure:
         load_api(serve(api, lambda call: {"objects": api.records[:5], **sign}))
     assert failure.value.report.delivered == 0
+
+
+@pytest.mark.parametrize(
+    "header",
+    ["Content-Range: 0-4/15", "X-Pagination-Total-Count: 15", "X-Total-Pages: 3", "X-Per-Page: 5"],
+)
+def test_a_header_may_tell_of_further_pages(api, header):
+    answer = Answer({"objects": api.records[:5]}, headers=dict([header.split(": ")]))
+    with pytest.raises(ConfigError, match=header.partition(":")[0]):
+        load_api(serve(api, lambda call: answer))
+
+
+@pytest.mark.parametrize("header", ["Content-Range: 0-4/5", "X-RateLimit-Total: 5000"])
+def test_other_headers_do_not(api, header):
+    answer = Answer({"objects": api.records[:5]}, headers=dict([header.split(": ")]))
+    assert load_api(serve(api, lambda call: answer)).read == 5
+
+
+@pytest.mark.parametrize("kind", ["page", "offset"])
+def test_a_page_that_says_nothing_is_found_out_by_asking_for_the_next(api, kind):
+    api.page_size = 10
+    with pytest.raises(ConfigError, match=f"Give --paging {kind}") as failure:
+        load_api(f"{api.url}/{kind}")
+    assert failure.value.report.delivered == 0
+    api.records = api.records[:10]
+    assert load_api(f"{api.url}/{kind}").read == 10
+
+
+def test_a_post_is_not_repeated_to_find_further_pages(api, caplog):
+    api.page_size = 10
+    load_api(f"{api.url}/page", http_body="{}")
+    assert len(api.calls) == 1
+    assert "as a page may" in caplog.text
+
+
+def test_pages_that_end_below_the_total_delete_nothing(api):
+    url = serve(api, lambda call: {"objects": page_of(api, call), "total": 15})
+    load_api(url, paging="page", delete_missing=True, **SQLITE)
+    api.records.pop()
+    with pytest.raises(LoadError, match="nothing is deleted"):
+        load_api(url, paging="page", delete_missing=True, **SQLITE)
+    assert table("SELECT count(*) FROM t") == [(15,)]
 
 
 @pytest.mark.parametrize("sign", [{}, {"has_more": False, "next": "k"}, {"total": 5, "next": None}])
