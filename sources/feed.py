@@ -9,6 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import TYPE_CHECKING, Any
@@ -20,6 +21,8 @@ from markupsafe import Markup
 from dataloader.errors import LoadError
 from dataloader.files import DataFile, FileSource
 
+from .articles import article_mapping
+
 if TYPE_CHECKING:
     from dataloader.frames import Chunk
 
@@ -28,6 +31,7 @@ COLUMNS = (
     *("created_at", "modified_at", "feed_title", "feed_url"),
 )
 _LARGEST_MB = 64
+_CHUNK_ENTRIES = 1000
 _SQUIRRO_FLAGS = {
     "source_file": "--feed-sources",
     "source_timeout": "--query-timeout",
@@ -54,16 +58,9 @@ class FeedSource(FileSource):
         return ["id"]
 
     def getDefaultMapping(self) -> dict[str, Any]:
-        mapping: dict[str, Any] = {
-            "map_title": "title",
-            "map_body": "body",
-            "map_url": "link",
-            "map_created_at": "created_at",
-        }
-        if not self._option("facets_file"):
-            # Squirro reserves the name `author`.
-            mapping["facets"] = {"author": {"name": "feed_author"}, "tags": {}, "feed_title": {}}
-        return mapping
+        # Squirro reserves the name `author`.
+        facets = {"author": {"name": "feed_author"}, "tags": {}, "feed_title": {}}
+        return article_mapping(self.args, facets.copy)
 
     def readFile(self, file: DataFile) -> Iterator[Chunk]:
         import polars as pl
@@ -72,15 +69,15 @@ class FeedSource(FileSource):
 
         parsed = _parse(file)
         home = parsed.feed.get("link") or parsed.feed.get("id") or file.origin
-        about = {"feed_title": _plain(parsed.feed.get("title_detail")), "feed_url": file.origin}
+        title = _plain(_html(parsed.feed.get("title_detail")))
+        about = {"feed_title": title, "feed_url": file.origin}
         seen: Counter[str] = Counter()
-        rows = [
-            {"id": _id(entry, home, seen), **_fields(entry), **about} for entry in parsed.entries
-        ]
-        empty = pl.DataFrame(schema=dict.fromkeys(COLUMNS, pl.String))
-        chunk = chunk_from_rows(rows) if rows else Chunk(empty)
-        chunk.unit = "entry"
-        yield chunk
+        if not (entries := parsed.entries):
+            yield Chunk(pl.DataFrame(schema=dict.fromkeys(COLUMNS, pl.String)), unit="entry")
+        for first in range(1, len(entries) + 1, _CHUNK_ENTRIES):
+            some, entries[:_CHUNK_ENTRIES] = entries[:_CHUNK_ENTRIES], []
+            rows = [{"id": _id(entry, home, seen), **_fields(entry), **about} for entry in some]
+            yield replace(chunk_from_rows(rows, first), unit="entry")
 
 
 def _parse(file: DataFile) -> Any:
@@ -124,19 +121,22 @@ def _id(entry: Any, home: str, seen: Counter[str]) -> str:
 def _fields(parsed: Any) -> dict[str, Any]:
     # feedparser's own look-up is slow, and answers for a missing time with the other one.
     entry = dict(parsed)
-    summary = entry.get("summary_detail")
+    summary = _html(entry.get("summary_detail"))
     link = entry.get("link", "")
+    links, tags = (map(dict, entry.get(name, ())) for name in ("links", "tags"))
     # RSS takes any id for a link, unless the feed denies it.
     is_only_id = link == entry.get("id") and not link.startswith(("http://", "https://"))
     published, updated = _time(entry, "published"), _time(entry, "updated")
     return {
-        "title": _plain(entry.get("title_detail")),
+        "title": _plain(_html(entry.get("title_detail"))),
         "link": None if is_only_id else link,
-        "body": max(map(_html, entry.get("content") or [summary]), key=len) or _html(summary),
+        "body": max(map(_html, entry.get("content", ())), key=len, default="") or summary,
         "summary": _plain(summary),
         "author": entry.get("author"),
-        "tags": [tag["term"] for tag in entry.get("tags", ()) if tag.get("term")],
-        "enclosures": [one["href"] for one in parsed.get("enclosures", ()) if one.get("href")],
+        "tags": [tag["term"] for tag in tags if tag.get("term")],
+        "enclosures": [
+            one["href"] for one in links if one.get("rel") == "enclosure" and one.get("href")
+        ],
         "created_at": published or updated,
         "modified_at": updated or published,
     }
@@ -164,9 +164,10 @@ def _time(entry: Any, name: str) -> str | None:
 def _html(text: Any) -> str:
     if not text:
         return ""
+    text = dict(text)
     value: str = text["value"]
     return value if "html" in text["type"] else html.escape(value, quote=False)
 
 
-def _plain(text: Any) -> str:
-    return Markup(_html(text)).striptags()
+def _plain(markup: str) -> str:
+    return Markup(markup).striptags()

@@ -1,6 +1,8 @@
 """A SQLite table, a feed and another Squirro project, each to Squirro."""
 
+import json
 import sqlite3
+import time
 from contextlib import closing
 from datetime import datetime
 from email.utils import format_datetime
@@ -10,7 +12,8 @@ from xml.sax.saxutils import escape
 from scripts.benchmarks import articles
 from scripts.benchmarks.harness import case, peer
 from scripts.benchmarks.squirro import race_to_squirro
-from tests.servers.squirro import MockSquirro
+from tests.servers.api import Api
+from tests.servers.http import in_thread
 
 
 def write_database(count, path):
@@ -34,26 +37,29 @@ def write_feed(count, path):
         out.write("</channel></rss>")
 
 
-class Origin(MockSquirro):
-    """Its query is the number of items to give. They are made a page at a time."""
+def serve_project(api):
+    """Its query is the number of items to give. They are encoded ahead, so as not to time that."""
+    templates = []
+    for _, title, body, created_at, url, category, *_ in articles.rows(2000):
+        fields = {"title": title, "body": body, "created_at": created_at, "link": url}
+        templates.append(json.dumps({**fields, "keywords": {"category": [category]}})[1:].encode())
 
-    def __init__(self):
-        super().__init__()
-        self._add_facet({"name": "category"})
-        self._rows = list(articles.rows(2000))
+    def page(call):
+        query = call.json
+        start, total = (query.get("next_params") or {}).get("start", 0), int(query["query"])
+        end = min(start + query["count"], total)
+        items = (b'{"id": "%d", %b' % (n, templates[n % len(templates)]) for n in range(start, end))
+        rest = {"next_params": {"start": end}, "total": total, "eof": end == total}
+        return b'{"items": [%b], %b' % (b", ".join(items), json.dumps(rest)[1:].encode())
 
-    def _topic(self, verb, path, data):
-        if path != ["items", "query"]:
-            return super()._topic(verb, path, data)
-        start, total = (data.get("next_params") or {}).get("start", 0), int(data["query"])
-        end = min(start + data["count"], total)
-        page = {"items": list(map(self._item, range(start, end))), "next_params": {"start": end}}
-        return 200, {**page, "count": end - start, "total": total, "eof": end == total}
-
-    def _item(self, number):
-        _, title, body, created_at, url, category, *_ = self._rows[number % len(self._rows)]
-        fields = {"id": str(number), "title": title, "body": body, "created_at": created_at}
-        return {**fields, "link": url, "keywords": {"category": [category]}}
+    project = "/api/topic/v0/mock/projects/mock-project"
+    tokens = {"access_token": "mock-access", "refresh_token": "mock-refresh-token"}
+    facets = [{"id": "1", "name": "category", "data_type": "string"}]
+    api.routes = {
+        "/api/user/oauth2/token": lambda call: {**tokens, "tenant": "mock", "user_id": "mock"},
+        f"{project}/facets": lambda call: {"facets": facets},
+        f"{project}/items/query": page,
+    }
 
 
 @case("sqlite-squirro", "SQLite to Squirro", must=1, goal=3)
@@ -70,7 +76,7 @@ def from_sqlite(bench):
     )
 
 
-@case("feed-squirro", "An RSS feed to Squirro, a fiftieth of the rows")
+@case("feed-squirro", "An RSS feed to Squirro, a twentieth of the rows")
 def from_feed(bench):
     def file(rows):
         return bench.cached(f"articles-{rows}.rss", partial(write_feed, rows))
@@ -80,18 +86,31 @@ def from_feed(bench):
         lambda rows: ["--source-type", "feed", "--source-file", file(rows)],
         lambda rows, url: peer("feedparser_itemuploader", file(rows), url),
         "feedparser + ItemUploader",
-        rows=bench.rows // 50,
+        rows=bench.rows // 20,
     )
 
 
-@case("squirro-squirro", "Squirro to Squirro, two fifths of the rows")
-def from_squirro(bench):
-    with Origin() as origin:
-        source = [word.replace("--", "--source-") for word in origin.flags]
+def copy_project(bench, rows, latency):
+    with in_thread(Api()) as origin:
+        serve_project(origin)
+        origin.guard = lambda call: time.sleep(latency)
+        source = ["--source-type", "squirro", "--source-cluster", origin.url]
+        source += ["--source-token", "mock-refresh-token", "--source-project-id", "mock-project"]
         yield from race_to_squirro(
             bench,
-            lambda rows: ["--source-type", "squirro", *source, "--source-query", rows],
+            lambda rows: [*source, "--source-query", rows],
             lambda rows, url: peer("scan_itemuploader", origin.url, rows, url),
             "SquirroClient.scan + ItemUploader",
-            rows=bench.rows * 2 // 5,
+            rows=rows,
+            latency=latency,
         )
+
+
+@case("squirro-squirro", "Squirro to Squirro, twice the rows")
+def from_squirro(bench):
+    yield from copy_project(bench, bench.rows * 2, latency=0)
+
+
+@case("squirro-squirro-20ms", "The same, two fifths of the rows, 20 ms a request on both")
+def from_slow_squirro(bench):
+    yield from copy_project(bench, bench.rows * 2 // 5, latency=0.02)
