@@ -2,6 +2,7 @@
 
 import os
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -302,6 +303,37 @@ def test_a_lost_connection_fails_the_run_and_rejects_no_row(postgres, postgres_u
     with pytest.raises(LoadError, match="Cannot write table t") as failure:
         db.load(rows(1), disconnect, rows(2), rows(3), rows(4), key=["id"], mode=mode)
     assert (failure.value.exit_code, failure.value.report.rejected) == (1, 0)
+
+
+def test_an_upsert_that_loses_a_deadlock_is_sent_again(mariadb, mariadb_url, wait_until):
+    db = Database(mariadb_url)
+    db.load(rows(*range(99)), key=["id"])
+    peek = ["SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED", "SELECT * FROM t"]
+    name = mariadb_url.rpartition("/")[2]
+    with ThreadPoolExecutor() as thread, mariadb.connect(name) as other, other.cursor() as cursor:
+        other.begin()
+        cursor.execute("UPDATE t SET v = 'other' WHERE id > 1")  # the smaller one loses
+        loading = thread.submit(db.load, rows(0, 2, value="b"), key=["id"])
+        wait_until(lambda: (0, "b") in mariadb.execute(*peek, database=name))
+        cursor.execute("UPDATE t SET v = 'other' WHERE id = 0")
+        other.commit()
+    assert (loading.result().delivered, loading.result().rejected) == (2, 0)
+    assert db.rows()[:4] == [(0, "b"), (1, "a"), (2, "b"), (3, "other")]
+
+
+def test_postgresql_deadlocks_reject_no_row(postgres_url):
+    db = Database(postgres_url)
+    db.sql(
+        "CREATE TABLE t (id int PRIMARY KEY, v text)",
+        "CREATE SEQUENCE calls",
+        "CREATE FUNCTION lose() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN "
+        "IF nextval('calls') < 3 THEN RAISE deadlock_detected; END IF; RETURN new; END $$",
+        "CREATE TRIGGER loses BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION lose()",
+    )
+    with pytest.raises(LoadError, match="a deadlock") as failure:
+        db.load(rows(1), mode="append")
+    assert failure.value.exit_code == 1
+    assert db.load(rows(1, 2), key=["id"]).delivered == 2
 
 
 def test_rows_that_refer_to_earlier_ones_keep_their_order(database_url):

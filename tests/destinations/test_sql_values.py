@@ -15,7 +15,7 @@ from dataloader import ConfigError, frames, values
 from dataloader.destinations.sql import connecting
 from dataloader.destinations.tabular.fitting import fit
 from dataloader.destinations.tabular.types import TEXT, type_of
-from tests.destinations.tables import Database, rejects
+from tests.destinations.tables import Database, break_off, rejects
 
 
 def numbered(cells):
@@ -217,7 +217,24 @@ def test_a_column_that_a_view_uses_rejects_what_it_cannot_hold(postgres_url):
 def test_a_replace_takes_up_types_from_a_new_facets_file(db, write):
     db.load(numbered(["12"]))
     db.load(numbered(["12"]), facets_file=write("facets.json", '{"v": {"data_type": "int"}}'))
-    assert db.rows("v") == [("12" if db.kind == "mysql" else 12,)]
+    assert db.rows("v") == [(12,)]
+
+
+def test_mysql_retypes_only_once_a_replace_has_succeeded(mariadb_url):
+    db = Database(mariadb_url)
+    types = {"id": "int", "at": "datetime", "yes": "bool", "exact": "decimal"}
+    options = {"key": ["id"], "mode": "replace"}
+    db.load([dict.fromkeys(types, "old")], **options)
+    options["facets"] = {name: {"data_type": kind} for name, kind in types.items()}
+    new = [
+        [{"id": str(n), "at": "2024-01-02T14:00+02:00", "yes": "true", "exact": exact}]
+        for n, exact in enumerate(["1.5", "0.125"])
+    ]
+    with pytest.raises(dataloader.LoadError, match="broke off"):
+        db.load(*new, break_off, **options)
+    assert db.rows() == [("old",) * 4]
+    db.load(*new, **options)
+    assert db.rows() == [(0, NOON, 1, Decimal("1.5")), (1, NOON, 1, Decimal("0.125"))]
 
 
 SERVERS = ("postgresql", "mysql")
@@ -250,6 +267,7 @@ FITS = [
     (["postgresql"], "inet", {"10.0.0.1": "10.0.0.1"}, ["nowhere"]),
     (["mysql"], "tinyint(1)", {3: 3, "true": 1}, [128]),
     (["mysql"], "enum('a','it''s')", {"it's": "it's"}, ["A", 1]),
+    (["mysql"], r"enum('a)','b\\n','c\n')", {"a)": "a)", r"b\n": r"b\n", "c\n": "c\n"}, [1]),
     (["mysql"], "year", {"2024": 2024}, [24]),
     (["mysql"], "bit(8)", {"5": b"\5"}, [256]),
     (["mysql"], "time", {"-100:00:00": timedelta(hours=-100)}, ["900:00:00", "12"]),
@@ -400,6 +418,13 @@ def test_a_sqlite_trigger_keeps_its_own_way_with_conflicts(tmp_path):
     )
     assert db.load([{"v": "a"}, {"v": "a"}], mode="append").delivered == 2
     assert db.rows(table="seen") == [("a",)]
+
+
+def test_a_sqlite_trigger_may_have_the_name_of_a_new_table(tmp_path):
+    db = Database(f"sqlite:///{tmp_path}/out.db")
+    db.sql("CREATE TABLE other (v)", "CREATE TRIGGER t AFTER INSERT ON other BEGIN SELECT 1; END")
+    db.load([{"v": "a"}])
+    assert db.rows() == [("a",)]
 
 
 def test_sqlite_fills_its_own_columns(tmp_path):

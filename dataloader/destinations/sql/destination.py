@@ -62,7 +62,8 @@ class SqlDestination(Destination):
             self.replaces and bool(load.key) and (found is None or any(found.unique))
         )
         # The rows of others' tables may refer to each other, so their order must hold.
-        self.lanes = 2 if self._mode == "upsert" and (found is None or ours) else 1
+        may_overlap = self._mode == "upsert" and (found is None or ours)
+        self.lanes = 2 if may_overlap and table.waits_for_server else 1
         if found is None:
             return None
         self._refuse_harm(found)

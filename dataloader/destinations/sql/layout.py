@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import polars as pl
+import sqlalchemy as sa
 
 from dataloader.destinations.sql import markers
 from dataloader.destinations.sql.table import Description, Table
@@ -43,6 +44,8 @@ class Layout:
         """By the table's names."""
         self._had_values: set[str] = set()
         self._fixed: set[str] = set()
+        self.postponed: dict[str, str] | None = None
+        """Set by a replace that cannot retype while the old rows are there: the types to come."""
 
     def expect(self, facets: Sequence[Facet], key: Sequence[str]) -> None:
         """Take note of the columns, or refuse their names. Changes nothing."""
@@ -93,7 +96,7 @@ class Layout:
         return bool(self.key) and (not self.description or set(self.key) in self.description.unique)
 
     def types(self, names: Sequence[str]) -> list[ColumnType]:
-        return [self._table.read_type(self._stored.columns[n].declared, self.ours) for n in names]
+        return [self._table.read_type(self._declared(name), self.ours) for name in names]
 
     def conform(self, cells: pl.DataFrame) -> tuple[pl.DataFrame, Refusals]:
         """Change the table as these rows need; return them as it holds them, by its names."""
@@ -111,6 +114,17 @@ class Layout:
             too_large = (row_sizes(rows) > most).arg_true()
             refusals.add(too_large, "the row is too large for the server's max_allowed_packet")
         return rows, refusals
+
+    def retype_postponed(self) -> None:
+        """Call once the old rows are gone. The new ones are spelled as these types read them."""
+        for name, declared in (self.postponed or {}).items():
+            try:
+                self._table.retype(name, self._stored.columns[name], declared)
+            except sa.exc.DBAPIError:  # as for a foreign key; the rows are in by now
+                warn_of_text(self._facets[name], "drop the table")
+
+    def _declared(self, name: str) -> str:
+        return (self.postponed or {}).get(name) or self._stored.columns[name].declared
 
     @property
     def _stored(self) -> Description:
@@ -158,9 +172,8 @@ class Layout:
             self._widen(name, current, column)
             (current,) = self.types([name])
             fitted = self.fit(column, current)
-        stored = self._stored.columns[name]
-        refusals.add_misfits(column, fitted, current, stored.declared)
-        if not stored.nullable or name in self.key:
+        refusals.add_misfits(column, fitted, current, self._declared(name))
+        if not self._stored.columns[name].nullable or name in self.key:
             refusals.add_empty(fitted)
         if not self._table.holds_nul:
             refusals.add_nul_characters(fitted)
@@ -189,7 +202,10 @@ class Layout:
                 declared_type(facet.data_type) != TEXT
                 and self._as_created(name, wanted).kind != "text"
             ):
-                warn_of_text(facet, "drop the table")
+                if self.postponed is None:
+                    warn_of_text(facet, "drop the table")
+                else:
+                    self.postponed[name] = self._type_name(name, wanted)
 
     def _widen(self, name: str, current: ColumnType, column: pl.Series) -> None:
         # The server's text for any other key would no longer equal ours.
@@ -199,17 +215,20 @@ class Layout:
         if current.kind == "decimal" and brought.kind == "float":
             brought = digits_of(column)
         held = current
-        if current.kind == "int":
+        if current.kind == "int" and name not in (self.postponed or ()):
             self._before_change()
             held = replace(current, bounds=self._table.extremes(name))
         wanted = join(held, brought)
         if self._as_created(name, wanted) != current:
             self._before_change()
             if self._retype(name, wanted):
-                declared = self._stored.columns[name].declared
+                declared = self._declared(name)
                 log.warning("Widened the column %r to %s, to hold its new values.", name, declared)
 
     def _retype(self, name: str, wanted: ColumnType) -> bool:
+        if self.postponed and name in self.postponed:
+            self.postponed[name] = self._type_name(name, wanted)
+            return True
         if self._table.retype(name, self._stored.columns[name], self._type_name(name, wanted)):
             self.description = self._table.describe()
             return True

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 import polars as pl
+from pymysql.constants import ER
 from pymysql.converters import escape_item
 
 from dataloader.destinations.batches import cut_by_size
@@ -21,7 +22,7 @@ from dataloader.errors import ConfigError
 _NAME_CHARACTERS = 64
 _KEY_CHARACTERS = 760  # an index entry holds 3,072 bytes, and a character up to four
 _DIGITS, _SCALE = 65, 30
-_STATEMENT_BYTES = 1 << 20
+_STATEMENT_BYTES = 1 << 18
 _SQL_MODE = (
     "STRICT_ALL_TABLES,NO_ZERO_DATE,NO_ZERO_IN_DATE,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION"
 )
@@ -34,6 +35,7 @@ _NAMES = {
     "instant": "datetime(6)",
     "time": "time(6)",
 }
+_ESCAPES = {"''": "'", "\\\\": "\\", "\\n": "\n", "\\r": "\r", "\\0": "\0"}
 _OTHER_ROW_IN_THE_WAY = 1242
 # Beside the driver's integrity and data errors: a bad date or string, a row too large for its
 # page, a trigger's SIGNAL, bad JSON, and a check constraint in each of the two servers.
@@ -65,6 +67,7 @@ _CASCADES = f"""
 
 
 class MysqlTable(Table):
+    writes_in_parallel = True
     retypes = True
     _first_row = " LIMIT 1"
 
@@ -116,9 +119,9 @@ class MysqlTable(Table):
         found = read_type_name(declared)
         if declared == "tinyint(1)":
             return ColumnType("bool") if ours else replace(found, choices=("false", "true"))
-        if name == "enum":
+        if declared.startswith("enum("):
             choices = re.findall(r"'((?:[^']|'')*)'", declared)
-            return ColumnType("text", choices=tuple(one.replace("''", "'") for one in choices))
+            return ColumnType("text", choices=tuple(map(_unescaped, choices)))
         if name in ("bit", "year"):
             return ColumnType(
                 "int", bounds=(0, 2 ** numbers[0] - 1) if name == "bit" else (1901, 2155)
@@ -154,9 +157,9 @@ class MysqlTable(Table):
         return Batch(rows, types, [f"({part.to_series().str.join('),(')[0]})" for part in parts])
 
     def insert(self, batch: Batch, ending: str = "") -> None:
-        opening = self._insert_sql(batch.rows.columns, 0)
+        opening = self._insert_into(batch.rows.columns)
         for rows in batch.encoded:
-            self.session.run(f"{opening}{rows}{ending}")
+            self.session.run(f"{opening} VALUES {rows}{ending}")
 
     def upsert(self, batch: Batch, key: Sequence[str]) -> None:
         # A clash on any unique key updates, and `a` may clash with `A`. Unless the row in the way
@@ -172,6 +175,9 @@ class MysqlTable(Table):
 
     def is_about_a_row(self, error: BaseException) -> bool:
         return super().is_about_a_row(error) or any(code in _ROW_FAULTS for code in error.args[:1])
+
+    def is_deadlock(self, error: BaseException) -> bool:
+        return error.args[:1] == (ER.LOCK_DEADLOCK,)
 
     def explain(self, error: BaseException) -> str | None:
         if error.args[:1] == (_OTHER_ROW_IN_THE_WAY,):
@@ -196,3 +202,7 @@ class MysqlTable(Table):
             return ("'" + escaped + "'").fill_null("NULL")
         spelled = [escape_item(value, "utf8") for value in self.parameters(column, type_)]
         return pl.Series(spelled, dtype=pl.String)
+
+
+def _unescaped(choice: str) -> str:
+    return re.sub(r"''|\\.", lambda found: _ESCAPES.get(found[0], found[0]), choice)

@@ -157,6 +157,9 @@ class PostgresqlTable(Table):
     def is_about_a_row(self, error: BaseException) -> bool:
         return str(getattr(error, "pgcode", "")).startswith(_ROW_FAULTS)
 
+    def is_deadlock(self, error: BaseException) -> bool:
+        return isinstance(error, psycopg2.errors.DeadlockDetected)
+
     def _insert_staged(self, batch: Batch, ending: str = "") -> None:
         names = self.session.listed(batch.rows.columns)
         self._make_stage(names, batch.types)

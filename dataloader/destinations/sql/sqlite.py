@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 import re
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import polars as pl
 
 from dataloader import frames, values
 from dataloader.destinations.sql.session import VALUE
-from dataloader.destinations.sql.table import Batch, Column, Description, Table
+from dataloader.destinations.sql.table import Batch, Column, Description, Table, interleaved
 from dataloader.destinations.tabular.type_names import read_type_name
 from dataloader.destinations.tabular.types import FLOAT, INT, TEXT, ColumnType, unnamed
 from dataloader.errors import ConfigError
@@ -38,6 +38,7 @@ _PAGE_BYTES = 32 * 1024
 
 class SqliteTable(Table):
     alters_in_transaction = True
+    waits_for_server = False
     retypes = True
     _first_row = " LIMIT 1"
 
@@ -49,6 +50,8 @@ class SqliteTable(Table):
         self.session.run(f"PRAGMA page_size = {_PAGE_BYTES}")  # only a new file takes it
         # In this order, or the cache keeps its number of pages and grows with their size.
         self.session.run(f"PRAGMA cache_size = -{_CACHE_KIB}")
+        # Under FULL, a power cut can bring back the journal of the last commit, and so undo it.
+        self.session.run("PRAGMA synchronous = EXTRA")
         allowed = self._driver.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER)
         self._values_per_statement = min(allowed, _VALUES_PER_STATEMENT)
 
@@ -58,7 +61,7 @@ class SqliteTable(Table):
     def describe(self) -> Description | None:
         run, name = self.session.run, [self.name]
         find = f"SELECT type, sql FROM sqlite_master WHERE name = {VALUE} COLLATE NOCASE"
-        found = run(find, name).first()
+        found = run(f"{find} AND type <> 'trigger'", name).first()
         if found is None:
             return None
         if found.type != "table":
@@ -133,35 +136,29 @@ class SqliteTable(Table):
         return _as_stored(column).to_list()
 
     def encode(self, rows: pl.DataFrame, types: Sequence[ColumnType]) -> Batch:
-        return Batch(
-            rows, types, self._statements(pl.DataFrame(list(map(_as_stored, rows))), types)
-        )
+        return Batch(rows, types, pl.DataFrame(list(map(_as_stored, rows))))
 
-    def insert(self, batch: Batch) -> None:
-        self._send(batch.rows.columns, batch.encoded)
+    def insert(self, batch: Batch, ending: str = "") -> None:
+        width = batch.rows.width
+        opening, marks = self._insert_into(batch.rows.columns), f"({','.join('?' * width)})"
+        most = max(self._values_per_statement // width, 1)
+        # Made just before they are sent, the values are still in the CPU's cache.
+        for part in batch.encoded.iter_slices(most * math.ceil(_ROWS_MADE_AT_ONCE / most)):
+            made = Batch(part, batch.types, interleaved([column.to_list() for column in part]))
+            for cells in made.split(_few_sizes(part.height, most)):
+                rows = ",".join([marks] * (len(cells) // width))
+                self._driver.execute(f"{opening} VALUES {rows}{ending}", cells)
 
     def upsert(self, batch: Batch, key: Sequence[str]) -> None:
         changed = [self.session.quote(name) for name in batch.rows.columns if name not in key]
         update = "UPDATE SET " + ", ".join(f"{name} = excluded.{name}" for name in changed)
         ending = f" ON CONFLICT ({self.session.listed(key)}) DO {update if changed else 'NOTHING'}"
-        self._send(batch.rows.columns, batch.encoded, ending)
+        self.insert(batch, ending)
 
     def _equals(self, name: str, type_: ColumnType) -> str:
         # An id is text, which in a column without a type equals no number.
         quoted = self.session.quote(name)
         return f"CAST({quoted} AS TEXT) = {VALUE}" if type_.kind == "any" else f"{quoted} = {VALUE}"
-
-    def _run_each(self, statement: str, values_of_each: Iterable[Sequence[Any]]) -> None:
-        self._driver.executemany(statement, values_of_each)
-
-    def _statements(
-        self, rows: pl.DataFrame, types: Sequence[ColumnType]
-    ) -> Iterator[Sequence[Any]]:
-        """Each one's values, made just before they are sent: so they stay in the CPU's cache."""
-        most = max(self._values_per_statement // rows.width, 1)
-        for part in rows.iter_slices(most * math.ceil(_ROWS_MADE_AT_ONCE / most)):
-            made = Batch(part, types, tuple(self._row_by_row(part, types)))
-            yield from made.split(_few_sizes(part.height, most))
 
     def _insert_for(self, definition: str) -> str:
         """With OR FAIL, SQLite saves the work of undoing a statement, which the savepoint does.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate, groupby, pairwise, repeat
+from itertools import accumulate, pairwise, repeat
 from typing import Any, ClassVar
 
 import polars as pl
@@ -71,6 +71,8 @@ class Table:
     holds_nul: ClassVar[bool] = True
     alters_in_transaction: ClassVar[bool] = False
     writes_in_parallel: ClassVar[bool] = False
+    waits_for_server: ClassVar[bool] = True
+    """Whether this process is idle while a batch is written, and can encode the next."""
     retypes: ClassVar[bool] = False
     """Whether `retype` is written for this database."""
     row_bytes: int | None = None
@@ -188,7 +190,9 @@ class Table:
         return Batch(rows, types, self._row_by_row(rows, types))
 
     def insert(self, batch: Batch) -> None:
-        self._send(batch.rows.columns, batch.split(repeat(1, batch.rows.height)))
+        statement = self.session.prepare(self._insert_sql(batch.rows.columns))
+        for row in batch.split(repeat(1, batch.rows.height)):
+            self.session.run_prepared(statement, row)
 
     def upsert(self, batch: Batch, key: Sequence[str]) -> None:
         names = batch.rows.columns
@@ -199,7 +203,7 @@ class Table:
         order = [names.index(name) for name in (*changed, *key)]
         for row in batch.split(repeat(1, batch.rows.height)):
             if not self.session.run(update, [row[position] for position in order]).rowcount:
-                self.session.run(self._insert_sql(names, 1), row)
+                self.session.run(self._insert_sql(names), row)
 
     def delete(self, keys: pl.DataFrame, types: Sequence[ColumnType]) -> int:
         """Return how many rows went."""
@@ -212,6 +216,9 @@ class Table:
         """Whether the driver's error blames the values of a row, and not the table or server."""
         driver = self.session.connection.dialect.loaded_dbapi
         return isinstance(error, driver.IntegrityError | driver.DataError)
+
+    def is_deadlock(self, error: BaseException) -> bool:
+        return False
 
     def explain(self, error: BaseException) -> str | None:
         """The reason for a refusal, where the driver's own message would mislead."""
@@ -226,27 +233,22 @@ class Table:
     def _equals(self, name: str, type_: ColumnType) -> str:
         return f"{self.session.quote(name)} = {VALUE}"
 
-    def _insert_sql(self, names: Sequence[str], count: int) -> str:
-        rows = ", ".join([f"({', '.join(VALUE * len(names))})"] * count)
-        return f"{self._insert} INTO {self.sql} ({self.session.listed(names)}) VALUES {rows}"
+    def _insert_into(self, names: Sequence[str]) -> str:
+        return f"{self._insert} INTO {self.sql} ({self.session.listed(names)})"
 
-    def _send(
-        self, names: Sequence[str], statements: Iterable[Sequence[Any]], ending: str = ""
-    ) -> None:
-        """Insert the values of each statement, which may be those of several rows."""
-        for length, alike in groupby(statements, len):
-            statement = self._insert_sql(names, length // len(names)) + ending
-            self._run_each(self.session.prepare(statement), alike)
-
-    def _run_each(self, statement: str, values_of_each: Iterable[Sequence[Any]]) -> None:
-        for flat in values_of_each:
-            self.session.run_prepared(statement, flat)
+    def _insert_sql(self, names: Sequence[str]) -> str:
+        return f"{self._insert_into(names)} VALUES ({', '.join(VALUE * len(names))})"
 
     def _row_by_row(self, rows: pl.DataFrame, types: Sequence[ColumnType]) -> list[Any]:
-        flat: list[Any] = [None] * (rows.height * rows.width)
-        for position, (column, type_) in enumerate(zip(rows, types, strict=True)):
-            flat[position :: rows.width] = self.parameters(column, type_)
-        return flat
+        return interleaved([self.parameters(*each) for each in zip(rows, types, strict=True)])
+
+
+def interleaved(columns: Sequence[Sequence[Any]]) -> list[Any]:
+    """The columns' values, row by row."""
+    flat: list[Any] = [None] * sum(map(len, columns))
+    for position, column in enumerate(columns):
+        flat[position :: len(columns)] = column
+    return flat
 
 
 def _listed(ask: Callable[..., Sequence[Any]], place: tuple[str, str | None]) -> Sequence[Any]:

@@ -34,6 +34,8 @@ class Transaction(Writer):
     def open(self) -> None:
         if not self._table.alters_in_transaction:
             self._steps = frames.Spool()
+            if self._mode == "replace":
+                self.layout.postponed = {}
         if self._mode == "append":
             self._open_append()
         self._connection.commit()
@@ -42,7 +44,7 @@ class Transaction(Writer):
         rows, refusals = self._conform(cells)
         if self._mode == "append":
             self._fingerprint += int(rows.hash_rows().cast(pl.Int128).sum())
-        self._delivery(rows, refusals)(self._table)
+        self._deliver(self._table, self._encode(rows, refusals), refusals)
         self._keep(cells[refusals.others(cells.height)] if refusals.by_index else cells)
         return refusals.in_order()
 
@@ -64,6 +66,7 @@ class Transaction(Writer):
                 self._table.begin()
             self._appends.record(Append(self._load.run, fingerprint, self._load.run))
         self._connection.commit()
+        self.layout.retype_postponed()
 
     def close(self) -> None:
         if self._steps is not None:
@@ -111,7 +114,7 @@ class Transaction(Writer):
             return True
         rows, refusals = self.layout.conform(step)
         if self._in_transaction:
-            self._delivery(rows, refusals)(self._table)
+            self._deliver(self._table, self._encode(rows, refusals), refusals)
         if refused := refusals.in_order():
             raise LoadError(
                 f"The columns of {self._table.name} changed during the load, and a row that it "

@@ -14,7 +14,7 @@ from dataloader import databases
 from dataloader.destinations.base import Deleted, Load, Refusal
 from dataloader.destinations.sql.session import Session
 from dataloader.destinations.sql.table import Table
-from dataloader.destinations.sql.writer import Writer
+from dataloader.destinations.sql.writer import DeadlockError, Writer
 from dataloader.errors import LoadError
 
 
@@ -36,24 +36,12 @@ class Upserter(Writer):
         self._connection.commit()
 
     def write(self, cells: pl.DataFrame) -> list[Refusal]:
+        with suppress(DeadlockError):  # batches without a common key can still lock the same gap
+            return self._write_beside_others(cells)
         with self._turn():
+            self._before_change()
             rows, refusals = self.layout.conform(cells)
-            deliver = self._delivery(rows, refusals)
-            self._end_change()
-            if self._on_the_way and self._may_connect:
-                self._connect_second()
-            with self._arrived:
-                self._on_the_way += 1
-        table = self._idle.get()
-        try:
-            with table.session.connection.begin():
-                table.begin()
-                deliver(table)
-        finally:
-            self._idle.put(table)
-            with self._arrived:
-                self._on_the_way -= 1
-                self._arrived.notify_all()
+            self._deliver(self._table, self._encode(rows, refusals), refusals)
         return refusals.in_order()
 
     def delete(self, ids: Sequence[str]) -> Deleted:
@@ -69,6 +57,27 @@ class Upserter(Writer):
     def close(self) -> None:
         if self._second:
             self._second.session.close()
+
+    def _write_beside_others(self, cells: pl.DataFrame) -> list[Refusal]:
+        with self._turn():
+            rows, refusals = self.layout.conform(cells)
+            batch = self._encode(rows, refusals)
+            self._end_change()
+            if self._on_the_way and self._may_connect:
+                self._connect_second()
+            with self._arrived:
+                self._on_the_way += 1
+        table = self._idle.get()
+        try:
+            with table.session.connection.begin():
+                table.begin()
+                self._deliver(table, batch, refusals)
+        finally:
+            self._idle.put(table)
+            with self._arrived:
+                self._on_the_way -= 1
+                self._arrived.notify_all()
+        return refusals.in_order()
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
@@ -100,4 +109,6 @@ class Upserter(Writer):
             second = copy.copy(self._table)
             second.session = Session(databases.connect(self._connection.engine))
             self._second = second
+            with second.session.connection.begin():
+                second.start()
             self._idle.put(second)

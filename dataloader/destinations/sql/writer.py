@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import polars as pl
@@ -12,10 +12,14 @@ import sqlalchemy as sa
 from dataloader import databases
 from dataloader.destinations.base import Deleted, Load, Refusal
 from dataloader.destinations.sql.layout import Layout
-from dataloader.destinations.sql.table import Table
+from dataloader.destinations.sql.table import Batch, Table
 from dataloader.destinations.tabular.matching import key_columns
 from dataloader.destinations.tabular.refusals import Refusals
 from dataloader.errors import LoadError
+
+
+class DeadlockError(LoadError):
+    """The database has ended the transaction, so that another one can go on."""
 
 
 class Writer(ABC):
@@ -46,18 +50,21 @@ class Writer(ABC):
     def _before_change(self) -> None:
         """Let the layout use the connection."""
 
-    def _delivery(self, rows: pl.DataFrame, refusals: Refusals) -> Callable[[Table], None]:
-        """Encode the rows that are not refused. The result sends them, and adds to `refusals`."""
-        others = refusals.others(rows.height)
-        types = self.layout.types(rows.columns)
-        key = self.layout.key if self.layout.key_is_unique else None
-        whole = self._table.encode(rows[others] if refusals.by_index else rows, types)
+    def _encode(self, rows: pl.DataFrame, refusals: Refusals) -> Batch:
+        """The rows that are not refused."""
+        others = rows[refusals.others(rows.height)] if refusals.by_index else rows
+        return self._table.encode(others, self.layout.types(rows.columns))
 
-        def send(table: Table, part: pl.DataFrame) -> str | None:
-            batch = whole if part.height == len(others) else table.encode(part, types)
+    def _deliver(self, table: Table, whole: Batch, refusals: Refusals) -> None:
+        """Send what `_encode` made, and add the rows that the database refuses."""
+        key = self.layout.key if self.layout.key_is_unique else None
+
+        def send(part: pl.DataFrame) -> str | None:
+            batch = whole if part.height == whole.rows.height else table.encode(part, whole.types)
             return _attempt(table, lambda: table.upsert(batch, key) if key else table.insert(batch))
 
-        return lambda table: refusals.send(whole.rows, others, partial(send, table))
+        places = refusals.others(whole.rows.height + len(refusals.by_index))
+        refusals.send(whole.rows, places, send)
 
     def _delete(self, ids: Sequence[str]) -> Deleted:
         types = self.layout.types(self.layout.key)
@@ -103,8 +110,20 @@ def _attempt(table: Table, action: Callable[[], None]) -> str | None:
     except LoadError as error:
         cause = error.__cause__
         assert cause
+        # MySQL has then forgotten the savepoint, so the last error is about that.
+        if any(map(table.is_deadlock, _with_earlier(cause))):
+            raise DeadlockError(
+                f"Cannot write {table.sql}: another transaction and this one were waiting for "
+                "each other (a deadlock). Run the load again."
+            ) from cause
         from_driver = cause.orig if isinstance(cause, sa.exc.DBAPIError) else cause
         if from_driver is None or not table.is_about_a_row(from_driver):
             raise cause from None
         return table.explain(from_driver) or str(error)
     return None
+
+
+def _with_earlier(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = error.__context__
