@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from dataloader.destinations.base import Destination, Load
+from dataloader.destinations.tabular.modes import nothing_to_replace_with
 from dataloader.errors import ConfigError, LoadError
 
 
@@ -86,10 +87,7 @@ class OutputFile(Destination):
             if not self.replaces:
                 return
             if not self.options.allow_empty:
-                raise LoadError(
-                    f"The input gave no rows to write, so {self.path} was left as it was. "
-                    "Use --allow-empty to empty it."
-                )
+                raise nothing_to_replace_with(self.identity)
         with self.writing(), _turn_in(self.path.parent) as folder:
             if not self.replaces and self.path.exists():
                 self._put_existing_first()

@@ -78,6 +78,23 @@ def test_parquet_has_the_narrowest_type_that_holds_every_value():
     assert frame.to_dicts() == rows
 
 
+def test_a_late_type_leaves_nothing_of_the_file_that_was_begun():
+    def numbers(start):
+        return pl.DataFrame({"v": range(start, start + 50_000)})
+
+    load("out.parquet", numbers(0), numbers(50_000), [{"v": "x"}])
+    assert pl.read_parquet("out.parquet")["v"].to_list() == [*map(str, range(100_000)), "x"]
+
+
+def test_a_value_that_fits_only_the_final_type_is_written():
+    moment = datetime(2024, 3, 31, 2, 30)  # does not exist in that zone
+    first = [{"v": moment}, {"v": moment.replace(tzinfo=UTC)}]
+    with pytest.raises(LoadError, match="does not fit"):
+        load("out.parquet", first, timezone="Europe/Berlin")
+    load("out.parquet", first, [{"v": "x"}], timezone="Europe/Berlin")
+    assert pl.read_parquet("out.parquet")["v"][0] == moment.isoformat()
+
+
 def test_parquet_takes_text_for_numbers_that_no_type_holds():
     load("out.parquet", [{"a": 2**53 + 1, "b": 10**40}], [{"a": 0.5, "b": 1}])
     assert pl.read_parquet("out.parquet").rows() == [(str(2**53 + 1), str(10**40)), ("0.5", "1")]

@@ -4,18 +4,26 @@ from __future__ import annotations
 
 import csv
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import polars as pl
 
 from dataloader import frames, spreadsheet
 from dataloader.destinations.files.table_file import TableFile
+from dataloader.destinations.tabular.matching import columns_named
 from dataloader.destinations.tabular.types import unnamed
 from dataloader.errors import ConfigError
 from dataloader.mapping.records import Facet
 
 
-class CsvDestination(TableFile):
+class _Form(NamedTuple):
+    names: list[str]
+    needs_header: bool = False
+    needs_line_break: bool = False
+
+
+class CsvDestination(TableFile[_Form]):
     can_append = True
     separator = ","
 
@@ -26,16 +34,21 @@ class CsvDestination(TableFile):
         self.check_facets(facets)
         super().open(facets, key)
 
-    def write_draft(self) -> None:
+    def form(self) -> _Form:
         names = self._column_order(self.facets)
-        if not names:
-            return
         if not self._adds_to_file:
-            self._write([pl.Series([name]) for name in names])
-        elif not self._ends_in_line_break():
+            return _Form(names, needs_header=True)
+        return _Form(names, needs_line_break=not self._ends_in_line_break())
+
+    def write_draft(self, form: _Form, batches: Iterator[pl.DataFrame]) -> None:
+        if not form.names:
+            return
+        if form.needs_header:
+            self._write([pl.Series([name]) for name in form.names])
+        if form.needs_line_break:
             self.draft.write(b"\n")
-        for columns in self.held_columns(names):
-            self._write(columns)
+        for cells in batches:
+            self._write(columns_named(cells, form.names))
 
     @property
     def _adds_to_file(self) -> bool:

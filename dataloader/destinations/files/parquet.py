@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import polars as pl
 from polars.io.plugins import register_io_source
@@ -13,7 +15,9 @@ from dataloader import frames, values
 from dataloader.destinations.base import Refusal
 from dataloader.destinations.files.table_file import TableFile
 from dataloader.destinations.tabular.fitting import fit, misfits
+from dataloader.destinations.tabular.matching import columns_named
 from dataloader.destinations.tabular.types import (
+    INT,
     TEXT,
     ColumnType,
     declared_type,
@@ -57,51 +61,62 @@ class _Seen:
         brought = type_of(column) or TEXT
         self.type = join(self.type, brought) if self.type else brought
 
-    def decide(self, facet: Facet) -> tuple[pl.DataType, ColumnType]:
+    def decide(self, facet: Facet) -> pl.DataType:
         wanted = self.type or declared_type(facet.data_type)
         dtypes = self.dtypes or set(filter(None, [self.empty_dtype]))
         if len(dtypes) == 1 and not dtypes & {frames.MIXED, pl.Object()}:
-            return next(iter(dtypes)), wanted
+            return next(iter(dtypes))
         if wanted.is_decimal_within(_DECIMAL_DIGITS):
-            return pl.Decimal(_DECIMAL_DIGITS, wanted.scale or 0), wanted
-        return (_DTYPES[wanted.kind], wanted) if wanted.kind in _DTYPES else (pl.String(), TEXT)
+            return pl.Decimal(_DECIMAL_DIGITS, wanted.scale or 0)
+        return _DTYPES.get(wanted.kind, pl.String())
 
 
-class ParquetDestination(TableFile):
+class _Form(NamedTuple):
+    dtypes: dict[str, pl.DataType]
+    rows_per_group: int
+
+
+class ParquetDestination(TableFile[_Form]):
     _bytes = 0
+    _rows_per_group = 1
 
     @cached_property
-    def _seen(self) -> dict[str, _Seen]:
-        return {}
+    def _seen(self) -> defaultdict[str, _Seen]:
+        return defaultdict(_Seen)
 
     def write(self, records: pl.DataFrame) -> Sequence[Refusal]:
         cells = records[CELLS].struct.unnest()
         for column in cells:
-            self._seen.setdefault(column.name, _Seen()).add(column)
+            self._seen[column.name].add(column)
         self._bytes += int(cells.estimated_size())
+        fitting = max(_ROW_GROUP_BYTES * (self.written + cells.height) // (self._bytes or 1), 1)
+        if not fitting / 2 <= self._rows_per_group <= fitting * 2:
+            self._rows_per_group = fitting
         return super().write(records)
 
-    def write_draft(self) -> None:
-        decided = {f.name: self._seen.get(f.name, _Seen()).decide(f) for f in self.facets}
+    def form(self) -> _Form:
+        dtypes = {facet.name: self._seen[facet.name].decide(facet) for facet in self.facets}
+        return _Form(dtypes, self._rows_per_group)
 
-        def batches(*_: object) -> Iterator[pl.DataFrame]:
-            for columns in self.held_columns(list(decided)):
-                yield pl.DataFrame([self._convert(each, *decided[each.name]) for each in columns])
+    def write_draft(self, form: _Form, batches: Iterator[pl.DataFrame]) -> None:
+        def converted(*_: object) -> Iterator[pl.DataFrame]:
+            for cells in batches:
+                columns = columns_named(cells, form.dtypes)
+                yield pl.DataFrame(list(map(self._convert, columns, form.dtypes.values())))
 
-        schema = {name: dtype for name, (dtype, _) in decided.items()}
-        rows_per_group = max(_ROW_GROUP_BYTES * self.written // (self._bytes or 1), 1)
         try:
-            register_io_source(batches, schema=schema).sink_parquet(
-                self.draft, compression_level=_ZSTD_LEVEL, row_group_size=rows_per_group
+            register_io_source(converted, schema=form.dtypes).sink_parquet(
+                self.draft, compression_level=_ZSTD_LEVEL, row_group_size=form.rows_per_group
             )
         except pl.exceptions.PolarsError as error:
             raise LoadError(f"Cannot write {self.path}: {error}") from error
 
-    def _convert(self, column: pl.Series, dtype: pl.DataType, wanted: ColumnType) -> pl.Series:
+    def _convert(self, column: pl.Series, dtype: pl.DataType) -> pl.Series:
         if column.dtype == dtype:
             return column
         if column.null_count() == len(column):
             return pl.Series(column.name, dtype=dtype).clear(len(column))
+        wanted = INT if dtype == pl.Int64 else type_of(pl.Series(dtype=dtype)) or TEXT
         if wanted.kind in ("time", "duration"):
             decoded = [values.decode(wanted.kind, text) for text in frames.to_text(unnamed(column))]
             return pl.Series(column.name, decoded, dtype)
