@@ -10,6 +10,7 @@ import requests
 
 from dataloader import ConfigError, LoadError
 from dataloader.destinations.ckan import CkanDestination
+from dataloader.destinations.ckan.resource import Resource
 from tests.destinations.tables import break_off, load, rejects
 from tests.servers.ckan import serving_http
 
@@ -248,6 +249,22 @@ def test_wrong_addresses_and_tokens_name_the_fix(dataset):
     ]:
         with pytest.raises(ConfigError, match=reason):
             load(destination, rows(1), token=token)
+
+
+def test_a_dry_run_tests_the_token_for_a_new_resource_and_creates_none(dataset):
+    dataset.ckan.call("package_patch", id=dataset.name, private=False)
+    before = dataset.ckan.call("package_show", id=dataset.name)
+    with pytest.raises(ConfigError, match="--token"):
+        dataset.load(rows(1), dry_run=True, token="not-a-token")
+    assert dataset.load(rows(1), dry_run=True).read == 1
+    assert dataset.ckan.call("package_show", id=dataset.name) == before
+
+
+def test_a_portal_that_tells_no_field_types_is_refused(dataset, monkeypatch):
+    dataset.create({"id": "int"})
+    monkeypatch.setattr(Resource, "_info", lambda _: {"schema": {}, "meta": {"count": 0}})
+    with pytest.raises(ConfigError, match=r"CKAN 2\.10"):
+        dataset.load(rows(1), mode="append")
 
 
 def test_two_resources_of_one_name_are_told_apart_by_id(dataset):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -91,12 +92,12 @@ class CkanDestination(Destination):
         )
 
     def check_facets(self, facets: Sequence[Facet]) -> None:
-        brought, stored = {facet.name for facet in facets}, self._resource.types
-        self._facets = {stored_name(facet.name, brought, stored): facet for facet in facets}
-        fields.check_names(self._facets)
+        self._name_fields(facets)
+        if not self._resource.types:
+            self._resource.probe_token()
 
     def open(self, facets: Sequence[Facet], key: Sequence[str]) -> None:
-        self.check_facets(facets)
+        self._name_fields(facets)
         resource = self._resource
         if self.upserts:
             names = {facet.name: name for name, facet in self._facets.items()}
@@ -183,6 +184,11 @@ class CkanDestination(Destination):
         if self._api:
             self._api.close()
 
+    def _name_fields(self, facets: Sequence[Facet]) -> None:
+        brought, stored = {facet.name for facet in facets}, self._resource.types
+        self._facets = {stored_name(facet.name, brought, stored): facet for facet in facets}
+        fields.check_names(self._facets)
+
     def _require_key(self) -> None:
         resource = self._resource
         if not resource.types or set(resource.key) == set(self._key):
@@ -265,8 +271,7 @@ class CkanDestination(Destination):
 
     def _remove_old_rows(self, last_old_row: int) -> None:
         resource = self._resource
-        stale: frames.Spool[list[int]] = frames.Spool()
-        try:
+        with closing(frames.Spool[list[int]]()) as stale:
             kept = 0
             for page in resource.pages(self._key):
                 keys = digests(page.drop(ROW_ID), resource.types) if self._key else None
@@ -285,5 +290,3 @@ class CkanDestination(Destination):
             for row_ids in stale:
                 resource.remove(row_ids)
                 self._has_changed |= bool(row_ids)
-        finally:
-            stale.close()

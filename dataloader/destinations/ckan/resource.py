@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import polars as pl
@@ -48,6 +49,11 @@ class Resource:
             **properties,
         )
         self.properties = self._find() or {}
+
+    def probe_token(self) -> None:
+        """Ask for a resource that cannot be stored. CKAN checks the right to make it first."""
+        with suppress(InvalidError):
+            self._api.call("resource_create", package_id=self._dataset, created="never")
 
     def patch(self, **properties: str) -> None:
         self._api.call("resource_patch", id=self.id, **properties)
@@ -162,6 +168,11 @@ class Resource:
             info = self._info()
         except NotFoundError:
             return
+        if "fields" not in info:
+            raise ConfigError(
+                "The portal does not tell the types of a table's fields, so values could be "
+                "changed unnoticed. That needs CKAN 2.10 or later."
+            )
         self.count = info["meta"]["count"]
         self.types = {
             field["id"]: field.get("schema", {}).get("native_type", field["type"])
