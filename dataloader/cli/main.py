@@ -57,6 +57,12 @@ def _tune_process() -> None:
     # Rows are many small objects without cycles, and threads return often from C calls.
     gc.set_threshold(100_000)
     sys.setswitchinterval(0.0005)
+    # As a batch job, a thread that wakes does not push aside the one that holds the GIL.
+    with suppress(OSError):
+        if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    # Reading, mapping and sending have threads of their own, which polars' would only crowd.
+    os.environ.setdefault("POLARS_MAX_THREADS", str(max(1, (os.cpu_count() or 1) // 2)))
     # With one arena for polars' allocator, what one thread frees serves the next chunk of another.
     os.environ.setdefault("_RJEM_MALLOC_CONF", "narenas:1,dirty_decay_ms:10000,muzzy_decay_ms:0")
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 import polars as pl
@@ -16,7 +17,7 @@ from dataloader.mapping.faults import Cells, quoted
 from dataloader.mapping.options import MappingOptions
 from dataloader.mapping.readings import Readings
 from dataloader.mapping.records import Fault, Shape
-from dataloader.mapping.series import nulls, of_kind, placed, texts_of, tidied, without
+from dataloader.mapping.series import nulls, of_kind, placed, row_numbers, texts_of, tidied, without
 
 
 class ColumnReader:
@@ -45,11 +46,11 @@ class ColumnReader:
             values = self._checked(self._typed(column, readings, cells), column, cells)
             result = self._with_default(values)
         else:
-            flat, owners = _flattened(lists)
+            flat, owners = _flattened(lists), partial(_owners, lists)
             inner = replace(cells, owners=owners)
             values = self._checked(self._typed(flat, readings, inner, True), flat, inner)
             is_unchanged = values is flat and not flat.has_nulls() and lists.list.len().min()
-            result = lists if is_unchanged else self._regrouped(values, cells, owners)
+            result = lists if is_unchanged else self._regrouped(values, cells, owners())
             result = self._with_default(result)
         if rule.required:
             empty = tidied(texts_of(result)) if result.dtype in (pl.String, MIXED) else result
@@ -92,7 +93,7 @@ class ColumnReader:
             pairs = pairs.filter(needed if keeps_places else given)
         if self._shape == "items" and pairs["value"].has_nulls():
             reason = "a place in its pivotal group is empty; default_value can fill it"
-            replace(cells, owners=pairs["row"]).reject(pairs["value"].is_null(), None, reason)
+            cells.at(pairs["row"]).reject(pairs["value"].is_null(), None, reason)
         return _grouped(pairs["value"], pairs["row"], cells.chunk.rows.height)
 
     def _with_default(self, values: pl.Series) -> pl.Series:
@@ -133,7 +134,7 @@ class ColumnReader:
             return None
         column = to_column("", given if isinstance(given, list) else [given])
         if delimiter and column.dtype in (pl.String, MIXED):
-            column, _ = _flattened(_split(column, delimiter))
+            column = _flattened(_split(column, delimiter))
         if self._is_text:
             values = tidied(texts_of(column))
         else:
@@ -171,10 +172,13 @@ def as_lists(values: pl.Series) -> pl.Series:
     return without(values.reshape((len(values), 1)).arr.to_list(), values.is_null())
 
 
-def _flattened(lists: pl.Series) -> tuple[pl.Series, pl.Series]:
-    frame = lists.to_frame("value").with_row_index("row")
-    owners, values = frame.explode("value", empty_as_null=False, keep_nulls=False)
-    return values.alias(""), owners.alias("")
+def _flattened(lists: pl.Series) -> pl.Series:
+    return lists.explode(empty_as_null=False, keep_nulls=False)
+
+
+def _owners(lists: pl.Series) -> pl.Series:
+    """The row of each value in `_flattened`."""
+    return _flattened(row_numbers(len(lists)).repeat_by(lists.list.len()))
 
 
 def _split(column: pl.Series, delimiter: str | None) -> pl.Series:

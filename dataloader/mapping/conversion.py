@@ -100,20 +100,12 @@ def _to_numbers(
         plain = texts_of(column)
     else:
         real, texts = _real_and_written(column, "int", "float", "decimal")
-        if unit := rule.unit or _currency(texts, readings, cells.column):
-            texts = numbers.without_unit(texts, unit)
-        if texts.cast(pl.Int64, strict=False).null_count() == texts.null_count():
-            plain = texts  # digits alone leave nothing to settle
-        elif mark := rule.decimal_mark or options.decimal_mark:
-            plain = numbers.plain_numbers(texts, mark)
-        else:
-            assume = partial(
-                numbers.likely_mark,
-                whole=rule.data_type == "int",
-                comma_likely=cells.chunk.decimal_comma_likely,
-            )
-            plain = readings.choose(DECIMAL_MARK, texts, numbers.plain_numbers, assume, cells)
-        plain = plain if is_empty(real) else plain.fill_null(real)
+        whole = texts.cast(pl.Int64, strict=False)
+        if whole.null_count() > texts.null_count():  # digits alone leave nothing to settle
+            texts = _plain(texts, rule, options, readings, cells)
+        elif rule.data_type == "int" and is_empty(real):
+            return whole
+        plain = texts if is_empty(real) else texts.fill_null(real)
     if rule.data_type == "int":
         return numbers.to_integers(plain)
     if rule.data_type == "float":
@@ -123,6 +115,22 @@ def _to_numbers(
     digits = numbers.positional(plain)
     kinds = pl.repeat("decimal", len(digits), eager=True)
     return without(pl.DataFrame({KIND: kinds, TEXT: digits}).to_struct(), digits.is_null())
+
+
+def _plain(
+    texts: pl.Series, rule: Rule, options: MappingOptions, readings: Readings, cells: Cells
+) -> pl.Series:
+    """Numbers as programs spell them: no unit, no grouping, and a decimal point."""
+    if unit := rule.unit or _currency(texts, readings, cells.column):
+        texts = numbers.without_unit(texts, unit)
+    if mark := rule.decimal_mark or options.decimal_mark:
+        return numbers.plain_numbers(texts, mark)
+    assume = partial(
+        numbers.likely_mark,
+        whole=rule.data_type == "int",
+        comma_likely=cells.chunk.decimal_comma_likely,
+    )
+    return readings.choose(DECIMAL_MARK, texts, numbers.plain_numbers, assume, cells)
 
 
 def _currency(texts: pl.Series, readings: Readings, name: str) -> str | None:

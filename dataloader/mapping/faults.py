@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import polars as pl
 
@@ -24,20 +26,19 @@ class Cells:
     column: str
     faults: dict[int, Fault]
     """By row. The first fault of a row is the one kept."""
-    owners: pl.Series | None = None
-    """The row of each value, where cells were split into several."""
+    owners: Callable[[], pl.Series] | None = None
+    """Lists the row of each value, where that is not its position. Only a fault needs it."""
 
     def at(self, positions: pl.Series) -> Cells:
         """For the values at these positions alone."""
-        rows = positions if self.owners is None else self.owners.gather(positions)
-        return replace(self, owners=rows)
+        return replace(self, owners=partial(self._rows, positions))
 
     def reject(self, mask: pl.Series, texts: pl.Series | None, reason: str) -> None:
         """Reject the rows of the masked values. The reason follows the quoted value."""
         if not mask.any():
             return
         positions = mask.arg_true()
-        rows = positions if self.owners is None else self.owners.gather(positions)
+        rows = self._rows(positions)
         values = [None] * len(rows) if texts is None else texts.gather(positions).to_list()
         for row, value in zip(rows, values, strict=True):
             if row not in self.faults:
@@ -45,5 +46,7 @@ class Cells:
                 self.faults[row] = Fault(row, why, self.column)
 
     def place(self, position: int) -> str:
-        row = position if self.owners is None else self.owners[position]
-        return self.chunk.place(self.chunk.numbers[row])
+        return self.chunk.place(self.chunk.numbers[self._rows(pl.Series([position])).item()])
+
+    def _rows(self, positions: pl.Series) -> pl.Series:
+        return positions if self.owners is None else self.owners().gather(positions)

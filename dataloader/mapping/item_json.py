@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import orjson
 import polars as pl
 
-from dataloader.mapping.series import is_empty, nulls, placed
+from dataloader.mapping.series import frame_of, is_empty, nulls, placed
 
 Members = Mapping[str, pl.Series]
 
@@ -30,7 +30,7 @@ def item_json(fields: Members, keywords: Members) -> pl.Series:
         closing, opening = ("}}", ",") if full else ("}", ',"keywords":{')
         ending = (opening + pl.col("more") + "}}").fill_null(closing)
         item = item.str.strip_suffix(closing) + ending
-    return pl.DataFrame(columns).select(item).to_series()
+    return frame_of(columns).select(item).to_series()
 
 
 def _present_keywords(keywords: Members, height: int) -> pl.Series:
@@ -55,4 +55,4 @@ def _listed(values: pl.Series) -> pl.Series:
 
 
 def _struct(members: Members) -> pl.Series:
-    return pl.DataFrame(dict(members)).to_struct()
+    return frame_of(members).to_struct()

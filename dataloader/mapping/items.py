@@ -46,6 +46,7 @@ class ItemBuilder:
             for option in COLUMN_OPTIONS
             if (name := getattr(options, option))
         }
+        self.text_columns = [self._sources[one] for one in _TEXT_FIELDS if one in self._sources]
         self.body_columns = [layout.find(name, "--map-body") for name in options.map_body]
         self._not_content: Sequence[str] | None = None
         self._lists_columns = False
@@ -57,13 +58,18 @@ class ItemBuilder:
         self._lists_columns = lists_columns
 
     def fields(
-        self, chunk: Chunk, frame: pl.DataFrame, readings: Readings, faults: dict[int, Fault]
+        self,
+        chunk: Chunk,
+        frame: pl.DataFrame,
+        tidy: Mapping[str, pl.Series],
+        readings: Readings,
+        faults: dict[int, Fault],
     ) -> dict[str, pl.Series]:
-        """Everything but the id and the keywords."""
+        """Everything but the id and the keywords. `tidy` has the columns tidied already."""
         fields = {
-            field: tidied(_prose(column_of(frame, self._sources[option])))
+            field: tidy[name] if name in tidy else tidied(_prose(column_of(frame, name)))
             for option, field in _TEXT_FIELDS.items()
-            if option in self._sources
+            if (name := self._sources.get(option))
         }
         if self.body_columns:
             fields["body"] = _joined([_body(frame, name) for name in self.body_columns], "\n")

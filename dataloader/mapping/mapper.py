@@ -6,6 +6,7 @@ import dataclasses
 import hashlib
 import threading
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
@@ -19,10 +20,10 @@ from dataloader.mapping.items import ItemBuilder
 from dataloader.mapping.layout import Layout
 from dataloader.mapping.options import MappingOptions
 from dataloader.mapping.readings import Readings, SeveralInputsError
-from dataloader.mapping.records import CELLS, DELETE, ID, JSON, ROW, Facet, Mapped, Shape
+from dataloader.mapping.records import CELLS, DELETE, ID, JSON, ROW, Draft, Facet, Mapped, Shape
 from dataloader.mapping.row_filter import RowFilter
 from dataloader.mapping.row_reader import ReadRows, RowReader
-from dataloader.mapping.series import row_numbers, without
+from dataloader.mapping.series import frame_of, row_numbers, without
 from dataloader.mapping.settings_file import SettingsFile
 from dataloader.values import to_json
 
@@ -137,7 +138,7 @@ class Mapper:
         if self._user_code:
             self._user_code.start()
 
-    def feed(self, chunk: Chunk) -> Iterator[tuple[Chunk, Mapped]]:
+    def feed(self, chunk: Chunk) -> Iterator[tuple[Chunk, Draft]]:
         """Every row comes out once, in order: in this chunk or its parts, now or later."""
         for part, read in self._read(chunk):
             if self._readings.are_open:
@@ -146,7 +147,7 @@ class Mapper:
                 continue
             yield from self._release()
             self._readings.forget_inputs(part)
-            yield part, self._mapped(part, read)
+            yield part, self._draft(part, read)
 
     def look_ahead(self, chunk: Chunk) -> None:
         """Learn how columns are read from a chunk that is not to be delivered, as past --limit."""
@@ -167,7 +168,7 @@ class Mapper:
             self._readings.forget_inputs(chunk)
         return True
 
-    def finish(self) -> Iterator[tuple[Chunk, Mapped]]:
+    def finish(self) -> Iterator[tuple[Chunk, Draft]]:
         self._readings.end_inputs(None)
         yield from self._release()
 
@@ -201,18 +202,24 @@ class Mapper:
             rest = dataclasses.replace(chunk.take([]), unreadable=chunk.unreadable)
             yield rest, self._reader.read(rest, self._readings)
 
-    def _release(self) -> Iterator[tuple[Chunk, Mapped]]:
+    def _release(self) -> Iterator[tuple[Chunk, Draft]]:
         if self._held is None:
             return
         for chunk in self._held:
             if self.stop.is_set():
                 raise LoadError("Stopped while sending the rows that were held back.")
-            yield chunk, self._mapped(chunk, self._reader.read(chunk, self._readings))
+            yield chunk, self._draft(chunk, self._reader.read(chunk, self._readings))
         self._held.close()
         self._held = None
 
-    def _mapped(self, chunk: Chunk, read: ReadRows) -> Mapped:
-        ids = self._with_default_ids(chunk, read.ids)
+    def _draft(self, chunk: Chunk, read: ReadRows) -> Draft:
+        draft = partial(self._mapped, chunk, read, self._with_default_ids(chunk, read.ids))
+        if not self._user_code:
+            return draft
+        mapped = draft()  # users' code stays on the thread that started it
+        return lambda: mapped
+
+    def _mapped(self, chunk: Chunk, read: ReadRows, ids: pl.Series) -> Mapped:
         records = {ROW: row_numbers(len(ids)), ID: ids}
         if self._items:
             records[JSON] = self._items.json({"id": ids, **read.fields}, read.typed)
@@ -222,7 +229,7 @@ class Mapper:
             records[DELETE] = read.deleted
             if self._items:
                 records[JSON] = without(records[JSON], read.deleted)
-        frame = pl.DataFrame(records)
+        frame = frame_of(records)
         if read.kept is not None:
             frame = frame.filter(read.kept)
         if read.faults:

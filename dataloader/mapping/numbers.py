@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from decimal import Decimal
 from functools import partial
 
 import polars as pl
 
-from dataloader.mapping.series import fill_from, is_empty, without
+from dataloader.mapping.series import fill_from, unread, without
 
 MARKS = ("point", "comma")
 DECIMAL_DIGITS = 38
@@ -31,10 +32,11 @@ _SPELLINGS = {"point": _spelling(r"\.", ","), "comma": _spelling(",", r"\.")}
 
 def plain_numbers(texts: pl.Series, mark: str) -> pl.Series:
     """Respell numbers that have this decimal mark as programs do, keeping every digit."""
-    unusual = ~texts.cast(pl.Float64, strict=False).is_finite().fill_null(False)
+    floats = to_floats(texts)
+    usual = texts if floats.null_count() == texts.null_count() else without(texts, floats.is_null())
     if mark == "comma":
-        unusual |= texts.str.contains(".", literal=True)
-    return fill_from(without(texts, unusual), texts, partial(_respelled, mark=mark))
+        usual = without(usual, texts.str.contains(".", literal=True).fill_null(False))
+    return fill_from(usual, texts, partial(_respelled, mark=mark))
 
 
 def _respelled(texts: pl.Series, mark: str) -> pl.Series:
@@ -56,9 +58,9 @@ def _respelled(texts: pl.Series, mark: str) -> pl.Series:
 
 def currencies(texts: pl.Series) -> pl.Series:
     """The currency signs and codes among the texts, in order."""
-    worded = texts.filter(texts.cast(pl.Float64, strict=False).is_null())
-    if is_empty(worded):
-        return worded.clear()
+    if not len(positions := unread(texts.cast(pl.Float64, strict=False), texts)):
+        return texts.clear()
+    worded = texts.gather(positions)
     amounts = worded.filter(worded.str.contains(_CURRENCY))
     return amounts.filter(amounts.str.contains("[0-9]")).str.extract(_CURRENCY, 0)
 
@@ -71,7 +73,7 @@ def without_unit(texts: pl.Series, unit: str) -> pl.Series:
 
 def to_floats(plain: pl.Series) -> pl.Series:
     floats = plain.cast(pl.Float64, strict=False)
-    return without(floats, ~floats.is_finite())
+    return floats if math.isfinite(floats.sum()) else without(floats, ~floats.is_finite())
 
 
 def to_integers(plain: pl.Series) -> pl.Series:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -52,3 +53,7 @@ class Mapped:
     """The columns above, in row order. A row with a fault has no record."""
     faults: list[Fault]
     """At most one per row."""
+
+
+Draft = Callable[[], Mapped]
+"""Finishes a typed chunk. It may run on another thread, while the next chunk is typed."""

@@ -88,14 +88,15 @@ class RowReader:
             for source, column in self._layout.columns.items()
             if column.name is not None or column.reader.rule.has_checks or source in filtered
         }
-        done = key_cells | _tidied_together(live, [n for n, r in readers.items() if r.only_tidies])
+        plain = [source for source, reader in readers.items() if reader.only_tidies]
+        tidy = _tidied_together(live, plain + (self._items.text_columns if self._items else []))
         typed = {}
         for source, reader in readers.items():
-            if (values := done.get(source)) is None:
+            if (values := (tidy if reader.only_tidies else key_cells).get(source)) is None:
                 cells = Cells(chunk, source, filter_faults if source in filtered else faults)
                 values = reader.read(column_of(live, source), readings, cells)
             typed[source] = values
-        fields = self._items.fields(chunk, live, readings, faults) if self._items else {}
+        fields = self._items.fields(chunk, live, tidy, readings, faults) if self._items else {}
 
         kept = None
         if self._filter:
@@ -150,11 +151,11 @@ class RowReader:
                 values = typed[name] = reader.read(values, readings, cells)
             parts.append(id_texts(values))
             noun = "id" if self._shape == "items" else "key"
-            if not self.derives_missing_ids:
+            if parts[-1].has_nulls() and not self.derives_missing_ids:
                 cells.reject(parts[-1].is_null(), None, f"the {noun} is empty")
-            has_nul = parts[-1].str.contains("\0", literal=True)
-            cells.reject(has_nul, parts[-1], f"holds a NUL character, which no {noun} may")
-            parts[-1] = without(parts[-1], has_nul)
+            if (has_nul := parts[-1].str.contains("\0", literal=True)).any():
+                cells.reject(has_nul, parts[-1], f"holds a NUL character, which no {noun} may")
+                parts[-1] = without(parts[-1], has_nul)
         return joined_ids(parts), typed
 
     def _filter_columns(

@@ -6,7 +6,7 @@ Columns have no name in here, because polars reads a Series named `^a$` as a pat
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 
 import polars as pl
@@ -26,8 +26,23 @@ def _null(dtype: pl.DataType | DataTypeClass) -> pl.Series:
     return pl.Series(dtype=dtype).clear(1)
 
 
+def repeated(number: int, length: int) -> pl.Series:
+    return _number(number).new_from_index(0, length)
+
+
+@lru_cache(maxsize=16)
+def _number(number: int) -> pl.Series:
+    return pl.Series([number], dtype=pl.Int64)
+
+
 def row_numbers(length: int) -> pl.Series:
     return pl.int_range(length, dtype=pl.UInt32, eager=True).alias("")
+
+
+def frame_of(columns: Mapping[str, pl.Series]) -> pl.DataFrame:
+    """As `pl.DataFrame(columns)`, without the checks that take longer than a small column does."""
+    first, *others = (values.alias(name) for name, values in columns.items())
+    return first.to_frame().hstack(others)
 
 
 def column_of(frame: pl.DataFrame, name: str) -> pl.Series:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 from datetime import UTC, datetime
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import cast
 
 import polars as pl
 
 from dataloader.mapping.numbers import plain_numbers, to_floats
-from dataloader.mapping.series import fill_from, without
+from dataloader.mapping.series import fill_from, row_numbers, without
 
 TIME = pl.Datetime("us")
 _DAY = 86_400_000_000
@@ -105,18 +105,28 @@ def time_texts(times: pl.Series) -> pl.Series:
     """As items carry them: to the second, with no zone."""
     times = times.cast(TIME)
     first, last = (count // _DAY // _DAYS_AT_ONCE * _DAYS_AT_ONCE for count in _span(times))
-    counts = times.cast(pl.Int64)
-    if last - first > 16 * _DAYS_AT_ONCE or (counts % _DAY).max():
+    if last - first > 16 * _DAYS_AT_ONCE or len(times) < _DAYS_AT_ONCE:
         return times.dt.to_string("%FT%T")
-    # Looking a day up is ten times as fast as writing it out.
-    days = pl.concat(map(_day_texts, range(first, last + 1, _DAYS_AT_ONCE)), rechunk=True)
-    return days.gather(counts // _DAY - first)
+    # Looking days and clock times up is several times as fast as writing them out.
+    counts = times.cast(pl.Int64) - first * _DAY
+    days, clocks = counts // _DAY, counts % _DAY
+    if not clocks.max():
+        return _day_texts(first, last, "%FT00:00:00").gather(days)
+    return _day_texts(first, last, "%FT").gather(days) + _clock_texts().gather(clocks // 1_000_000)
 
 
-@lru_cache(maxsize=64)
-def _day_texts(first: int) -> pl.Series:
-    days = pl.int_range(first, first + _DAYS_AT_ONCE, eager=True).cast(pl.Date).alias("")
-    return days.dt.to_string("%FT00:00:00")
+@lru_cache(maxsize=16)
+def _day_texts(first: int, last: int, pattern: str) -> pl.Series:
+    days = pl.int_range(first, last + _DAYS_AT_ONCE, eager=True).cast(pl.Date).alias("")
+    return days.dt.to_string(pattern)
+
+
+@cache
+def _clock_texts() -> pl.Series:
+    seconds = row_numbers(86_400)
+    pairs = pl.Series([f"{number:02}" for number in range(60)])
+    minutes = pairs.gather(seconds[:1440] // 60) + ":" + pairs.gather(seconds[:1440] % 60) + ":"
+    return minutes.gather(seconds // 60) + pairs.gather(seconds % 60)
 
 
 def _span(times: pl.Series) -> tuple[int, int]:
@@ -135,7 +145,9 @@ def _parse_columnwise(texts: pl.Series, pattern: str) -> pl.Series:
     chrono = pattern.replace("%S.%f", "%S%.f").replace("%z", "%#z")
     if re.match("%Y%m%d|%d%m%Y|%m%d%Y", pattern):  # 2024111 could be January or November
         texts = without(texts, ~texts.str.contains("^[0-9]{8}"))
-    times = texts.str.strptime(TIME, chrono, strict=False, cache=False).cast(pl.Int64).cast(TIME)
+    times = texts.str.strptime(TIME, chrono, strict=False, cache=False)
+    if "%z" in pattern:
+        times = times.cast(pl.Int64).cast(TIME)
     if "%y" in pattern:  # as in Python, 69 is 1969
         late = times.dt.year() == 2069
         return times.dt.offset_by("-100y").zip_with(late, times) if late.any() else times

@@ -29,10 +29,10 @@ class FacetsStep(SchemaStep):
             mapper.readings.update(memory.get("readings", {}))
             self._describe(mapper)
             for chunk in ahead:
-                for part, mapped in mapper.feed(chunk):
-                    yield from _typed(part, mapped)
-            for part, mapped in mapper.finish():
-                yield from _typed(part, mapped)
+                for part, draft in mapper.feed(chunk):
+                    yield from _typed(part, draft())
+            for part, draft in mapper.finish():
+                yield from _typed(part, draft())
             memory["readings"] = mapper.readings
 
     def _describe(self, mapper: Mapper) -> None:

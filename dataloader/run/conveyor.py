@@ -12,7 +12,7 @@ from dataloader.destinations.base import Destination
 from dataloader.errors import LoadError
 from dataloader.frames import Chunk, Unreadable, chunk_from_rows
 from dataloader.mapping.mapper import Mapper
-from dataloader.mapping.records import DELETE, ID, ROW, ROW_ID, Facet, Mapped
+from dataloader.mapping.records import DELETE, ID, ROW, ROW_ID, Draft, Facet, Mapped
 from dataloader.run.lanes import Lanes
 from dataloader.run.parcel import Parcel, placed, position, rejects_of
 from dataloader.run.report import Report
@@ -65,6 +65,8 @@ class Conveyor:
         )
         self._worker = Lanes(1, "map")
         self._worker.submit(mapper.start)
+        self._packer = Lanes(1, "pack")
+        self._stages = (self._worker, self._packer, self._sender.lanes)
         self._declared: list[Facet] | None = None
         self._chunks = 0
         self.unidentified: Reject | None = None
@@ -91,8 +93,8 @@ class Conveyor:
         return self._mapper.is_waiting
 
     def drain(self) -> None:
-        self._worker.drain()
-        self.lanes.drain()
+        for lanes in self._stages:
+            lanes.drain()
 
     def finish(self) -> None:
         """Deliver what was held back, and wait for every answer."""
@@ -101,9 +103,9 @@ class Conveyor:
 
     def close(self, stop: threading.Event) -> None:
         stop.set()
-        for lanes in (self._worker, self.lanes):
+        for lanes in self._stages:
             lanes.abort(LoadError("The run has ended."))
-        for lanes in (self._worker, self.lanes):
+        for lanes in self._stages:
             lanes.settle(_GRACE_SECONDS)
         self._sifter.close()
 
@@ -118,7 +120,7 @@ class Conveyor:
             self._map(lambda: chunk)
             return
         self._observe(chunk)
-        self._account(chunk, mapped)
+        self._pass_on([(chunk, lambda: mapped)])
 
     def _observe(self, chunk: Chunk) -> None:
         self._tally.add(read=len(chunk), dropped=chunk.dropped)
@@ -127,19 +129,22 @@ class Conveyor:
 
     def _finish(self) -> None:
         self._pass_on(self._mapper.finish())
+        self._packer.drain()
         self._sifter.finish()
-        self._open()
+        self._open(list(self._mapper.facets))
 
-    def _pass_on(self, results: Iterable[tuple[Chunk, Mapped]]) -> None:
+    def _pass_on(self, results: Iterable[tuple[Chunk, Draft]]) -> None:
         remaining = iter(results)
         while True:
             with self._report.timing("map"):
                 result = next(remaining, None)
             if result is None:
                 return
-            self._account(*result)
+            self._packer.submit(partial(self._account, *result, list(self._mapper.facets)))
 
-    def _account(self, chunk: Chunk, mapped: Mapped) -> None:
+    def _account(self, chunk: Chunk, draft: Draft, facets: list[Facet]) -> None:
+        with self._report.timing("map"):
+            mapped = draft()
         self._chunks += 1
         faults = [(fault, position(self._chunks, fault.row)) for fault in mapped.faults]
         rejects = [self._unreadable(chunk, row) for row in chunk.unreadable]
@@ -158,7 +163,7 @@ class Conveyor:
             self._note_presence(self._presence, chunk, records, rejects, dropped)
         self._tally.check_budget()
         if records.height:
-            self._open()
+            self._open(facets)
             self._sifter.put(Parcel(chunk, placed(records, chunk, self._chunks)))
 
     def _unreadable(self, chunk: Chunk, row: Unreadable) -> Reject:
@@ -192,11 +197,11 @@ class Conveyor:
             presence.note("reread", self._mapper.ids(chunk.rows).to_list())
         self.unidentified = self.unidentified or next((r for r in rejects if not r.id), None)
 
-    def _open(self) -> None:
+    def _open(self, facets: list[Facet]) -> None:
         """Not before the first record is ready, so that a wrong mapping leaves nothing behind."""
-        if self._declared != self._mapper.facets:
+        if self._declared != facets:
             self.lanes.drain()
-            is_first, self._declared = self._declared is None, list(self._mapper.facets)
+            is_first, self._declared = self._declared is None, facets
             self._destination.open(self._declared, self._mapper.key_names)
             with self._state.transaction():
                 if is_first:

@@ -19,7 +19,10 @@ class Lanes:
         self._waiting: deque[Callable[[], None]] = deque()
         self._running = self._started = 0
         self._failure: BaseException | None = None
-        self._changed = threading.Condition()
+        # Two conditions, so that only a thread with something to do is woken.
+        lock = threading.RLock()
+        self._has_task = threading.Condition(lock)
+        self._changed = threading.Condition(lock)
 
     def submit(self, task: Callable[[], None]) -> None:
         """Queue a task, once the one before it has started."""
@@ -29,7 +32,7 @@ class Lanes:
             if self._started < min(self._count, self._running + len(self._waiting)):
                 self._started += 1
                 threading.Thread(target=self._work, name=self._name, daemon=True).start()
-            self._changed.notify_all()
+            self._has_task.notify()
 
     def drain(self) -> None:
         """Wait until every task is done."""
@@ -40,6 +43,7 @@ class Lanes:
         with self._changed:
             self._failure = self._failure or reason
             self._waiting.clear()
+            self._has_task.notify_all()
             self._changed.notify_all()
 
     def settle(self, seconds: float) -> None:
@@ -62,11 +66,12 @@ class Lanes:
                 del task  # it holds a chunk
                 with self._changed:
                     self._running -= 1
-                    self._changed.notify_all()
+                    if not self._running and not self._waiting:
+                        self._changed.notify_all()
 
     def _next(self) -> Callable[[], None] | None:
         with self._changed:
-            self._changed.wait_for(lambda: self._waiting or self._failure is not None)
+            self._has_task.wait_for(lambda: self._waiting or self._failure is not None)
             if not self._waiting:
                 return None
             self._running += 1

@@ -9,6 +9,7 @@ import polars as pl
 
 from dataloader.frames import Chunk, to_rows
 from dataloader.mapping.records import ROW, Fault
+from dataloader.mapping.series import repeated
 from dataloader.state.inputs import input_number
 from dataloader.state.ledger import INPUT
 from dataloader.state.rejects import Reject
@@ -25,7 +26,7 @@ def position(chunk_number: int, row: int) -> int:
 
 def placed(records: pl.DataFrame, chunk: Chunk, chunk_number: int) -> pl.DataFrame:
     """Add each record's position, and the number of its input."""
-    inputs = pl.repeat(input_number(chunk.origin), records.height, dtype=pl.Int64, eager=True)
+    inputs = repeated(input_number(chunk.origin), records.height)
     if chunk.origins is not None:
         origins = chunk.row_origins()
         numbers = {origin: input_number(origin) for origin in set(origins)}

@@ -7,6 +7,7 @@ import polars as pl
 
 from dataloader.frames import Spool
 from dataloader.mapping.records import ID, ROW, ROW_ID
+from dataloader.mapping.series import repeated
 from dataloader.run.parcel import WEIGHT, Parcel
 from dataloader.run.sender import Sender
 from dataloader.run.tally import Tally
@@ -38,8 +39,9 @@ class Sifter:
         records = parcel.records
         if not records.height:
             return
-        digest = digests(records) if self._digested else pl.lit(UNKNOWN, pl.Int64)
-        records = records.with_columns(**{DIGEST: digest})
+        if DIGEST not in records:  # as it is in those that were held
+            digest = digests(records) if self._digested else repeated(UNKNOWN, records.height)
+            records = records.hstack([digest.alias(DIGEST)])
         if self._digested and not self._upserts:
             # Each version of an id is a row of its own there.
             records = records.with_columns(pl.concat_str(ID, DIGEST, separator=" "))
@@ -56,7 +58,7 @@ class Sifter:
             records, sent_before = self._changed(self._ledger, parcel, records, may_hold)
         clashes = 0
         if records.height:
-            records = records.with_columns(**{WEIGHT: pl.col(ROW).is_first_distinct()})
+            records = records.hstack([records[ROW].is_first_distinct().alias(WEIGHT)])
             latest = records
             if repeats:
                 weight = pl.col(WEIGHT).sum().over(ID)

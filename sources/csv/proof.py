@@ -5,7 +5,8 @@
 
 from __future__ import annotations
 
-from functools import cache
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 import polars as pl
@@ -16,6 +17,7 @@ from .records import Dialect
 
 MAX_PROVEN_COLUMNS = 1500
 """Beyond this the regex outgrows its engine's cache, and is slower than the `csv` module."""
+_NEVER_IN_UTF_8 = b"\xff"
 
 
 class Sound(NamedTuple):
@@ -48,67 +50,69 @@ def read_sound(data: bytes, layout: Layout) -> Sound | None:
     dialect = layout.dialect
     if dialect.spaced or layout.spare or (dialect.escape and dialect.escape.encode() in data):
         return None
-    data, pieces = _split_at_quotes(data, dialect)
+    codes = pl.Series([data]).cast(pl.List(pl.UInt8))[0]
+    is_quote = _is_any(codes, dialect.quote or _NEVER_IN_UTF_8)
+    if dialect.quote and is_quote.sum() % 2:
+        data = data[: _end_outside_quotes(data, dialect.quote.encode(), dialect.line_end)]
+        codes, is_quote = codes.head(len(data)), is_quote.head(len(data))
     if (
         not data
         or data.count(dialect.delimiter.encode(), 0, data.find(dialect.line_end)) > MAX_COLUMNS
     ):
         return None
-    quotes_fit, doubled_quotes, inner_lines = pieces.to_frame().select(_quote_facts(dialect)).row(0)
-    returns = _paired_returns(data, pieces, dialect) if quotes_fit else None
-    if returns is None:
+    other = b"\n" if dialect.line_end == b"\r" else b"\r"
+    quotes = _quote_bytes(codes, is_quote, dialect)
+    returns = _paired_returns(codes, is_quote, other) if other in data else 0
+    if quotes is None or returns is None:
         return None
+    lines = int(_is_any(codes, dialect.line_end).sum())
+    del codes
     try:
         rows = parse(data, dialect)
     except (pl.exceptions.PolarsError, OSError):  # OSError: text that begins as zlib data does
         return None
-    cells = rows.select(pl.all().str.len_bytes().sum()).row(0)
-    marks = rows.height * rows.width + returns + len(pieces) - 1 - doubled_quotes
-    if rows.width != len(layout.header) or sum(cells) + marks != len(data):
+    content = pl.concat(rows.get_columns(), rechunk=False).str.len_bytes().sum()
+    marks = rows.height * rows.width + quotes + returns
+    if rows.width != len(layout.header) or content + marks != len(data):
         return None
-    return Sound(rows, len(data), rows.height + inner_lines)
+    return Sound(rows, len(data), lines)
 
 
-def _split_at_quotes(data: bytes, dialect: Dialect) -> tuple[bytes, pl.Series]:
-    """The text up to its last line end outside quotes, and its pieces: out and in by turns."""
-    whole = pl.Series([data]).cast(pl.String)
-    if not dialect.quote or dialect.quote.encode() not in data:
-        return data, whole
-    pieces: pl.Series = whole.str.split(dialect.quote)[0]
-    quote, quotes, end = dialect.quote.encode(), len(pieces) - 1, len(data)
-    if quotes % 2 == 0:
-        return data, pieces
-    while quotes % 2:
-        start = data.rfind(dialect.line_end, 0, end - 1) + 1
-        quotes, end = quotes - data.count(quote, start, end), start
-    last = data[data.rfind(quote, 0, end) + 1 : end].decode()
-    return data[:end], pieces.head(quotes).append(pl.Series([last]))
+def _end_outside_quotes(data: bytes, quote: bytes, line_end: bytes) -> int:
+    """For a text with an odd number of quotes: where its last whole record ends."""
+    end, is_inside = len(data), True
+    while is_inside:
+        start = data.rfind(line_end, 0, end - 1) + 1
+        end, is_inside = start, data.count(quote, start, end) % 2 == 0
+    return end
 
 
-@cache
-def _quote_facts(dialect: Dialect) -> list[pl.Expr]:
-    """Whether each quote begins or ends a cell or is doubled; how many are; the lines inside."""
-    piece, ends = pl.first(), (dialect.delimiter, dialect.line_end.decode())
-    closed = pl.any_horizontal(piece == "", *map(piece.str.starts_with, {*ends, "\r"}))
-    opened = pl.any_horizontal(piece == "", *map(piece.str.ends_with, ends))
-    # The pieces outside quotes are picked from the answers, as picking text would copy it.
-    # The first of them follows no quote.
-    return [
-        (closed.gather_every(2, 2).all() & opened.gather_every(2).all()).alias("fit"),
-        (piece == "").gather_every(2, 2).sum().alias("doubled"),
-        piece.gather_every(2, 1).str.count_matches(f"[{ends[1]}]").sum().alias("lines"),
-    ]
+def _quote_bytes(codes: pl.Series, is_quote: pl.Series, dialect: Dialect) -> int | None:
+    """How many quotes are not content, or None if one is neither doubled nor at a cell's edge."""
+    if not dialect.quote or not is_quote.any():
+        return 0
+    before = codes.head(-1).filter(is_quote.slice(1))
+    # Quotes open and close by turns. One that is the first byte has none before it.
+    before_opening = before.gather_every(2, int(is_quote[0]))
+    after_closing = codes.slice(1).filter(is_quote.head(-1)).gather_every(2, 1)
+    edges = (dialect.delimiter, dialect.line_end, dialect.quote)
+    if not (_is_any(before_opening, *edges).all() and _is_any(after_closing, *edges, "\r").all()):
+        return None
+    return int(is_quote.sum() - _is_any(before_opening, dialect.quote).sum())
 
 
-def _paired_returns(data: bytes, pieces: pl.Series, dialect: Dialect) -> int | None:
-    """How many records end in CRLF, or None if some end in another way than the dialect's."""
+def _paired_returns(codes: pl.Series, is_quote: pl.Series, other: bytes) -> int | None:
+    """How many records end in CRLF, or None if the `other` line end is used in another way."""
+    is_mark = is_quote | _is_any(codes, other)
+    quotes = is_quote.filter(is_mark)
+    is_outside = ~quotes & (quotes.cum_sum() % 2 == 0)
+    following = codes.slice(1).filter(is_mark.head(-1)).filter(is_outside)
+    are_paired = following.is_empty() or (other == b"\r" and _is_any(following, "\n").all())
+    return len(following) if are_paired else None
 
-    def count(pattern: str) -> int:
-        return int(pieces.str.count_matches(pattern).gather_every(2).sum())
 
-    other = b"\n" if dialect.line_end == b"\r" else b"\r"
-    strays = count(f"[{other.decode()}]") if other in data else 0
-    return strays if not strays or (other == b"\r" and strays == count("\r\n")) else None
+def _is_any(codes: pl.Series, *characters: str | bytes) -> pl.Series:
+    return reduce(or_, (codes == ord(character) for character in characters))
 
 
 def proof_pattern(layout: Layout) -> str | None:

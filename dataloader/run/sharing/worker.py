@@ -171,8 +171,8 @@ class _Receiver:
         done = None
         if self._can_map(chunk):
             try:
-                for part, mapped in self._mapper.feed(chunk):
-                    self._keep((part, mapped, self._mapper.settled(part)))
+                for part, draft in self._mapper.feed(chunk):
+                    self._keep((part, draft(), self._mapper.settled(part)))
                     done = (done or 0) + part.rows.height
                 if not self._mapper.is_waiting:
                     return
