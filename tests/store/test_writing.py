@@ -75,7 +75,7 @@ def test_random_ids_cost_no_more_pages_in_a_full_store(store, monkeypatch):
     store.put(*items[:17_000])
     with store.opened() as destination:
         destination.write(store.records(items[17_000:]))
-        assert (store.folder / "store.db-wal").stat().st_size < 50 * 8192
+        assert (store.folder / "store.db-wal").stat().st_size < 25 * 32768
     store.put(*items)
     assert (store.search().total, rows_in(store, "retired")) == (len(items), [])
 

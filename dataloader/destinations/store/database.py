@@ -24,7 +24,7 @@ VERSION = 1
 
 _REMEDY = "Remove it and its -wal and -shm files; the next run of each job loads everything again."
 _SCHEMA = """
-PRAGMA page_size = 8192;
+PRAGMA page_size = 32768;
 CREATE TABLE store (incarnation TEXT NOT NULL, index_is_stale INTEGER NOT NULL);
 INSERT INTO store VALUES (lower(hex(randomblob(16))), 0);
 CREATE TABLE sources (number INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE);

@@ -29,14 +29,15 @@ SLICE = 256
 """The items that are in Python at once: few enough to stay in the processor's cache."""
 
 _TIER_SIZES = (1 << 15, 1 << 19)  # of all tiers of `ids` but the last
+_LOG_BYTES = 64 << 20  # only to start the log anew; see `copy_log`
 _SETUP = """
 PRAGMA synchronous = FULL;  -- the ledger trusts an acknowledgement, also after a power cut
 PRAGMA secure_delete = FAST;
 PRAGMA busy_timeout = 200;
-PRAGMA wal_autocheckpoint = 8000;  -- only to start the log anew; see `copy_log`
 ATTACH ':memory:' AS batch;
 PRAGMA batch.page_size = 32768;
 PRAGMA batch.secure_delete = OFF;
+PRAGMA batch.journal_mode = OFF;  -- each batch begins by emptying it
 CREATE TABLE batch.given (step INTEGER PRIMARY KEY, id TEXT, json BLOB);
 CREATE TABLE batch.steps (id TEXT PRIMARY KEY, step INTEGER) WITHOUT ROWID;
 CREATE TABLE batch.entries (step INTEGER PRIMARY KEY, title TEXT, text TEXT);
@@ -73,6 +74,8 @@ class Writer:
     def __init__(self, data_folder: Path, still_wanted: Callable[[], None]) -> None:
         self._db = database.connect(data_folder)
         self._db.executescript(_SETUP)
+        (page_bytes,) = self._db.execute("PRAGMA main.page_size").fetchone()
+        self._db.execute(f"PRAGMA wal_autocheckpoint = {_LOG_BYTES // page_bytes}")
         self._still_wanted = still_wanted
         self._lines: dict[str, list[bytes]] = {}
 
