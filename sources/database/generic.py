@@ -54,13 +54,17 @@ class GenericReader(Reader):
             return [row[0] for row in result.fetchmany(count)]
 
     def blocks(self, selection: Selection) -> Iterator[list[pl.Series]]:
-        with closing(self._execute(self.statement(selection), selection.start)) as result:
+        with closing(self.cursor(self.statement(selection), selection.start)) as result:
             count = 10
             while rows := result.fetchmany(count):
                 block = list(map(self.typed, selection.columns, zip(*rows, strict=True)))
                 yield block
                 size = sum(cells.estimated_size() + _BYTES_PER_CELL * len(rows) for cells in block)
                 count = max(1, min(10 * count, int(len(rows) * BLOCK_BYTES / size)))
+
+    def cursor(self, sql: str, start: Any) -> Any:
+        """What `blocks` fetches from."""
+        return self._execute(sql, start)
 
     def parse(self, block: list[pl.Series], columns: Sequence[Column]) -> list[pl.Series]:
         return block

@@ -18,6 +18,7 @@ from dataloader.values import decode
 
 from .columns import Column
 from .generic import GenericReader
+from .reader import START
 
 # The first that occurs in the declared type counts.
 _KINDS = {
@@ -68,6 +69,10 @@ class SqliteReader(GenericReader):
             Column.of_kind(column.name, kind) if (kind := _kind(field[2])) else column
             for column, field in zip(super().result_columns(), declared, strict=True)
         ]
+
+    def cursor(self, sql: str, start: Any) -> Any:
+        # SQLAlchemy would wrap every row in an object of its own.
+        return self.driver.execute(sql.replace(START, "?"), (start,) * sql.count(START))
 
     def typed(self, column: Column, values: Sequence[Any]) -> pl.Series:
         if column.kind == "bool" or column.kind in _SHAPES:
