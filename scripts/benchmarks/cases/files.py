@@ -61,7 +61,7 @@ def write_documents(count, folder):
         path.write_text("\n\n".join(paragraphs), encoding="utf-8")
 
 
-def race(bench, kind, write, peer_name, rows=None, pattern="", flags=()):
+def race(bench, kind, write, peer_name, pattern="", flags=()):
     def location(count):
         return bench.cached(f"articles-{count}.{kind}", partial(write, count)) / pattern
 
@@ -70,7 +70,6 @@ def race(bench, kind, write, peer_name, rows=None, pattern="", flags=()):
         lambda count: ["--source-file", location(count), *articles.MAPPING, *flags],
         lambda count, url: peer("files_itemuploader", location(count), url),
         f"{peer_name} + ItemUploader",
-        rows=rows,
     )
 
 
@@ -89,20 +88,19 @@ def parquet(bench):
     yield from race(bench, "parquet", write_parquet, "polars iter_rows")
 
 
-@case("small-files-squirro", "CSV files of ten rows to Squirro")
+@case("small-files-squirro", "The standard rows in CSV files of ten, to Squirro")
 def small_files(bench):
-    yield from race(bench, "parts", write_small_files, "csv", bench.rows // 5, "*.csv")
+    yield from race(bench, "parts", write_small_files, "csv", "*.csv")
 
 
 @case("small-files-ledger", "The same, first run with the ledger on")
 def small_files_with_ledger(bench):
-    rows, flags = bench.rows // 5, ["--changed-only"]
-    yield from race(bench, "parts", write_small_files, "csv", rows, "*.csv", flags)
+    yield from race(bench, "parts", write_small_files, "csv", "*.csv", ["--changed-only"])
 
 
-@case("small-json-squirro", "JSON files of ten records to Squirro")
+@case("small-json-squirro", "The standard rows in JSON files of ten, to Squirro")
 def small_arrays(bench):
-    yield from race(bench, "arrays", write_small_arrays, "json.load", bench.rows // 5, "*.json")
+    yield from race(bench, "arrays", write_small_arrays, "json.load", "*.json")
 
 
 @case("documents-squirro", "A folder of 3 KB text files to Squirro, a fifth as many as rows")
