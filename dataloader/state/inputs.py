@@ -59,7 +59,7 @@ class _Read(Collection[str]):
         return len(self._inputs) - len(self._skipped)
 
     def __contains__(self, name: object) -> bool:
-        return name in iter(self)
+        return any(one == name for one in self)
 
     def __iter__(self) -> Iterator[str]:
         if self._skipped:

@@ -147,3 +147,12 @@ def test_entities_neither_read_files_nor_swell(write):
     head = f'<!DOCTYPE rss [\n<!ENTITY e0 "ha">\n{levels}<!ENTITY f SYSTEM "file://{secret}">\n]>\n'
     (item,) = load(write("news.xml", head + rss("<item><title>&f; &e9;</title></item>")))
     assert "PRIVATE" not in item["title"] and len(item["title"]) < 100
+
+
+def test_a_long_feed_keeps_its_order_and_enclosures(write):
+    entry = '<item><guid>urn:{0}</guid><enclosure url="https://news.example/{0}.mp3"/></item>'
+    file = write("long.rss", rss("".join(map(entry.format, range(2001)))))
+    items = load(file, map_title="id", facets={"enclosures": {}})
+    assert [item["keywords"]["enclosures"] for item in items] == [
+        [f"https://news.example/{number}.mp3"] for number in range(2001)
+    ]
