@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 
 import polars as pl
 import sqlalchemy as sa
@@ -36,6 +37,7 @@ class Layout:
     ) -> None:
         self._table, self._marker, self._zone = table, markers.new_marker(job), zone
         self._before_change = before_change
+        self._read_type = cache(table.read_type)
         self.description = table.describe()
         self.ours = self.description is not None and markers.is_made_by(job, self.description)
         self.key: list[str] = []
@@ -96,7 +98,7 @@ class Layout:
         return bool(self.key) and (not self.description or set(self.key) in self.description.unique)
 
     def types(self, names: Sequence[str]) -> list[ColumnType]:
-        return [self._table.read_type(self._declared(name), self.ours) for name in names]
+        return [self._read_type(self._declared(name), self.ours) for name in names]
 
     def conform(self, cells: pl.DataFrame) -> tuple[pl.DataFrame, Refusals]:
         """Change the table as these rows need; return them as it holds them, by its names."""
@@ -135,7 +137,7 @@ class Layout:
         return self._table.type_name(wanted, len(self.key) if name in self.key else 0)
 
     def _as_created(self, name: str, wanted: ColumnType) -> ColumnType:
-        return self._table.read_type(self._type_name(name, wanted), ours=True)
+        return self._read_type(self._type_name(name, wanted), True)
 
     def _add(self, columns: dict[str, pl.Series]) -> None:
         missing = {

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
-from functools import cache
 
 from dataloader.destinations.tabular.types import TEXT, ColumnType, signed
 
@@ -38,7 +37,6 @@ def split_type_name(declared: str) -> tuple[str, list[int]]:
     return name.strip(), list(map(int, numbers))
 
 
-@cache
 def read_type_name(declared: str) -> ColumnType:
     """A type that is not known here takes text, which the server reads."""
     name, numbers = split_type_name(declared)
