@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date, datetime
@@ -11,6 +10,7 @@ from operator import attrgetter
 from types import NoneType
 from typing import Any
 
+import orjson
 import polars as pl
 
 from dataloader.values import decode, encode
@@ -33,7 +33,7 @@ _NATIVE: dict[type, type[pl.DataType]] = {
 def to_column(name: str, values: Sequence[Any]) -> pl.Series:
     """Use the polars type that holds every value exactly, or else MIXED.
 
-    Raises UnicodeEncodeError for text with a lone surrogate.
+    Raises UnicodeEncodeError or TypeError for text with a lone surrogate.
     """
     types = set(map(type, values)) - {NoneType}
     if not types:
@@ -41,7 +41,7 @@ def to_column(name: str, values: Sequence[Any]) -> pl.Series:
     if len(types) == 1 and (native := _native_type(types.pop(), values)):
         with suppress(OverflowError, TypeError):  # an integer beyond 64 bits
             if isinstance(native, pl.List):  # polars would make a Series for every row
-                text = pl.Series([json.dumps(values, ensure_ascii=False)])
+                text = pl.Series([orjson.dumps(values).decode()])
                 lists: pl.Series = text.str.json_decode(pl.List(native)).item()
                 return lists.alias(name)
             return pl.Series(name, values, native)
