@@ -52,6 +52,7 @@ class Extract:
 
     def connect(self, column: str | None = None, mark: Any = None) -> None:
         self._is_connected = True
+        self._batches = Batches(self.source, self.setup.options.source_batch_size)
         with self.blamed():
             self.source.connect(column, mark)
             self.inputs = self.source.getInputs()
@@ -79,7 +80,7 @@ class Extract:
         refused: list[Chunk] = []
         self.source._on_unreadable = refused.append
         number = 1
-        with closing(Batches(self.source, self.setup.options.source_batch_size)) as batches:
+        with closing(self._batches) as batches:
             for batch in batches:
                 chunk = batch if isinstance(batch, Chunk) else chunk_from_rows(batch, number)
                 number += len(batch)

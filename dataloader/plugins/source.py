@@ -110,7 +110,7 @@ class DataSource:
             number += len(rows)
 
     def rejectRow(self, row: Any, reason: str | Exception, column: str | None = None) -> None:
-        """While yielding: count a row that cannot be yielded, and save it as a reject."""
+        """In `connect` or while yielding: count a row that cannot be yielded, as a reject."""
         import polars as pl
 
         from dataloader.frames import Chunk, Unreadable

@@ -143,10 +143,12 @@ class Attempt:
         filtered = self._source.filters_by_mark and goes_on
         self._reads_every_row = not (filtered or self._replay or self._options.limit is not None)
         try:
-            with self._in_source(), self._report.timing("connect"):
-                self._source.connect(column, mark)
             self._batches = Batches(self._source, self._options.source_batch_size)
+            if self._options.workers or self._options.dask_scheduler:
+                self._source._on_unreadable = None  # only what workers read is counted
             with closing(self._batches):
+                with self._in_source(), self._report.timing("connect"):
+                    self._source.connect(column, mark)
                 yield
         except BaseException:
             with suppress(Exception):  # the first failure is the one to tell

@@ -22,7 +22,7 @@ _MOST_EARLY_ROWS = 1000
 
 
 class Batches:
-    """Iterate once, on the source's thread, and close before the source disconnects."""
+    """Make before the source connects, iterate once on its thread, close before it disconnects."""
 
     def __init__(self, source: DataSource, batch_size: int, *, as_rows: bool = False) -> None:
         self.source = source
@@ -33,6 +33,7 @@ class Batches:
         self._early: deque[Chunk | Rows] = deque()
         self._early_keys: dict[Any, None] = {}
         self._batches = self._checked()
+        source._on_unreadable = self._early.append
 
     def __iter__(self) -> Iterator[Chunk | Rows]:
         for batch in self.borrowed():
@@ -50,6 +51,7 @@ class Batches:
 
     def close(self) -> None:
         self._batches.close()
+        self.source._on_unreadable = None
 
     def find_columns(self, name: str, known_before: Collection[str] = ()) -> list[str]:
         """Look for a column that the schema lacks, and return all that are known then.
@@ -61,7 +63,6 @@ class Batches:
             declared = [str(column) for column in self.source.findColumns([name]) or ()]
         if self._are_frames:
             return declared
-        self.source._on_unreadable = self._early.append
         while True:
             found = dict.fromkeys([*declared, *known_before, *map(str, self._early_keys)])
             if match_column(name, found) is not None or self._count >= _MOST_EARLY_ROWS:

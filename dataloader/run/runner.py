@@ -25,6 +25,7 @@ from dataloader.run.tracking import locked_catalog, recorded, reported
 from dataloader.secrets import known_in, redact, without_credentials
 from dataloader.state.catalog import Catalog, Job
 from dataloader.state.job import JobState
+from dataloader.state.names import keep_name, recall_names
 
 log = logging.getLogger(__name__)
 
@@ -86,6 +87,7 @@ def _run(setup: Setup, report: Report, stack: ExitStack) -> None:
     report.source_name, report.destination = job.name, job.destination
     log.info("Job %s: %s -> %s", job.job_id, job.name, job.destination)
     with recorded(catalog, job, report) as number, closing(JobState(folder, job)) as state:
+        keep_name(catalog, state, job)
         Attempt(setup, job, number, state, mapper, destination, report).run()
 
 
@@ -140,6 +142,7 @@ def _named(job: Job, holder: str, setup: Setup, catalog: Catalog) -> Job:
             wanted = setup.source.getSourceName() or _plugin_name(setup)
     printable = wanted.encode(errors="replace").decode()
     exact = bool(setup.options.source_name)
+    recall_names(catalog)
     return replace(job, name=catalog.claim_name(job.destination, holder, printable, exact=exact))
 
 

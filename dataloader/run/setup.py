@@ -40,7 +40,9 @@ class Setup:
     def shown_options(self) -> dict[str, Any]:
         """The options that differ from their defaults, fit to be stored: no secrets, full paths."""
         return {
-            name: secrets.MASK if self._holds_key(name, value) else value
+            name: secrets.MASK
+            if self._holds_key(name, value)
+            else secrets.without_user_token(value)
             for name, value in self._given_options().items()
         }
 
