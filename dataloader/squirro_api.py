@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 from urllib.parse import quote, urlsplit
@@ -74,8 +74,8 @@ class Client(squirro_client.SquirroClient):  # type: ignore[misc]
         twin._on_token_refresh(self.access_token, self.refresh_token)
         return twin
 
-    def push(self, project: str, source: str, items: bytes) -> requests.Response:
-        """Send a JSON array of items. Only 202 means that they were taken."""
+    def push(self, project: str, source: str, items: Iterable[bytes]) -> requests.Response:
+        """Send a JSON array, which has a length and can be read again. Only 202 accepts it."""
         url = f"{self.cluster}/api/provider/v1/{self.tenant}/projects/{project}/sources/{source}"
         return self._perform_request(
             "post",

@@ -5,24 +5,26 @@ from __future__ import annotations
 import queue
 import threading
 from collections.abc import Generator, Iterable
-from contextlib import suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 
-def prefetch(values: Iterable[T], ahead: int = 1) -> Generator[T, None, None]:
-    """Iterate on another thread, up to `ahead` values early.
+def prefetch(values: Iterable[T]) -> Generator[T, None, None]:
+    """Iterate on another thread, one value early.
 
     Ctrl-C also reaches the caller while that thread is blocked in a driver.
     """
-    ready: queue.Queue[tuple[bool, Any]] = queue.Queue(ahead)
+    ready: queue.SimpleQueue[tuple[bool, Any]] = queue.SimpleQueue()
+    taken = threading.Semaphore(0)
     abandoned = threading.Event()
 
     def produce() -> None:
         try:
             for value in values:
                 ready.put((True, value))
+                del value
+                taken.acquire()
                 if abandoned.is_set():
                     return
             ready.put((False, None))
@@ -33,11 +35,11 @@ def prefetch(values: Iterable[T], ahead: int = 1) -> Generator[T, None, None]:
     producer.start()
     try:
         while (entry := ready.get())[0]:
+            taken.release()
             yield entry[1]
         if entry[1] is not None:
             raise entry[1]
     finally:
         abandoned.set()
-        with suppress(queue.Empty):
-            ready.get_nowait()
+        taken.release()
         producer.join(1)

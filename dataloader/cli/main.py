@@ -21,6 +21,9 @@ from dataloader.run.stopping import ignore_signals, stop_on_signals
 
 log = logging.getLogger(__name__)
 
+# polars' allocator: what one thread frees serves the next chunk of another.
+_ALLOCATOR = "narenas:1,tcache_max:1024,cache_oblivious:false,dirty_decay_ms:10000,muzzy_decay_ms:0"
+
 
 def main() -> NoReturn:
     _main("dataloader")
@@ -61,10 +64,7 @@ def _tune_process() -> None:
     with suppress(OSError):
         if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-    # Reading, mapping and sending have threads of their own, which polars' would only crowd.
-    os.environ.setdefault("POLARS_MAX_THREADS", str(max(1, (os.cpu_count() or 1) // 2)))
-    # With one arena for polars' allocator, what one thread frees serves the next chunk of another.
-    os.environ.setdefault("_RJEM_MALLOC_CONF", "narenas:1,dirty_decay_ms:10000,muzzy_decay_ms:0")
+    os.environ.setdefault("_RJEM_MALLOC_CONF", _ALLOCATOR)
 
 
 def _dispatch(words: Sequence[str], program: str) -> int:

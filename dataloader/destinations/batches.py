@@ -13,6 +13,12 @@ def cut_by_size(
     records: pl.DataFrame, sizes: pl.Series, most_bytes: int, most_records: int | None
 ) -> Iterator[pl.DataFrame]:
     """Slices within both limits. A record larger than `most_bytes` goes alone."""
+    if (
+        0 < records.height <= (most_records or records.height)
+        and sizes.cast(pl.Int64).sum() <= most_bytes
+    ):
+        yield records
+        return
     ends = sizes.cast(pl.Int64).cum_sum()
     start = 0
     while start < records.height:

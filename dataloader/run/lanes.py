@@ -25,14 +25,16 @@ class Lanes:
         self._changed = threading.Condition(lock)
 
     def submit(self, task: Callable[[], None]) -> None:
-        """Queue a task, once the one before it has started."""
+        """Hand a task over, and wait until a lane is free for it: no work piles up in memory."""
         with self._changed:
-            self._wait(lambda: not self._waiting)
+            if self._failure is not None:
+                raise self._failure
             self._waiting.append(task)
             if self._started < min(self._count, self._running + len(self._waiting)):
                 self._started += 1
                 threading.Thread(target=self._work, name=self._name, daemon=True).start()
             self._has_task.notify()
+            self._wait(lambda: self._running + len(self._waiting) <= self._count)
 
     def drain(self) -> None:
         """Wait until every task is done."""
@@ -66,8 +68,7 @@ class Lanes:
                 del task  # it holds a chunk
                 with self._changed:
                     self._running -= 1
-                    if not self._running and not self._waiting:
-                        self._changed.notify_all()
+                    self._changed.notify_all()
 
     def _next(self) -> Callable[[], None] | None:
         with self._changed:
@@ -75,5 +76,4 @@ class Lanes:
             if not self._waiting:
                 return None
             self._running += 1
-            self._changed.notify_all()
             return self._waiting.popleft()

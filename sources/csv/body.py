@@ -56,7 +56,7 @@ def read_body(text: Text, layout: Layout) -> Iterator[Chunk]:
         if last:
             return
         if reader.needs_text:
-            text.read_on()
+            text.read_on(checked=False)
 
 
 class _Reader:
@@ -110,6 +110,7 @@ class _Reader:
         return sound.rows
 
     def _sifted_rows(self, end: int) -> pl.DataFrame:
+        self._text.check()
         self.needs_text = True
         with suppress(IncompleteError):
             self._take_up_to(end)

@@ -98,7 +98,7 @@ def _quote_bytes(codes: pl.Series, is_quote: pl.Series, dialect: Dialect) -> int
     edges = (dialect.delimiter, dialect.line_end, dialect.quote)
     if not (_is_any(before_opening, *edges).all() and _is_any(after_closing, *edges, "\r").all()):
         return None
-    return int(is_quote.sum() - _is_any(before_opening, dialect.quote).sum())
+    return int(is_quote.sum()) - int(_is_any(before_opening, dialect.quote).sum())
 
 
 def _paired_returns(codes: pl.Series, is_quote: pl.Series, other: bytes) -> int | None:

@@ -17,8 +17,8 @@ from dataloader.files import DataFile
 from . import encoding as encodings
 from .encoding import UTF_8, WESTERN
 
-BLOCK_BYTES = 3 << 20
-"""Larger blocks are a little faster, but a load holds about thirty times this in memory."""
+BLOCK_BYTES = 4 << 20
+"""Larger blocks are a little faster, but a load holds about twenty-five times this in memory."""
 PATIENCE_SECONDS = 1.0
 """How long rows wait for a slow pipe to fill their block."""
 MAX_ROW_BYTES = 32 << 20
@@ -54,6 +54,7 @@ class Text:
         self._encoding = _known(encoding) if encoding else None
         self._decoder: codecs.IncrementalDecoder | None = None
         self._started = False
+        self._is_checked = True
         self._footer_lines = footer_lines
         self._footer = b""
 
@@ -61,11 +62,17 @@ class Text:
     def may_be_utf8(self) -> bool:
         return self._encoding in (None, UTF_8)
 
-    def read_on(self) -> None:
-        """Drop what is read from `data`, and add the next block."""
+    def read_on(self, *, checked: bool = True) -> None:
+        """Drop what is read from `data`, and add the next block.
+
+        polars refuses bad UTF-8 itself. Anything else that reads unchecked text must `check` it.
+        """
         self.data, self.position = self.data[self.position :] + self._footer, 0
         block = self._read_block()
-        if self._started:
+        if not checked and self._encoding == UTF_8:
+            self.data += block + self._rest_of_character(block)
+            self._is_checked = False
+        elif self._started:
             self.data += self._to_utf8(block)
         else:
             self._started = True
@@ -75,6 +82,12 @@ class Text:
             self.data = self.data.removesuffix(DOS_END_OF_FILE)
         if self._footer_lines:
             self._hold_back_footer()
+
+    def check(self) -> None:
+        if not self._is_checked and not is_utf8(self.data):
+            unread, self.data, self.position = self.data[self.position :], b"", 0
+            self.data = self._decode(unread, UTF_8)
+        self._is_checked = True
 
     def _hold_back_footer(self) -> None:
         end = len(self.data)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,7 +18,8 @@ from dataloader.errors import ConfigError, LoadError
 from dataloader.mapping.records import JSON, Facet
 from dataloader.squirro_api import Client, cluster_url, explain
 
-_REQUEST_BYTES = 5_000_000
+_REQUEST_BYTES = 8_000_000
+_PIECE_BYTES = 1_000_000
 _LANES = 4
 # A mistyped address should not take the full two minutes to show.
 _FIRST_CONTACT_SECONDS = 10
@@ -100,7 +102,7 @@ class SquirroDestination(Destination):
     def _push(self, items: pl.Series) -> str | None:
         if self._client.policy.stop.is_set():  # a late request could overwrite the next run's
             raise LoadError("The run has ended.")
-        payload = _array(items)
+        payload = _Array(items)
         if len(items) > 1 and len(payload) > self._request_bytes + 1:
             return "over the size that the server has since refused"
         reply = self._client.push(self._project.id, self._source or "", payload)
@@ -129,9 +131,20 @@ class SquirroDestination(Destination):
         return f"Squirro did not delete the item ({explain(reply)})"
 
 
-def _array(items: pl.Series) -> bytes:
-    # Bracketing the outer items, not the joined text, spares a copy of the whole request.
-    opened = pl.concat(["[" + items.head(1), items.slice(1)], rechunk=False)
-    closed = pl.concat([opened.head(-1), opened.tail(1) + "]"], rechunk=False)
-    array: bytes = closed.str.join(",").cast(pl.Binary).item()
-    return array
+class _Array:
+    """Items as a JSON array, joined a piece at a time so that a request holds no second copy."""
+
+    def __init__(self, items: pl.Series) -> None:
+        self._items = items
+        self._length = int(items.str.len_bytes().sum()) + len(items) + 1
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Iterator[bytes]:
+        count = len(self._items)
+        step = math.ceil(count / math.ceil(self._length / _PIECE_BYTES))
+        for start in range(0, count, step):
+            yield b"," if start else b"["
+            yield self._items.slice(start, step).str.join(",").cast(pl.Binary).item()
+        yield b"]"
