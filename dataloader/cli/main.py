@@ -64,7 +64,9 @@ def _tune_process() -> None:
     with suppress(OSError):
         if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-    os.environ.setdefault("_RJEM_MALLOC_CONF", _ALLOCATOR)
+    # A parent that uses polars passes its own settings on. Of two alike, the later counts.
+    inherited = os.environ.get("_RJEM_MALLOC_CONF")
+    os.environ["_RJEM_MALLOC_CONF"] = f"{_ALLOCATOR},{inherited}" if inherited else _ALLOCATOR
 
 
 def _dispatch(words: Sequence[str], program: str) -> int:

@@ -28,6 +28,8 @@ from scripts.benchmarks import articles
 HERE = Path(__file__).parent
 CACHE = HERE.parents[1] / ".cache" / "bench"
 PEER_SECONDS = 300
+# Taken before a case imports polars, which sets variables for its own allocator.
+ENVIRONMENT = dict(os.environ)
 
 Command = Sequence[str | Path]
 
@@ -88,7 +90,7 @@ class Bench:
             process = subprocess.Popen(
                 [sys.executable, "-SE", HERE / "peak_memory.py", peak, *command],
                 cwd=self.folder,
-                env={**os.environ, **variables},
+                env={**ENVIRONMENT, **variables},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=log,
