@@ -154,7 +154,7 @@ class MysqlTable(Table):
         lines = pl.select(pl.concat_str(list(cells), separator=","))
         sizes = lines.to_series().str.len_bytes() + len("(),")
         parts = cut_by_size(lines, sizes, min(self.row_bytes, _STATEMENT_BYTES), None)
-        return Batch(rows, types, [f"({part.to_series().str.join('),(')[0]})" for part in parts])
+        return Batch(rows, types, [f"({'),('.join(part.to_series().to_list())})" for part in parts])
 
     def insert(self, batch: Batch, ending: str = "") -> None:
         opening = self._insert_into(batch.rows.columns)

@@ -6,6 +6,7 @@ import math
 import re
 import sqlite3
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
@@ -104,7 +105,8 @@ class SqliteTable(Table):
         named = read_type_name(declared)
         if named.kind == "decimal":
             return FLOAT
-        return ColumnType("text", unlike=_RESPELLED) if named.kind == "text" else named
+        is_text = named.kind in ("text", "json", "uuid")
+        return replace(named, unlike=_RESPELLED) if is_text else named
 
     def retype(self, name: str, old: Column, declared: str) -> bool:
         """Rebuild the table, as SQLite has no statement for this."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
@@ -24,6 +24,7 @@ _MOMENT = (
     r"(?:[T ]([0-9]{2}:[0-9]{2})(?:(:[0-5][0-9])(?:(\.[0-9]{1,6})0*)?)?"
     r" ?(Z|[+-][0-9]{2}(?::?[0-9]{2})?)?)?$"
 )
+_MOST_DIMENSIONS = 6  # of a PostgreSQL array
 _SMALL_CELL_BYTES = 32
 _TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(
     ("false", "f", "no", "n", "0"), False
@@ -37,8 +38,14 @@ def fit(column: pl.Series, target: ColumnType, zone: str = "UTC") -> pl.Series:
     all else as text. `zone` is that of times that name none, on their way into an instant.
     """
     if target.kind in ("date", "datetime", "instant"):
-        return _moments(unnamed(column), target, zone).alias(column.name)
-    return _FITTERS[target.kind](unnamed(column), target).alias(column.name)
+        fitted = _moments(unnamed(column), target, zone)
+    elif target.element:
+        fitted = _arrays(unnamed(column), target.element, zone)
+    else:
+        fitted = _FITTERS[target.kind](unnamed(column), target)
+    if target.unlike is not None:
+        fitted = _where(fitted, ~fitted.str.contains(target.unlike))
+    return fitted.alias(column.name)
 
 
 def misfits(column: pl.Series, fitted: pl.Series) -> list[int]:
@@ -86,8 +93,6 @@ def _texts(column: pl.Series, target: ColumnType) -> pl.Series:
     texts = frames.to_text(column)
     if target.choices is not None:
         return _where(texts, texts.is_in(list(target.choices)))
-    if target.unlike is not None:
-        return _where(texts, ~texts.str.contains(target.unlike))
     return texts if target.size is None else _where(texts, texts.str.len_chars() <= target.size)
 
 
@@ -187,23 +192,38 @@ def _text_as_json(text: str) -> str:
     return orjson.dumps(text).decode()
 
 
-def _arrays(column: pl.Series, target: ColumnType) -> pl.Series:
-    return _each(frames.to_text(column), _array_literal)
+def _arrays(column: pl.Series, element: ColumnType, zone: str) -> pl.Series:
+    """JSON arrays in PostgreSQL's notation. Other text is left for the server to read."""
+    cells = [_as_list(text) for text in frames.to_text(column)]
+    given = list(_elements([cell for cell in cells if isinstance(cell, list)]))
+    texts = frames.to_text(fit(frames.to_column("cell", given), element, zone))
+    fitted = iter(texts + "Z" if element.kind == "instant" else texts)
+
+    def literal(value: Any, depth: int = 0) -> str | None:
+        if isinstance(value, list) and depth < _MOST_DIMENSIONS:
+            parts = [literal(inner, depth + 1) for inner in value]
+            return None if None in parts else "{" + ",".join(filter(None, parts)) + "}"
+        if (text := next(fitted)) is None:
+            return "NULL" if value is None else None
+        return '"' + re.sub(r'(["\\])', r"\\\1", text) + '"'
+
+    return pl.Series([literal(c) if isinstance(c, list) else c for c in cells], dtype=pl.String)
 
 
-def _array_literal(text: str) -> str | None:
-    """A JSON array in PostgreSQL's notation. Other text is left for the server to read."""
+def _as_list(text: str | None) -> Any:
+    if not (text and text.startswith("[")):
+        return text
+    with suppress(ValueError, RecursionError, orjson.JSONEncodeError):
+        parsed = values.from_json(text)
+        values.to_json(parsed)  # refuses half a surrogate pair, which no column holds
+        return parsed
+    return None
 
-    def literal(value: Any) -> str:
-        if isinstance(value, list):
-            return "{" + ",".join(map(literal, value)) + "}"
-        inner = values.encode(value)[1]
-        return "NULL" if inner is None else '"' + re.sub(r'(["\\])', r"\\\1", inner) + '"'
 
-    try:
-        return literal(values.from_json(text)) if text.startswith("[") else text
-    except (ValueError, RecursionError):
-        return None
+def _elements(array: list[Any], depth: int = 0) -> Iterator[Any]:
+    for value in array:
+        is_inner = isinstance(value, list) and depth < _MOST_DIMENSIONS
+        yield from _elements(value, depth + 1) if is_inner else [value]
 
 
 def _as_they_are(column: pl.Series, target: ColumnType) -> pl.Series:
@@ -260,7 +280,6 @@ _FITTERS: dict[str, Callable[[pl.Series, ColumnType], pl.Series]] = {
     "bool": _truths,
     "bytes": _bytes,
     "json": _json,
-    "array": _arrays,
     "time": _matching(r"^([01]?[0-9]|2[0-3])" + _SECONDS),
     "duration": _matching(r"^-?[0-9]+" + _SECONDS),
     "uuid": _matching(r"(?i)^[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}$"),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import polars as pl
 
 from dataloader.destinations.tabular.type_names import read_type_name
-from dataloader.destinations.tabular.types import ColumnType, unnamed
+from dataloader.destinations.tabular.types import TEXT, ColumnType, unnamed
 
 _NAME_BYTES = 63
 _SYSTEM_COLUMNS = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")
@@ -46,7 +46,8 @@ def postgresql_type(wanted: ColumnType) -> str:
 
 def read_type(declared: str) -> ColumnType:
     if declared.endswith("[]") or declared.startswith("_"):
-        return ColumnType("array")
+        element = read_type(declared[:-2] if declared.endswith("[]") else declared[1:])
+        return ColumnType("array", element=TEXT if element.kind == "duration" else element)
     if declared == "interval":
         return ColumnType("duration")
     return read_type_name(_ALIASES.get(declared, declared))

@@ -29,6 +29,8 @@ class ColumnType:
     """The only texts allowed or, for an integer, the words that stand for 0, 1 and so on."""
     unlike: str | None = None
     """A pattern of texts that the column would change."""
+    element: ColumnType | None = None
+    """Of an array."""
 
     def is_decimal_within(self, digits: int) -> bool:
         if self.kind != "decimal" or self.size is None or self.scale is None:
