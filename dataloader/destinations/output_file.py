@@ -21,7 +21,7 @@ class OutputFile(Destination):
 
     acknowledges_on_commit = True
     can_append = False
-    """The draft's bytes may follow those of the existing file."""
+    """The draft's lines may follow those of the existing file."""
     written = 0
 
     _load: Load
@@ -105,7 +105,10 @@ class OutputFile(Destination):
 
     def _put_existing_first(self) -> None:
         with self.draft as added:
-            self._draft = open(shutil.copy(self.path, self._beside("whole")), "ab")  # noqa: SIM115
+            self._draft = open(shutil.copy(self.path, self._beside("whole")), "a+b")  # noqa: SIM115
+            self._draft.seek(max(self._draft.tell() - 1, 0))
+            if self._draft.read() not in b"\r\n":
+                self._draft.write(b"\n")
             added.seek(0)
             shutil.copyfileobj(added, self._draft)
 

@@ -5,7 +5,10 @@ from __future__ import annotations
 import pickle
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Generic, TypeVar
+
+from dataloader.errors import LoadError
 
 T = TypeVar("T")
 
@@ -21,8 +24,16 @@ class Spool(Generic[T]):
         return len(self._offsets)
 
     def append(self, entry: T) -> None:
-        self._offsets.append(self._file.seek(0, 2))
-        pickle.dump(entry, self._file, pickle.HIGHEST_PROTOCOL)
+        try:
+            offset = self._file.seek(0, 2)
+            pickle.dump(entry, self._file, pickle.HIGHEST_PROTOCOL)
+            self._file.flush()
+        except OSError as error:
+            raise LoadError(
+                f"Cannot hold rows in {tempfile.gettempdir()}: {error.strerror or error}. "
+                "Make room there, or set TMPDIR to another folder."
+            ) from error
+        self._offsets.append(offset)
 
     def __getitem__(self, index: int) -> T:
         self._file.seek(self._offsets[index])
@@ -33,4 +44,5 @@ class Spool(Generic[T]):
         return map(self.__getitem__, range(len(self)))
 
     def close(self) -> None:
-        self._file.close()
+        with suppress(OSError):  # a full disk fails again on the buffered rest
+            self._file.close()

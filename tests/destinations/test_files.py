@@ -3,8 +3,10 @@
 import csv
 import os
 import signal
+import tempfile
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -123,6 +125,20 @@ def test_changed_only_writes_every_row(name):
     for last in "ab":
         load(name, [{"id": 1, "v": "a"}, {"id": 2, "v": last}], changed_only=True, key=["id"])
     assert read(name) == [["id", "v"], ["1", "a"], ["2", "b"]]
+
+
+def test_a_full_temporary_folder_is_named_and_leaves_the_file(monkeypatch):
+    load("out.csv", [{"id": 1}])
+    monkeypatch.setattr(tempfile, "TemporaryFile", partial(open, "/dev/full", "w+b"))
+    with pytest.raises(LoadError, match=r"No space left.* TMPDIR"):
+        load("out.csv", [{"id": 2}])
+    assert (read("out.csv"), sorted(os.listdir())) == ([["id"], ["1"]], ["meta", "out.csv"])
+
+
+def test_items_added_to_a_file_without_a_last_line_break_get_their_own_line(write):
+    write("out.jsonl", '{"id": "0"}')
+    load("out.jsonl", [{"id": 1}], map_id="id", incremental_column="id")
+    assert pl.read_ndjson("out.jsonl")["id"].to_list() == ["0", "1"]
 
 
 def test_an_incremental_load_adds_to_a_csv_file_and_is_refused_for_parquet():

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import csv
-import os
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -19,8 +18,7 @@ from dataloader.mapping.records import Facet
 
 class _Form(NamedTuple):
     names: list[str]
-    needs_header: bool = False
-    needs_line_break: bool = False
+    needs_header: bool
 
 
 class CsvDestination(TableFile[_Form]):
@@ -35,18 +33,13 @@ class CsvDestination(TableFile[_Form]):
         super().open(facets, key)
 
     def form(self) -> _Form:
-        names = self._column_order(self.facets)
-        if not self._adds_to_file:
-            return _Form(names, needs_header=True)
-        return _Form(names, needs_line_break=not self._ends_in_line_break())
+        return _Form(self._column_order(self.facets), needs_header=not self._adds_to_file)
 
     def write_draft(self, form: _Form, batches: Iterator[pl.DataFrame]) -> None:
         if not form.names:
             return
         if form.needs_header:
             self._write([pl.Series([name]) for name in form.names])
-        if form.needs_line_break:
-            self.draft.write(b"\n")
         for cells in batches:
             self._write(columns_named(cells, form.names))
 
@@ -74,11 +67,6 @@ class CsvDestination(TableFile[_Form]):
                 "Choose another --destination, or leave them out with --drop-columns."
             )
         return order
-
-    def _ends_in_line_break(self) -> bool:
-        with open(self.path, "rb") as file:
-            file.seek(-1, os.SEEK_END)
-            return file.read() in b"\r\n"
 
     def _text(self, column: pl.Series) -> pl.Series:
         text = frames.to_text(unnamed(column))
