@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NoReturn
 
+from dataloader.allocator import tune_allocator
 from dataloader.cli.commands import COMMANDS, run_command
 from dataloader.cli.output import printable
 from dataloader.errors import ConfigError, LoadError, suggestion
@@ -20,9 +21,6 @@ from dataloader.run.report import message_of
 from dataloader.run.stopping import ignore_signals, stop_on_signals
 
 log = logging.getLogger(__name__)
-
-# polars' allocator: what one thread frees serves the next chunk of another.
-_ALLOCATOR = "narenas:1,tcache_max:1024,cache_oblivious:false,dirty_decay_ms:10000,muzzy_decay_ms:0"
 
 
 def main() -> NoReturn:
@@ -64,9 +62,7 @@ def _tune_process() -> None:
     with suppress(OSError):
         if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-    # A parent that uses polars passes its own settings on. Of two alike, the later counts.
-    inherited = os.environ.get("_RJEM_MALLOC_CONF")
-    os.environ["_RJEM_MALLOC_CONF"] = f"{_ALLOCATOR},{inherited}" if inherited else _ALLOCATOR
+    tune_allocator()
 
 
 def _dispatch(words: Sequence[str], program: str) -> int:

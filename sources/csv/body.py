@@ -32,7 +32,7 @@ from .records import (
 from .text import BLOCK_BYTES, MAX_ROW_BYTES, Text
 
 _CHUNK_BYTES = BLOCK_BYTES * 5 // 4
-_CHUNK_CELLS = 300_000
+_CHUNK_CELLS = 360_000
 """Short cells take far more room in a frame, and as items, than in the file."""
 _CELLS_FOR_A_ROW = 16
 """A row's id, digest and place take the room of this many cells."""

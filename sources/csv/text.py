@@ -17,8 +17,8 @@ from dataloader.files import DataFile
 from . import encoding as encodings
 from .encoding import UTF_8, WESTERN
 
-BLOCK_BYTES = 4 << 20
-"""Larger blocks are a little faster, but a load holds about twenty-five times this in memory."""
+BLOCK_BYTES = 5 << 20
+"""Larger blocks are a little faster, but a load holds about twenty times this in memory."""
 PATIENCE_SECONDS = 1.0
 """How long rows wait for a slow pipe to fill their block."""
 MAX_ROW_BYTES = 32 << 20

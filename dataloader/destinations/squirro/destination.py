@@ -19,7 +19,8 @@ from dataloader.mapping.records import JSON, Facet
 from dataloader.squirro_api import Client, cluster_url, explain
 
 _REQUEST_BYTES = 8_000_000
-_PIECE_BYTES = 1_000_000
+_WAITING_REQUEST_BYTES = 4_000_000
+_PIECE_BYTES = 1_500_000
 _LANES = 4
 # A mistyped address should not take the full two minutes to show.
 _FIRST_CONTACT_SECONDS = 10
@@ -46,6 +47,7 @@ class SquirroDestination(Destination):
         self._source: str | None = None
         self._threads = threading.local()
         self._clients: list[Client] = []
+        self._writing: set[int] = set()
 
     @property
     def identity(self) -> str:
@@ -75,13 +77,19 @@ class SquirroDestination(Destination):
 
     def cut(self, records: pl.DataFrame) -> Iterable[pl.DataFrame]:
         sizes = records[JSON].str.len_bytes() + 1
-        return cut_by_size(records, sizes, self._request_bytes, self.options.batch_size)
+        # Large requests cost the least, but those that wait for a slow server hold their rows.
+        most = self._request_bytes if len(self._writing) < 2 else _WAITING_REQUEST_BYTES
+        return cut_by_size(records, sizes, min(most, self._request_bytes), self.options.batch_size)
 
     def write(self, records: pl.DataFrame) -> Sequence[Refusal]:
         items = records[JSON]
-        return list(
-            bisect_refused(lambda start, stop: self._push(items[start:stop]), 0, len(items))
-        )
+        self._writing.add(id(items))
+        try:
+            return list(
+                bisect_refused(lambda start, stop: self._push(items[start:stop]), 0, len(items))
+            )
+        finally:
+            self._writing.remove(id(items))
 
     def delete(self, ids: Sequence[str]) -> Deleted:
         reasons = map(self._delete, ids)
