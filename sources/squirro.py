@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterator
 from contextlib import closing
 from functools import cached_property
+from itertools import chain, repeat
 from typing import TYPE_CHECKING, Any
 
 from dataloader import DataSource
@@ -18,13 +19,13 @@ from dataloader.threads import prefetch
 from .articles import article_mapping
 
 if TYPE_CHECKING:
+    import polars as pl
     from requests import Response
 
     from dataloader.squirro_api import Client
 
 _FIELDS = ("id", "external_id", "title", "body", "link", "language", "created_at", "modified_at")
 _OWN_COLUMNS = (*_FIELDS, "summary", "source_name")
-_BLANK_ROW: dict[str, Any] = dict.fromkeys(_OWN_COLUMNS)
 _FACET_TYPES = ("int", "float", "datetime", "weighted")
 _FACET_SETTINGS = ("display_name", "visible", "searchable", "typeahead", "analyzed", "format_instr")
 _LARGEST_PAGE = 10_000
@@ -91,10 +92,9 @@ class SquirroSource(DataSource):
     def getSchema(self) -> list[str]:
         return [*_OWN_COLUMNS, *(_column(facet["name"]) for facet in self._facets)]
 
-    def getDataBatch(self, batch_size: int) -> Iterator[list[dict[str, Any]]]:
+    def getFrames(self, batch_size: int) -> Iterator[pl.DataFrame]:
         with closing(prefetch(self._items(batch_size))) as pages:
-            for items in pages:
-                yield list(map(_row, items))
+            yield from map(_frame, pages)
 
     def _items(self, batch_size: int) -> Iterator[list[dict[str, Any]]]:
         query = {
@@ -159,18 +159,32 @@ def _rule(facet: dict[str, Any]) -> dict[str, Any]:
     return {"name": facet["name"], "data_type": data_type, **settings}
 
 
-def _row(item: dict[str, Any]) -> dict[str, Any]:
-    """Uses the item up. Merging whole dicts takes half as long as copying each field."""
-    keywords, sources = item.pop("keywords", None) or {}, item.pop("sources", None)
-    abstract = item.pop("abstract", None)
-    row = _BLANK_ROW | item
-    if len(row) > len(_BLANK_ROW):
-        row = {name: row[name] for name in _BLANK_ROW}
-    row["summary"] = abstract or row["summary"]
-    row["source_name"] = sources[0].get("title") if sources else None
-    for name in keywords:
-        row[_column(name) if name in _BLANK_ROW else name] = keywords[name]
-    return row
+def _frame(items: list[dict[str, Any]]) -> pl.DataFrame:
+    """Built column by column, which takes half as long as making a row of each item."""
+    import polars as pl
+
+    from dataloader.frames import to_column
+
+    def values(dicts: list[dict[str, Any]], key: str) -> list[Any]:
+        return list(map(dict.get, dicts, repeat(key)))
+
+    given = set[str]().union(*items)
+    columns = {name: values(items, name) for name in _FIELDS if name in given}
+    if not given.isdisjoint(("abstract", "summary")):
+        columns["summary"] = [item.get("abstract") or item.get("summary") for item in items]
+    if "sources" in given:
+        sources = values(items, "sources")
+        columns["source_name"] = [one[0].get("title") if one else None for one in sources]
+    keywords = [one or {} for one in values(items, "keywords")]
+    for facet in dict.fromkeys(chain.from_iterable(keywords)):
+        columns[_column(facet)] = values(keywords, facet)
+    blank = pl.Series(dtype=pl.Null).clear(len(items))
+    return pl.DataFrame(
+        [
+            to_column(name, columns[name]) if name in columns else blank.alias(name)
+            for name in dict.fromkeys([*_OWN_COLUMNS, *columns])
+        ]
+    )
 
 
 def _read_in_large_blocks(reply: Response, **_: Any) -> None:
