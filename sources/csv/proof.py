@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import codecs
 from functools import reduce
 from operator import or_
 from typing import NamedTuple
@@ -49,6 +50,8 @@ def read_sound(data: bytes, layout: Layout) -> Sound | None:
     """
     dialect = layout.dialect
     if dialect.spaced or layout.spare or (dialect.escape and dialect.escape.encode() in data):
+        return None
+    if data.startswith(codecs.BOM_UTF8):  # polars drops it, which would hide three padded cells
         return None
     codes = pl.Series([data]).cast(pl.List(pl.UInt8))[0]
     is_quote = _is_any(codes, dialect.quote or _NEVER_IN_UTF_8)

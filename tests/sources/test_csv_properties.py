@@ -88,3 +88,26 @@ def test_where_blocks_are_cut_does_not_matter(write, damage, end, block, options
     whole = outcome(path, **options)
     with patch.object(text, "BLOCK_BYTES", block), patch.object(body, "_CHUNK_BYTES", 100):
         assert outcome(path, **options) == whole
+
+
+def test_a_byte_order_mark_hides_no_short_rows(write):
+    cells, _, rejects = outcome(write("in.csv", "h,i\n\ufeffa,b\nc\nd\ne\n"))
+    assert (cells, [reject.number for reject in rejects]) == ([["\ufeffa", "b"]], [3, 4, 5])
+
+
+@settings(max_examples=150)
+@given(
+    st.integers(0, 79),
+    st.sampled_from([b"%s,b", b"a,%s", b'"%s,",b', b'a,"""%s"', b"%s", b"a,b,%s"]),
+    st.sampled_from([b"\xff", b"\xc3", b"\xa9", b"\xed\xa0\x80", b"\xf0\x9f\x93"]),
+    ENDS,
+    st.sampled_from([17, 64, 300]),
+    st.integers(0, 2),
+)
+def test_a_bad_byte_in_any_block_is_placed(write, row, line, bad, end, block, footer):
+    lines = ["é,📦".encode()] * 80
+    lines[row] = line % bad
+    path = write("in.csv", end.encode().join([b"h,i", *lines, *[b"end"] * footer, b""]))
+    with patch.object(text, "BLOCK_BYTES", block):
+        message = outcome(path, csv_encoding="utf-8", csv_footer_lines=footer)
+    assert f"line {row + 2}: the byte 0x{bad[0]:02X}" in message
