@@ -65,12 +65,13 @@ class Pipeline:
         /,
         *,
         pandas: bool | None = None,
-        whole: bool = False,
+        whole: bool | None = None,
     ) -> Self:
         """Pass the rows through a function from frame to frame, a few MB at a time.
 
         It gets polars frames, unless `pandas` is set or its parameter is annotated as pandas'.
         With `whole`, it gets all rows at once, as grouping, sorting and deduplicating need.
+        Unless `whole` is given, it is tried on a few rows, and refused if it shows such a need.
         """
         self._plan.steps.append(Transform(function, pandas, whole))
         return self

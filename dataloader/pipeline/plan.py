@@ -59,7 +59,7 @@ class Schema:
 class Transform:
     function: Callable[[Any], Any]
     pandas: bool | None
-    whole: bool
+    whole: bool | None
 
 
 @dataclass

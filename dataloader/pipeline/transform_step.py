@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import polars as pl
@@ -18,9 +19,11 @@ from dataloader.frames.merging import merge
 from dataloader.mapping.series import column_of
 from dataloader.pipeline.plain import plain_frame, without_empty_texts
 from dataloader.pipeline.plan import Transform
+from dataloader.pipeline.row_wise import mixes_rows
 from dataloader.pipeline.steps import Chunks, Step, remainder, with_rows
 
 _MOST_ROWS_PASSED_ON = 50_000
+_TRIALS = 2
 
 
 class TransformStep(Step):
@@ -34,11 +37,13 @@ class TransformStep(Step):
         self._takes_pandas = (
             _asks_for_pandas(function) if transform.pandas is None else transform.pandas
         )
-        self.needs_every_input = transform.whole
-        self.definition = [function, self._takes_pandas, transform.whole]
+        self.needs_every_input = bool(transform.whole)
+        self._is_in_doubt = transform.whole is None
+        self.definition = [function, self._takes_pandas, transform.whole or False]
 
     def apply(self, chunks: Chunks, memory: MutableMapping[Any, Any]) -> Chunks:
         held = []
+        self._trials_left = _TRIALS if self._is_in_doubt else 0
         with closing(chunks):
             for chunk in chunks:
                 if chunk.rows.height:
@@ -54,6 +59,8 @@ class TransformStep(Step):
     def _transformed(self, chunk: Chunk) -> Iterator[Chunk]:
         before = plain_frame(chunk.rows)
         after = self._call(before, chunk)
+        if self._trials_left:
+            self._refuse_if_rows_mix(before, after, chunk)
         sources = _trace(before, after)
         kept = min(before.height, after.height) if sources is None else sources.n_unique()
         if after.width:
@@ -70,6 +77,16 @@ class TransformStep(Step):
             for start in range(0, after.height, _MOST_ROWS_PASSED_ON):
                 yield result.take(range(after.height)[start : start + _MOST_ROWS_PASSED_ON])
         yield from remainder(chunk, dropped=before.height - kept)
+
+    def _refuse_if_rows_mix(self, before: pl.DataFrame, after: pl.DataFrame, chunk: Chunk) -> None:
+        is_in_parts = self._trials_left < _TRIALS
+        if mixes_rows(partial(self._call, chunk=chunk), before, after, order=is_in_parts):
+            raise ConfigError(
+                f"The transform {self._label} looks at several rows together, as grouping, sorting "
+                "and removing duplicates do, but it gets only a part of the input at a time. "
+                "Give it all rows with transform(..., whole=True), or whole=False if parts will do."
+            )
+        self._trials_left -= not after.is_empty()
 
     def _call(self, frame: pl.DataFrame, chunk: Chunk) -> pl.DataFrame:
         given = _pandas_frames().to_pandas(frame) if self._takes_pandas else frame.clone()

@@ -3,7 +3,7 @@ import re
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from pathlib import Path
-from uuid import UUID
+from uuid import UUID, uuid4
 
 import pandas as pd
 import polars as pl
@@ -40,7 +40,8 @@ def test_every_row_is_accounted_for(write):
 
 def test_a_row_that_cannot_be_traced_is_placed_by_its_range(write):
     pipeline = Pipeline("p").extract(write("a.csv", "n\n1\n1\n1\n"))
-    pipeline.transform(lambda frame: frame.head(1).select(n=pl.lit("x"))).schema({"n": INT})
+    pipeline.transform(lambda frame: frame.head(1).select(n=pl.lit("x")), whole=False)
+    pipeline.schema({"n": INT})
     report = pipeline.load("o.csv", allow_empty=True).run()
     assert "a.csv, lines 2 to 4, after <lambda>, row 1, column 'n'" in report.details["rejects"][0]
     assert (report.read, report.dropped, report.rejected) == (3, 2, 1)
@@ -181,3 +182,94 @@ def test_the_fingerprint_covers_what_a_function_names(old, new):
         return fingerprint(names["transform"])
 
     assert of(CODE) == of(f"# moved down\n{CODE}") != of(CODE.replace(old, new))
+
+
+SHOPS = pl.DataFrame({"shop": list("abcdefghijklmnopqrstuvwxyz"), "size": range(26)})
+N = pl.col("n")
+
+
+def through(function, height, **options):
+    rows = [f"{n},{'xzy'[n % 3]},{'' if n == 1 else 'a b'}\n" for n in range(height)]
+    Path("a.csv").write_text("n,shop,note\n" + "".join(rows))
+    pipeline = Pipeline("p").extract("a.csv").schema({"n": INT}).transform(function, **options)
+    return pipeline.load("o.parquet").run()
+
+
+@pytest.mark.parametrize("height", [3, 500])
+@pytest.mark.parametrize(
+    ("function", "pandas"),
+    [
+        (lambda frame: frame.unique(), False),
+        (lambda frame: frame.filter(N < 2).unique("n"), False),
+        (lambda frame: frame.group_by("shop").agg(N.max()), False),
+        (lambda frame: frame.with_row_index(), False),
+        (lambda frame: frame.with_columns(N.cum_sum().over("shop")), False),
+        (lambda frame: frame.with_columns(N - N.mean()), False),
+        (lambda frame: frame.with_columns(pl.col("note").forward_fill()), False),
+        (lambda frame: frame.head(2), False),
+        (lambda frame: frame.drop_duplicates(), True),
+        (lambda frame: frame.groupby("shop")[["n"]].sum(), True),
+    ],
+)
+def test_a_transform_that_needs_all_rows_is_refused_without_them(function, pandas, height):
+    with pytest.raises(ConfigError, match="whole=True"):
+        through(function, height, pandas=pandas)
+    assert not Path("o.parquet").exists()
+
+
+@pytest.mark.parametrize("height", [3, 500])
+@pytest.mark.parametrize(
+    ("function", "pandas"),
+    [
+        (lambda frame: frame.filter(N == 0), False),
+        (
+            lambda frame: frame.with_columns(N / N, at=datetime.now(), run=pl.lit(str(uuid4()))),
+            False,
+        ),
+        (lambda frame: frame.with_columns(pl.col("note").str.split(" ")).explode("note"), False),
+        (lambda frame: frame.unpivot(index="n"), False),
+        (lambda frame: frame.join(SHOPS, "shop"), False),
+        (lambda frame: frame.join(SHOPS, "shop", "left"), False),
+        (lambda frame: frame.join(frame["note"].str.split(expand=True)), True),
+        (lambda frame: frame.assign(k=frame["note"].map({"a b": 1})), True),
+        (lambda frame: frame if frame["n"].is_unique else 1 / 0, True),
+    ],
+)
+def test_a_transform_of_single_rows_passes_the_trial(function, pandas, height):
+    assert through(function, height, pandas=pandas).status == "success"
+
+
+def test_the_trial_costs_no_row_of_a_transform_that_remembers():
+    seen = set()
+
+    def unseen(frame):
+        new = frame.filter(~N.is_in(seen))
+        seen.update(frame["n"])
+        return new
+
+    assert through(unseen, 50).delivered == 50
+
+
+def test_only_the_first_frames_are_tried_and_none_if_parts_will_do():
+    def heights(whole):
+        calls = []
+        step = TransformStep(Transform(lambda f: calls.append(f.height) or f, False, whole))
+        list(step.apply((chunk_from_rows([{"n": 1}] * 99) for _ in range(3)), {}))
+        return calls, step.definition[1:]
+
+    assert heights(None) == ([99, 8, 8, 16] * 2 + [99], [False, False])
+    assert heights(False) == ([99, 99, 99], [False, False])
+
+
+def test_sorting_is_refused_once_the_input_comes_in_parts():
+    def heights(function, parts):
+        rows = [{"n": n, "shop": "xzy"[n % 3]} for n in range(500)]
+        step = TransformStep(Transform(function, False, None))
+        return [len(one) for one in step.apply((chunk_from_rows(rows) for _ in range(parts)), {})]
+
+    for function in (lambda f: f.sort("n"), lambda f: f.sort("shop", descending=True)):
+        assert heights(function, 1) == [500]
+        with pytest.raises(ConfigError, match="whole=True"):
+            heights(function, 2)
+    assert heights(lambda frame: frame.join(SHOPS, "shop"), 2) == [500, 500]
+    assert heights(lambda frame: frame.unpivot(), 2) == [1000, 1000]
