@@ -12,9 +12,18 @@ from dataloader.mapping.facets_file import NUMBER_TYPES, TIME_TYPES, Rule
 from dataloader.mapping.faults import Cells
 from dataloader.mapping.options import MappingOptions
 from dataloader.mapping.readings import DATE_ORDER, DECIMAL_MARK, Readings
-from dataloader.mapping.series import is_empty, nulls, of_kind, placed, texts_of, unread, without
+from dataloader.mapping.series import (
+    fill_from,
+    is_empty,
+    nulls,
+    of_kind,
+    placed,
+    texts_of,
+    unread,
+    without,
+)
 from dataloader.mapping.time_formats import COUNTS, TIME, in_range, to_utc
-from dataloader.mapping.times import likely_order, read_formatted, read_times
+from dataloader.mapping.times import likely_order, read_dotnet_times, read_formatted, read_times
 
 _NO_VALUE = (
     r"(?i)^\s*(?:|n/?a|n\.a\.|-?nan|nat|null|none|<na>|\\N|0000-00-00(?: 00:00:00)?"
@@ -167,6 +176,7 @@ def _to_times(
                 others = texts.gather(rest)
                 ordered = readings.choose(DATE_ORDER, others, read, likely_order, cells.at(rest))
                 times = placed(times, rest, ordered)
+        times = fill_from(times, texts, partial(read_dotnet_times, as_written=is_date))
         if not is_empty(real):
             times = times.fill_null(read(real, None))
     return times.cast(pl.Date) if is_date else times

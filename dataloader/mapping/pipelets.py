@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from dataloader.errors import ConfigError, describe, suggestion
+from dataloader.mapping.imports import own_imports
 from dataloader.mapping.settings_file import SettingsFile
 from dataloader.plugins.scripts import load_module
 from dataloader.plugins.snapshot import detached
@@ -43,6 +44,7 @@ class Pipelet:
                 name,
             )
         self._class = classes[name]
+        self.definition += [module.read_bytes() for module in own_imports(self.path)]
 
     def start(self) -> None:
         try:

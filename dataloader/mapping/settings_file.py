@@ -25,6 +25,8 @@ class SettingsFile:
     def parse(cls, name: str, text: str) -> SettingsFile:
         import hjson
 
+        if not text.strip():  # Hjson reads that as {}, but it is what a failed copy leaves
+            raise ConfigError(f"{name} is empty. If it is meant to list nothing, write {{}}.")
         text = re.sub(r"\r\n?", "\n", text)
 
         def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

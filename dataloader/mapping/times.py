@@ -9,7 +9,7 @@ from functools import partial
 import polars as pl
 
 from dataloader.mapping.series import fill_from, is_empty, nulls
-from dataloader.mapping.time_formats import TIME, read_format, with_offsets
+from dataloader.mapping.time_formats import TIME, in_range, read_format, with_offsets
 
 ORDERS = ("day-first", "month-first")
 
@@ -52,6 +52,7 @@ _CLOCK = (
     rf"(?:(?P<gap>T|,? |:|)(?:(?P<packed>[0-9]{{6}})|{_SMALL}:{_SMALL}(?P<seconds>:{_SMALL})?)"
     r"(?P<fraction>\.[0-9]+)?(?P<half> ?[AP]M)?(?P<zone> ?(?:Z|[+-][0-9]{2}(?::?[0-9]{2})?))?)?"
 )
+_DOTNET = r"^\s*\\?/Date\((-?[0-9]+)(?:([+-])([0-9]{2})([0-9]{2}))?\)\\?/\s*$"
 
 
 def read_times(texts: pl.Series, order: str | None, zone: str = "UTC") -> pl.Series:
@@ -76,6 +77,17 @@ def read_formatted(texts: pl.Series, pattern: str, zone: str) -> pl.Series:
     times = read_format(texts, pattern, zone)
     times = fill_from(times, texts, lambda rest: read_format(rest.str.strip_chars(), pattern, zone))
     return fill_from(times, texts, partial(_read_spellings, format_for=agreeing_format, zone=zone))
+
+
+def read_dotnet_times(texts: pl.Series, *, as_written: bool) -> pl.Series:
+    """`/Date(1700000000000+0100)/` counts milliseconds in UTC, whatever the writer's offset."""
+    parts = texts.str.extract_groups(_DOTNET).struct.unnest()
+    count, sign, hours, minutes = (part.alias("") for part in parts)
+    times = read_format(count, "epoch_ms", "UTC")
+    if not as_written:
+        return times
+    offset = (sign + hours).cast(pl.Int64) * 60 + (sign + minutes).cast(pl.Int64)
+    return in_range((times.cast(pl.Int64) + offset.fill_null(0) * 60_000_000).cast(TIME))
 
 
 def format_of(text: str, order: str | None) -> str | None:

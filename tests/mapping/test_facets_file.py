@@ -45,7 +45,9 @@ def test_server_keys_reach_squirro(cli, write, squirro):
     assert (facets["tags"]["display_name"], facets["tags"]["visible"]) == ("Größe", False)
 
 
-@pytest.mark.parametrize("text", ["", "{\n// nothing yet\n}", '{"$schema": "facets.schema.json"}'])
+@pytest.mark.parametrize(
+    "text", ["{}", "{\n// nothing yet\n}", '{"$schema": "facets.schema.json"}']
+)
 def test_a_file_may_list_nothing(load, write, text):
     assert load("a\n1\n", map_id="a", facets_file=write("f.json", text)).items == [{"id": "1"}]
 
@@ -59,6 +61,8 @@ def test_a_file_may_list_nothing(load, write, text):
         ("{a: {data_type: int}}", ["not valid Hjson", "without quotes"]),
         ("{a: {} /* open", ["f.json", "not valid Hjson"]),
         ("[" * 5000, ["f.json", "not valid Hjson"]),
+        ("", ["f.json is empty"]),
+        ("\ufeff \r\n", ["f.json is empty"]),
         ("[1]", ["must hold one object"]),
         ('{\n\na: "int"}', ["line 3", "must be an object"]),
         ("{a: {}\na: {}}", ["line 2", "twice"]),

@@ -6,6 +6,9 @@ import jinja2
 import pytest
 
 import dataloader
+from dataloader.mapping.mapper import Mapper
+from dataloader.mapping.options import MappingOptions
+from dataloader.mapping.pipelets import read_pipelets
 
 CSV = "id,name,html\n1,A & B,<b>x</b>\n2,<i>,\n"
 MAPPING = {"map_id": "id", "map_title": "name", "map_body": ["html"]}
@@ -237,3 +240,31 @@ def test_a_pipelets_keywords_may_be_any_sequence(load, pipelet):
     loaded = load(CSV, **MAPPING, pipelets_file=file)
     assert [item["keywords"] for item in loaded.items] == [{"a": ["1"], "b": [0, 1], "c": ["null"]}]
     assert "'d' is infinite" in loaded.reasons[0]
+
+
+@pytest.mark.parametrize(
+    ("changed", "counts"),
+    [
+        ("own_rules.py", True),
+        ("own_words/__init__.py", True),
+        ("own_words/stop.py", True),
+        ("own_words/lists/english.py", True),
+        ("own_words/unused.py", False),
+        ("pkg/own_library.py", False),
+    ],
+)
+def test_a_change_in_a_module_of_a_pipelet_is_a_change(pipelet, write, changed, counts):
+    write("hooks/own_rules.py", "from own_words import stop\nimport own_library, absent\n")
+    write("hooks/own_words/stop.py", "from .lists.english import WORDS\nimport own_rules\n")
+    for name in ("__init__", "unused", "lists/english", "../pkg/own_library"):
+        write(f"hooks/own_words/{name}.py", "")
+    options = MappingOptions(pipelets_file=pipelet("import own_rules"))
+    first = Mapper(options, "items").fingerprint
+    write(f"hooks/{changed}", "WORDS = 2")
+    assert (Mapper(options, "items").fingerprint != first) == counts
+
+
+def test_libraries_are_no_part_of_a_pipelets_definition(pipelet, write):
+    write("hooks/json.py", "hidden by the library")
+    (one,) = read_pipelets(pipelet("import json, os.path, polars, dataloader.errors, __main__"))
+    assert one.definition == ["P", "before templating", {}, one.path.read_bytes()]

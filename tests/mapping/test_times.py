@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dataloader.mapping.time_formats import time_texts
 from dataloader.mapping.times import read_formatted, read_times
 
 DAY = "2024-03-05T00:00:00"
@@ -129,3 +130,40 @@ def test_reading_agrees_with_strptime(times, day, clock):
     expected = [datetime.strptime(text, pattern).replace(tzinfo=None) for text in texts]
     assert read_times(pl.Series(texts), "day-first").to_list() == expected
     assert read_formatted(pl.Series(texts), pattern, "UTC").to_list() == expected
+
+
+def test_dotnet_dates_are_instants(typed):
+    cases = {
+        "2024-03-05T15:07:00": AFTERNOON,
+        "/Date(1709647620000)/": AFTERNOON,
+        "\\/Date(1709647620999-0500)\\/": AFTERNOON,
+        "/Date(-1000)/": "1969-12-31T23:59:59",
+        "/Date(99999999999999999999)/": "rejected",
+        "/Date()/": "rejected",
+    }
+    check(typed, cases, {"timezone": "Europe/Zurich"})
+
+
+def test_a_dotnet_date_is_the_writers_day(typed):
+    days = ["/Date(1709593200000+0100)/", "/Date(1709695740000-0330)/", "/Date(1709596800000)/"]
+    check(typed, dict.fromkeys(days, DAY), data_type="date")
+
+
+@settings(max_examples=100)
+@given(
+    st.dates(max_value=date(9950, 1, 1)) | st.dates(date(1920, 1, 1), date(1971, 1, 1)),
+    st.lists(
+        st.none()
+        | st.timedeltas(timedelta(), timedelta(18_000))
+        | st.integers(0, 2000).map(timedelta),
+        min_size=1,
+        max_size=4,
+    ),
+)
+def test_times_that_are_looked_up_read_as_written_ones(day, steps):
+    start = datetime(day.year, day.month, day.day)
+    times = [None if step is None else start + step for step in steps]
+    expected = [time and time.isoformat(timespec="seconds") for time in times]
+    for copies in (1, 1024):
+        column = pl.Series(times * copies, dtype=pl.Datetime("us"))
+        assert time_texts(column).to_list() == expected * copies
