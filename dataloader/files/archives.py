@@ -20,6 +20,7 @@ from dataloader.files.streams import damage_reported
 MAX_MEMBERS = 100_000
 _MAX_INDEX_BYTES = 32 << 20
 _ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
+_DOT_SLASH = re.compile(r"^(\./+)+(?=.)")
 _ESCAPES = re.compile(r"^/|^[a-zA-Z]:/|(^|/)\.\.(/|$)|\0")
 
 
@@ -79,7 +80,7 @@ def _tar_members(stream: IO[bytes]) -> Iterator[Member | None]:
 
 
 def _tidy(name: str) -> str:
-    return re.sub(r"^(\./+)+(?=.)", "", printable(name).replace("\\", "/"))
+    return _DOT_SLASH.sub("", printable(name).replace("\\", "/"))
 
 
 def _too_many(label: str) -> LoadError:

@@ -48,7 +48,7 @@ class Store(ABC):
         """Make these survive a power cut. A server has answered for that already."""
 
     def can_adopt(self, local: str, folder: str) -> bool:
-        """Whether this local file, moved into the folder, would be just like a copy made there."""
+        """Whether this local file or folder, moved there, would be just like one made there."""
         return False
 
     def make_folders(self, path: str) -> None:
@@ -107,6 +107,9 @@ class _Folder(Store):
     def can_adopt(self, local: str, folder: str) -> bool:
         # A new file gets its group, access list and security label from its folder.
         try:
+            if os.path.isdir(local):
+                os.mkdir(f"{folder}/fresh-folder")
+                return _rights(local) == _rights(f"{folder}/fresh-folder")
             os.link(local, f"{folder}/linked")
             with open(f"{folder}/fresh", "xb"):
                 return sys.platform == "linux" and _rights(local) == _rights(f"{folder}/fresh")

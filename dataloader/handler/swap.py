@@ -6,9 +6,10 @@ that folder too, and the new one is moved into its place. The folder goes when a
 
 from __future__ import annotations
 
+import os
 import posixpath
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -53,6 +54,7 @@ class Swap:
             copies = {number: f"{hidden}/new-{number}" for number in sources if number not in own}
             store.each(lambda number: store.put(sources[number], copies[number]), copies)
             self._staged = own | copies
+            self._tree = self._mirroring_tree(store, own)
             store.flush([*self._staged.values(), hidden])
 
     def apply(self, store: Store) -> None:
@@ -66,10 +68,15 @@ class Swap:
                 store.remove(store.at(path))
 
         with faults_at(store):
+            moved = set()
             for folder in self.new_folders:
+                if self._tree and "/" not in folder and not store.kind(store.at(folder)):
+                    store.move(self._tree + folder, store.at(folder))
+                    moved.add(folder)
                 with suppress(FileExistsError):
                     store.make_folder(store.at(folder))
-            store.each(change, range(len(self.changes)))
+            tops = (one.path.partition("/")[0] for one in self.changes)
+            store.each(change, [number for number, top in enumerate(tops) if top not in moved])
             self._flush_folders(store)
 
     def undo(self, store: Store) -> None:
@@ -92,6 +99,19 @@ class Swap:
     def clear(self, store: Store) -> None:
         with faults_at(store):
             store.remove_flat_folder(store.at(self.hidden))
+
+    def _mirroring_tree(self, store: Store, own: Mapping[int, str]) -> str | None:
+        """A local folder that holds just these files, so that a new folder can be moved whole."""
+        tops = [folder for folder in self.new_folders if "/" not in folder]
+        if not tops or len(own) < len(self.changes):
+            return None
+        paths = [change.path for change in self.changes]
+        tree = own[0].removesuffix(paths[0])
+        if not tree.endswith("/") or [tree + path for path in paths] != list(own.values()):
+            return None
+        entries = sum(len(folders) + len(files) for _, folders, files in os.walk(tree))
+        is_exact = entries == len(paths) + len(folders_of(paths))
+        return tree if is_exact and store.can_adopt(tree + tops[0], store.at(self.hidden)) else None
 
     def _flush_folders(self, store: Store) -> None:
         folders = folders_of(change.path for change in self.changes)

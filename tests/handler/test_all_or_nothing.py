@@ -98,12 +98,12 @@ def test_a_fault_at_any_write_leaves_the_place_as_it_was(place):
                 assert "No space left" in str(error)
                 assert "as they were" in str(error)
         assert place.contents() == OLD
-    assert failing >= 7
+    assert failing >= 6
     assert place.contents() == NEW
 
 
 def test_an_undoing_that_fails_is_done_by_the_next_run(place, write):
-    first_failing = 6 if place.kind is stores._Folder else 9
+    first_failing = 4 if place.kind is stores._Folder else 9
     with pytest.MonkeyPatch.context() as patch:
         break_writes(patch, place.kind, lambda number: number >= first_failing)
         assert "The next run will put the files back" in str(
@@ -296,3 +296,16 @@ def test_names_that_a_place_cannot_tell_apart_are_refused(monkeypatch):
     monkeypatch.setattr(stores._Folder, "kind", folding)
     assert "'a.txt' and 'A.txt' would be one file" in str(failure(name))
     assert tree("public") == {}
+
+
+def test_a_new_folder_arrives_without_the_files_that_are_left_out():
+    files = {"new/a.txt": "A", "new/deep/b.txt": "B"}
+    handle(drop({**files, "new/private.key": "K"}), upload_to="public", exclude_regex=[r".*\.key"])
+    assert tree("public") == files
+
+
+def test_a_new_folder_inherits_from_its_place():
+    Path("public").mkdir()
+    Path("public").chmod(0o2775)
+    handle(drop({"new/a.txt": "A"}), upload_to="public")
+    assert Path("public/new").stat().st_mode & 0o2000
