@@ -28,6 +28,7 @@ from scripts.benchmarks import articles
 HERE = Path(__file__).parent
 CACHE = HERE.parents[1] / ".cache" / "bench"
 PEER_SECONDS = 300
+_REPEATED_BELOW_SECONDS = 15
 # Taken before a case imports polars, which sets variables for its own allocator.
 ENVIRONMENT = dict(os.environ)
 
@@ -141,14 +142,14 @@ def case(name: str, title: str, must: float = 1, goal: float = 2) -> Callable[[A
 def measure(
     case: Case, rows: int, repeat: int, sides: Sequence[str]
 ) -> tuple[str, dict[str, Timing]]:
-    """The peer's name, and each side's best run. The sides take turns."""
+    """The peer's name, and each side's best run. The sides take turns; a long run is made once."""
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(rows, Path(folder))
         with case.set_up(bench) as race:
             timings: dict[str, list[Timing]] = {side: [] for side in sides}
             outcomes = {}
             for side in list(sides) * repeat:
-                if timings[side] and not timings[side][0].finished:
+                if timings[side] and timings[side][0].seconds > _REPEATED_BELOW_SECONDS:
                     continue
                 shutil.rmtree(bench.folder / "meta", ignore_errors=True)
                 race.before(side)

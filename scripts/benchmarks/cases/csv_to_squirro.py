@@ -35,6 +35,11 @@ def tiny(bench):
     yield from _race(bench, rows=100)
 
 
+@case("csv-5-million", "The same, ten times the rows", must=7, goal=10)
+def huge(bench):
+    yield from _race(bench, rows=bench.rows * 10)
+
+
 @case("csv-ledger", "The same, first run with the ledger on")
 def first_run(bench):
     yield from _race(bench, "--changed-only")
