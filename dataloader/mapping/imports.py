@@ -47,6 +47,6 @@ def _folders(name: str) -> list[Path]:
     """Where Python finds this top-level module or package."""
     with suppress(ValueError):  # a module without a spec has the name
         if name not in _NOT_THE_USERS and (spec := find_spec(name)):
-            places = spec.submodule_search_locations or [spec.origin]
+            places = spec.submodule_search_locations or [spec.origin or ""]
             return [Path(place).parent for place in places if place]
     return []

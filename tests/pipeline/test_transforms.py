@@ -109,7 +109,7 @@ COLUMNS |= st.lists(st.none() | st.one_of(VALUES), min_size=1, max_size=4)
 @given(COLUMNS, st.booleans(), st.sampled_from(["v", "^v$", "*"]))
 def test_a_column_left_alone_keeps_its_values(values, pandas, name):
     chunk = chunk_from_rows([{name: value} for value in values])
-    step = TransformStep(Transform(lambda frame: frame, pandas, False))
+    step = TransformStep(Transform(lambda frame: frame, pandas, None))
     (result,) = step.apply((one for one in [chunk]), {})
     assert repr(to_rows(result.rows)) == repr(to_rows(chunk.rows))
 
