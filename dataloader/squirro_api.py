@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import ssl
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -10,6 +11,8 @@ from typing import Any
 from urllib.parse import quote, urlsplit
 
 import requests
+from requests.adapters import HTTPAdapter
+from urllib3.connection import HTTPSConnection
 
 from dataloader import secrets
 from dataloader.errors import ConfigError, LoadError
@@ -155,12 +158,31 @@ class Client(squirro_client.SquirroClient):  # type: ignore[misc]
         found = session.merge_environment_settings(self.cluster, {}, None, None, None)
         session.proxies, session.verify = found["proxies"], found["verify"]
         session.trust_env = False
+        session.mount("https://", _TlsAdapter())
         return session
 
     def _on_token_refresh(self, access_token: str, refresh_token: str) -> None:
         secrets.remember(access_token)
         secrets.remember(refresh_token)
         super()._on_token_refresh(access_token, refresh_token or self.refresh_token)
+
+
+class _TlsConnection(HTTPSConnection):
+    """A server may answer 413 and hang up early. urllib3 reads that only after a broken pipe."""
+
+    def send(self, data: Any) -> None:
+        try:
+            super().send(data)
+        except ssl.SSLEOFError as error:
+            raise BrokenPipeError from error
+
+
+class _TlsAdapter(HTTPAdapter):
+    def cert_verify(self, conn: Any, url: str, verify: Any, cert: Any) -> None:
+        """The one step that sees each pool, with a proxy or without."""
+        if conn.ConnectionCls is HTTPSConnection:  # a SOCKS proxy has its own
+            conn.ConnectionCls = _TlsConnection
+        super().cert_verify(conn, url, verify, cert)  # type: ignore[no-untyped-call]
 
 
 def explain(reply: requests.Response) -> str:

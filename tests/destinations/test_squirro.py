@@ -1,9 +1,11 @@
+import ssl
 import time
 from email.utils import formatdate
 from pathlib import Path
 
 import pytest
 import requests
+import trustme
 
 import dataloader
 from dataloader.retry import Retry, UnavailableError
@@ -160,3 +162,35 @@ def test_pasted_settings_are_trimmed_and_a_browser_s_address_is_refused(load, sq
     assert load(numbered(1), **pasted).delivered == 1
     with pytest.raises(dataloader.ConfigError, match=f"such as {squirro.url}"):
         load(numbered(1), cluster=f"{squirro.url}/app/#dashboard")
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+@pytest.mark.parametrize("status", [401, 413])
+def test_an_answer_that_comes_before_the_body_is_sent_is_heard(
+    load, squirro, monkeypatch, scheme, status
+):
+    server, cut_off = squirro._server, []
+    answer = server.RequestHandlerClass.do_POST
+
+    def answer_early(handler):
+        is_large = int(handler.headers["Content-Length"]) > 2_000_000
+        if not is_large or (status == 401 and cut_off):
+            return answer(handler)
+        cut_off.append(status)
+        squirro.expire_token()
+        return handler.send_error(status)
+
+    server.RequestHandlerClass.do_POST = answer_early
+    if scheme == "https":
+        issuer, tls, accept = (
+            trustme.CA(),
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER),
+            server.get_request,
+        )
+        issuer.issue_cert("127.0.0.1").configure_cert(tls)
+        issuer.cert_pem.write_to_path("ca.pem")
+        monkeypatch.setenv("REQUESTS_CA_BUNDLE", "ca.pem")
+        server.get_request = lambda: (tls.wrap_socket(accept()[0], server_side=True), None)
+    rows = [f"{n},{'x' * 45_000}" for n in range(100)]
+    report = load(rows, cluster=squirro.url.replace("http", scheme), retry_seconds=3)
+    assert cut_off and report.delivered == len(squirro.items) == 100
