@@ -12,6 +12,7 @@ from zoneinfo import ZoneInfo
 from dataloader.destinations.base import Destination, Extent, Load
 from dataloader.errors import ConfigError, LoadError, needs_extra
 from dataloader.frames import Chunk
+from dataloader.frames.merging import merge
 from dataloader.mapping.mapper import Mapper
 from dataloader.plugins.discovery import blamed_on
 from dataloader.retry import Retry
@@ -19,7 +20,7 @@ from dataloader.run import cursor
 from dataloader.run.batches import Batches
 from dataloader.run.binding import Binding, names_in
 from dataloader.run.conveyor import Conveyor
-from dataloader.run.deletes import Remover, note_listing, refuse_excess
+from dataloader.run.deletes import Remover, Sweep
 from dataloader.run.memory import Memory, digest_of
 from dataloader.run.progress import progress
 from dataloader.run.reading import Reader
@@ -70,8 +71,7 @@ class Attempt:
         self._source.key_value_cache = self._memory.cache
         self._keeps_ledger = setup.options.wants_ledger or bool(state.fact("last_batch"))
         self._reads_every_row = True
-        self._looked_for_missing = False
-        self._undelivered: list[str] = []
+        self._sweep = Sweep(self._source, mapper, setup.options, report)
         self._mark: Mark | None = None
 
     def run(self) -> None:
@@ -144,8 +144,6 @@ class Attempt:
         self._reads_every_row = not (filtered or self._replay or self._options.limit is not None)
         try:
             self._batches = Batches(self._source, self._options.source_batch_size)
-            if self._options.workers or self._options.dask_scheduler:
-                self._source._on_unreadable = None  # only what workers read is counted
             with closing(self._batches):
                 with self._in_source(), self._report.timing("connect"):
                     self._source.connect(column, mark)
@@ -219,11 +217,16 @@ class Attempt:
             before_writing=self._memory.begin,
         )
         try:
-            self._read(conveyor, cluster)
-            refuse_to_go_on()
-            conveyor.finish()
+            self._deliver(conveyor, cluster)
             if ledger:
-                self._follow_removals(ledger, presence, conveyor)
+                remover = Remover(self._destination, state, ledger, self._tally, self._report)
+                remove = partial(remover.remove, lanes=conveyor.lanes)
+                if self._replay:
+                    remove([self._replay.failed_deletes])
+                if presence and not self._destination.replaces:
+                    self._sweep.run(
+                        presence, inputs, remove, self._number, read_all=self._reads_every_row
+                    )
         except BaseException:
             conveyor.close(self._stop)  # before the source disconnects, which may take long
             raise
@@ -249,52 +252,22 @@ class Attempt:
             self._destination.lanes *= cluster.workers
         return cluster
 
-    def _read(self, conveyor: Conveyor, cluster: Cluster | None) -> None:
+    def _deliver(self, conveyor: Conveyor, cluster: Cluster | None) -> None:
         options = self._options
         try:
             with self._report.timing("read"):
                 if cluster:
+                    for chunk in self._batches.rejected_before_reading:
+                        conveyor.put(partial(merge, [chunk]))
                     cluster.read(conveyor)
                 else:
                     templated = bool(self._mapper.template_files)
                     Reader(self._batches, options.limit, conveyor, keeps_dicts=templated).read()
+            refuse_to_go_on()
+            conveyor.finish()
         except LoadError:
-            with suppress(LoadError):  # what was read need not be sent again next time
-                conveyor.drain()
+            conveyor.wind_down()  # what was read need not be sent again next time
             raise
-
-    def _follow_removals(
-        self, ledger: Ledger, presence: Presence | None, conveyor: Conveyor
-    ) -> None:
-        """Delete the ids that have left the source, or only note that no file holds them."""
-        remover = Remover(self._destination, self._state, ledger, self._tally, self._report)
-        if self._replay:
-            remover.remove([self._replay.failed_deletes], conveyor.lanes)
-        if presence is None or self._destination.replaces:
-            return
-        if not self._options.delete_missing:
-            presence.disown_unseen(self._inputs.read)
-        elif self._knows_every_id(presence, conveyor):
-            missing = presence.find_missing(self._inputs.skipped)
-            refuse_excess(missing, presence.known_before, self._options.max_deletes)
-            remover.remove(presence.missing(), conveyor.lanes)
-            presence.retire_gone_rejects(self._number, read_all=self._reads_every_row)
-            self._undelivered = presence.undelivered()
-        else:
-            return
-        self._looked_for_missing = True
-
-    def _knows_every_id(self, presence: Presence, conveyor: Conveyor) -> bool:
-        if not self._reads_every_row:
-            is_listed = note_listing(self._source, self._mapper, presence)
-            doubt = not is_listed and "the source gave only its newer rows, not every id"
-        elif nameless := conveyor.unidentified:
-            doubt = f"the rejected row at {nameless.place} has no id, so it could be any item"
-        else:
-            return True
-        if doubt:
-            self._report.note(f"Nothing was deleted: {doubt}.")
-        return not doubt
 
     def _remember(self, names_inputs: bool) -> None:
         """The destination has everything, so the job may move on."""
@@ -310,14 +283,14 @@ class Attempt:
             if self._replay or options.limit is not None:
                 return
             self._skipping.keep(
-                names_inputs=names_inputs, looked_for_missing=self._looked_for_missing
+                names_inputs=names_inputs, looked_for_missing=self._sweep.has_looked
             )
             mark = self._mark.value if self._mark else None
             # A source that filters gets back what it yielded; a file's cells are all text.
             if isinstance(mark, str) and not self._source.filters_by_mark:
                 mark = parse_mark(mark)
             self._memory.keep(mark, self._mapper.readings)
-            catch_up(state, self._report, self._undelivered, read_all=self._reads_every_row)
+            catch_up(state, self._report, self._sweep.undelivered, read_all=self._reads_every_row)
             if self._reads_every_row and not self._source.reads_standard_input:
                 read = self._inputs.read
                 origins = read if read and names_inputs else [*read, ""]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Collection, Generator, Iterable, Iterator, Mapping
 from contextlib import suppress
+from inspect import GEN_RUNNING, getgeneratorstate
 from itertools import chain
 from typing import Any
 
@@ -33,7 +34,9 @@ class Batches:
         self._early: deque[Chunk | Rows] = deque()
         self._early_keys: dict[Any, None] = {}
         self._batches = self._checked()
-        source._on_unreadable = self._early.append
+        self.rejected_before_reading: list[Chunk] = []
+        """Rejected in `connect` and the like, so that no partition brings them again."""
+        source._on_unreadable = self._note_unreadable
 
     def __iter__(self) -> Iterator[Chunk | Rows]:
         for batch in self.borrowed():
@@ -72,6 +75,11 @@ class Batches:
                 return list(found)
             self._early.append(self.detached(rows))
             self._early_keys |= dict.fromkeys(chain.from_iterable(rows))
+
+    def _note_unreadable(self, chunk: Chunk) -> None:
+        self._early.append(chunk)
+        if getgeneratorstate(self._batches) != GEN_RUNNING:
+            self.rejected_before_reading.append(chunk)
 
     def _checked(self) -> Generator[Chunk | Rows, None, None]:
         with blamed_on(type(self.source)):

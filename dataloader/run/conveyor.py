@@ -1,9 +1,10 @@
-"""Carries chunks from the reader through mapping to the destination, on its own thread."""
+"""Carries chunks from the reader through mapping to the destination, a thread for each stage."""
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 
 import polars as pl
@@ -18,6 +19,7 @@ from dataloader.run.parcel import Parcel, placed, position, rejects_of
 from dataloader.run.report import Report
 from dataloader.run.sender import Sender
 from dataloader.run.sifter import Sifter
+from dataloader.run.stopping import refuse_to_go_on
 from dataloader.run.tally import Tally
 from dataloader.state.job import JobState
 from dataloader.state.ledger import Ledger
@@ -69,8 +71,6 @@ class Conveyor:
         self._stages = (self._worker, self._packer, self._sender.lanes)
         self._declared: list[Facet] | None = None
         self._chunks = 0
-        self.unidentified: Reject | None = None
-        """A reject without an id: it could be any item."""
         self.names_inputs = True
         """Whether every row so far said which input it came from."""
 
@@ -92,14 +92,18 @@ class Conveyor:
             self._mapper.look_ahead(chunk)
         return self._mapper.is_waiting
 
-    def drain(self) -> None:
+    def wind_down(self) -> None:
+        """After a failure, let each stage finish what it has, so that the counts are true."""
         for lanes in self._stages:
-            lanes.drain()
+            refuse_to_go_on()
+            with suppress(LoadError):
+                lanes.drain()
 
     def finish(self) -> None:
         """Deliver what was held back, and wait for every answer."""
         self._worker.submit(self._finish)
-        self.drain()
+        for lanes in self._stages:
+            lanes.drain()
 
     def close(self, stop: threading.Event) -> None:
         stop.set()
@@ -140,9 +144,11 @@ class Conveyor:
                 result = next(remaining, None)
             if result is None:
                 return
-            self._packer.submit(partial(self._account, *result, list(self._mapper.facets)))
+            facets, read = list(self._mapper.facets), self._report.read
+            self._packer.submit(partial(self._account, *result, facets, read))
 
-    def _account(self, chunk: Chunk, draft: Draft, facets: list[Facet]) -> None:
+    def _account(self, chunk: Chunk, draft: Draft, facets: list[Facet], read: int) -> None:
+        """`facets` and `read` are as they stood when the chunk was typed."""
         with self._report.timing("map"):
             mapped = draft()
         self._chunks += 1
@@ -161,7 +167,7 @@ class Conveyor:
         self._tally.add(dropped=dropped)
         if self._presence:
             self._note_presence(self._presence, chunk, records, rejects, dropped)
-        self._tally.check_budget()
+        self._tally.check_budget(read)
         if records.height:
             self._open(facets)
             self._sifter.put(Parcel(chunk, placed(records, chunk, self._chunks)))
@@ -195,7 +201,8 @@ class Conveyor:
         presence.note("rejected", [reject.id for reject in rejects if reject.id])
         if (dropped or ROW_ID in records) and self._mapper.id_columns:
             presence.note("reread", self._mapper.ids(chunk.rows).to_list())
-        self.unidentified = self.unidentified or next((r for r in rejects if not r.id), None)
+        if presence.unidentified is None:
+            presence.unidentified = next((one.place for one in rejects if not one.id), None)
 
     def _open(self, facets: list[Facet]) -> None:
         """Not before the first record is ready, so that a wrong mapping leaves nothing behind."""

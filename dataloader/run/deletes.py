@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 import polars as pl
@@ -15,10 +15,12 @@ from dataloader.mapping.records import ID
 from dataloader.plugins.discovery import blamed_on
 from dataloader.plugins.source import DataSource
 from dataloader.run.lanes import Lanes
+from dataloader.run.options import Options
 from dataloader.run.parcel import POSITION
 from dataloader.run.report import Report
 from dataloader.run.stopping import refuse_to_go_on
 from dataloader.run.tally import Tally
+from dataloader.state.inputs import Inputs
 from dataloader.state.job import DELETED, JobState
 from dataloader.state.ledger import DIGEST, INPUT, Ledger
 from dataloader.state.presence import Presence
@@ -27,7 +29,7 @@ from dataloader.state.rejects import Reject
 log = logging.getLogger(__name__)
 
 
-def refuse_excess(missing: int, known: int, max_deletes: int | None) -> None:
+def _refuse_excess(missing: int, known: int, max_deletes: int | None) -> None:
     """A source that is cut short looks like a mass delete."""
     # A single delete is allowed in a small job too, unless it is all there is.
     allowed = max(known // 5, int(known > 1)) if max_deletes is None else max_deletes
@@ -39,14 +41,59 @@ def refuse_excess(missing: int, known: int, max_deletes: int | None) -> None:
         )
 
 
-def note_listing(source: DataSource, mapper: Mapper, presence: Presence) -> bool:
-    """Ask the source for all its ids. Return whether it can give them."""
-    with blamed_on(type(source)):
-        listing = source.getIds(mapper.id_columns) if mapper.id_columns else None
-        for frame in listing or ():
-            presence.note("listed", mapper.ids(frame).to_list())
-    refuse_to_go_on()
-    return listing is not None
+class Sweep:
+    """Deletes the ids that have left the source, or only notes that no file holds them."""
+
+    def __init__(
+        self, source: DataSource, mapper: Mapper, options: Options, report: Report
+    ) -> None:
+        self._source = source
+        self._mapper = mapper
+        self._options = options
+        self._report = report
+        self.has_looked = False
+        self.undelivered: list[str] = []
+        """Ids that the source lists and the job has never read."""
+
+    def run(
+        self,
+        presence: Presence,
+        inputs: Inputs,
+        remove: Callable[[Iterable[dict[str, bool]]], None],
+        run: int,
+        *,
+        read_all: bool,
+    ) -> None:
+        if not self._options.delete_missing:
+            presence.disown_unseen(inputs.read)
+        elif doubt := self._doubt(presence, read_all):
+            self._report.note(f"Nothing was deleted: {doubt}.")
+            return
+        else:
+            missing = presence.find_missing(inputs.skipped)
+            _refuse_excess(missing, presence.known_before, self._options.max_deletes)
+            remove(presence.missing())
+            presence.retire_gone_rejects(run, read_all=read_all)
+            self.undelivered = presence.undelivered()
+        self.has_looked = True
+
+    def _doubt(self, presence: Presence, read_all: bool) -> str | None:
+        """Why the run may not know every id of the source."""
+        if not read_all and not self._note_listing(presence):
+            return "the source gave only its newer rows, not every id"
+        if read_all and (place := presence.unidentified) is not None:
+            return f"the rejected row at {place} has no id, so it could be any item"
+        return None
+
+    def _note_listing(self, presence: Presence) -> bool:
+        """Ask the source for all its ids. Return whether it can give them."""
+        columns = self._mapper.id_columns
+        with blamed_on(type(self._source)):
+            listing = self._source.getIds(columns) if columns else None
+            for frame in listing or ():
+                presence.note("listed", self._mapper.ids(frame).to_list())
+        refuse_to_go_on()
+        return listing is not None
 
 
 class Remover:

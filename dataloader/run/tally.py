@@ -79,8 +79,9 @@ class Tally:
         self.add(**self._provisional)
         self._rejects.retire(self._provisionally_outdated)
 
-    def check_budget(self) -> None:
-        rejected, read = self._report.rejected, self._report.read
+    def check_budget(self, read: int | None = None) -> None:
+        """`read` leaves out the rows of later chunks, whose rejects are not counted yet."""
+        rejected, read = self._report.rejected, self._report.read if read is None else read
         if self._max_rejects is not None:
             excess = rejected > self._max_rejects and f"more than --max-rejects {self._max_rejects}"
         else:

@@ -20,6 +20,8 @@ _UNSEEN = "id NOT IN temp.produced AND coalesce(row_id, id) NOT IN temp.rejected
 class Presence:
     def __init__(self, state: JobState) -> None:
         self._state = state
+        self.unidentified: str | None = None
+        """The place of a reject without an id: it could be any item."""
         self.known_before = state.count("ledger WHERE digest IS NOT ?", [DELETED])
         for table in ("produced", "rejected", "listed", "reread"):
             state.sql(f"CREATE TEMP TABLE {table} (id TEXT NOT NULL)")
