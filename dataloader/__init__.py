@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from dataloader.run.api import load as load
     from dataloader.run.report import Report as Report
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Imported on first use, so that `--help` and `status` start without polars.
 _HOMES = {
