@@ -1,13 +1,35 @@
-"""Overlaps the making of values with their use."""
+"""Threads that overlap the stages of a load."""
 
 from __future__ import annotations
 
+import os
 import queue
+import sys
 import threading
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+
+def schedule_as_batch() -> None:
+    """When this thread wakes, it then does not push aside the one that holds the GIL."""
+    with suppress(OSError):
+        if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
+def start_thread(work: Callable[[], None], name: str) -> threading.Thread:
+    """A daemon, unlike an executor's threads, so that a hung server cannot hold up Ctrl-C."""
+
+    def run() -> None:
+        schedule_as_batch()
+        work()
+
+    thread = threading.Thread(target=run, name=name, daemon=True)
+    thread.start()
+    return thread
 
 
 def prefetch(values: Iterable[T]) -> Generator[T, None, None]:
@@ -31,8 +53,7 @@ def prefetch(values: Iterable[T]) -> Generator[T, None, None]:
         except BaseException as error:
             ready.put((False, error))
 
-    producer = threading.Thread(target=produce, name="prefetch", daemon=True)
-    producer.start()
+    producer = start_thread(produce, "prefetch")
     try:
         while (entry := ready.get())[0]:
             taken.release()

@@ -19,6 +19,7 @@ from dataloader.cli.output import printable
 from dataloader.errors import ConfigError, LoadError, suggestion
 from dataloader.run.report import message_of
 from dataloader.run.stopping import ignore_signals, stop_on_signals
+from dataloader.threads import schedule_as_batch
 
 log = logging.getLogger(__name__)
 
@@ -58,10 +59,7 @@ def _tune_process() -> None:
     # Rows are many small objects without cycles, and threads return often from C calls.
     gc.set_threshold(100_000)
     sys.setswitchinterval(0.0005)
-    # As a batch job, a thread that wakes does not push aside the one that holds the GIL.
-    with suppress(OSError):
-        if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
-            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    schedule_as_batch()
     tune_allocator()
 
 

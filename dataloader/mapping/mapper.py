@@ -172,9 +172,9 @@ class Mapper:
         self._readings.end_inputs(None)
         yield from self._release()
 
-    def ids(self, frame: pl.DataFrame) -> pl.Series:
+    def ids(self, frame: pl.DataFrame, readings: Mapping[str, str] | None = None) -> pl.Series:
         """The ids of rows that hold `id_columns`; null where a row has none."""
-        return self._reader.ids(frame, self.readings).alias(ID)
+        return self._reader.ids(frame, self.readings if readings is None else readings).alias(ID)
 
     def time_format(self, column: str) -> str | None:
         name = match_column(column, self._layout.columns)

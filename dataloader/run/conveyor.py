@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 import polars as pl
 
@@ -30,6 +31,14 @@ _GRACE_SECONDS = 1.5
 
 Maker = Callable[[], Chunk]
 """Makes a chunk, so that turning dicts into a frame is off the source's thread."""
+
+
+class _Moment(NamedTuple):
+    """How things stood when a chunk was typed. By its packing, the mapper has moved on."""
+
+    facets: list[Facet]
+    readings: dict[str, str]
+    read: int
 
 
 class Conveyor:
@@ -144,11 +153,13 @@ class Conveyor:
                 result = next(remaining, None)
             if result is None:
                 return
-            facets, read = list(self._mapper.facets), self._report.read
-            self._packer.submit(partial(self._account, *result, facets, read))
+            then = _Moment(
+                list(self._mapper.facets), dict(self._mapper.readings), self._report.read
+            )
+            self._packer.submit(partial(self._account, *result, then))
 
-    def _account(self, chunk: Chunk, draft: Draft, facets: list[Facet], read: int) -> None:
-        """`facets` and `read` are as they stood when the chunk was typed."""
+    def _account(self, chunk: Chunk, draft: Draft, then: _Moment) -> None:
+        self._ids = partial(self._mapper.ids, readings=then.readings)
         with self._report.timing("map"):
             mapped = draft()
         self._chunks += 1
@@ -167,9 +178,9 @@ class Conveyor:
         self._tally.add(dropped=dropped)
         if self._presence:
             self._note_presence(self._presence, chunk, records, rejects, dropped)
-        self._tally.check_budget(read)
+        self._tally.check_budget(then.read)
         if records.height:
-            self._open(facets)
+            self._open(then.facets)
             self._sifter.put(Parcel(chunk, placed(records, chunk, self._chunks)))
 
     def _unreadable(self, chunk: Chunk, row: Unreadable) -> Reject:
@@ -177,7 +188,7 @@ class Conveyor:
         columns = self._mapper.id_columns
         if row.row and columns and all(name in row.row for name in columns):
             ids = chunk_from_rows([{name: row.row[name] for name in columns}]).rows
-            item_id = self._mapper.ids(ids)[0] if ids.height else None
+            item_id = self._ids(ids)[0] if ids.height else None
         return Reject(
             place=chunk.place(row.number) or (f"id {item_id}" if item_id else "a row"),
             reason=row.reason,
@@ -200,7 +211,7 @@ class Conveyor:
         presence.note("produced", records[ID].to_list())
         presence.note("rejected", [reject.id for reject in rejects if reject.id])
         if (dropped or ROW_ID in records) and self._mapper.id_columns:
-            presence.note("reread", self._mapper.ids(chunk.rows).to_list())
+            presence.note("reread", self._ids(chunk.rows).to_list())
         if presence.unidentified is None:
             presence.unidentified = next((one.place for one in rejects if not one.id), None)
 

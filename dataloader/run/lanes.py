@@ -6,12 +6,11 @@ import threading
 from collections import deque
 from collections.abc import Callable
 
+from dataloader.threads import start_thread
+
 
 class Lanes:
-    """Starts tasks in order. The first failure drops those that wait, and reaches the caller.
-
-    Its threads are daemons, unlike an executor's, so a hung server cannot hold up Ctrl-C.
-    """
+    """Starts tasks in order. The first failure drops those that wait, and reaches the caller."""
 
     def __init__(self, count: int, name: str) -> None:
         self._count = count
@@ -32,7 +31,7 @@ class Lanes:
             self._waiting.append(task)
             if self._started < min(self._count, self._running + len(self._waiting)):
                 self._started += 1
-                threading.Thread(target=self._work, name=self._name, daemon=True).start()
+                start_thread(self._work, self._name)
             self._has_task.notify()
             self._wait(lambda: self._running + len(self._waiting) <= self._count)
 
