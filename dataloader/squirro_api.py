@@ -16,9 +16,10 @@ from urllib3.connection import HTTPSConnection
 
 from dataloader import secrets
 from dataloader.errors import ConfigError, LoadError
+from dataloader.late_pydantic import pydantic_on_first_use
 from dataloader.retry import Retry, is_transient
 
-with warnings.catch_warnings():  # the import changes the warning filters
+with pydantic_on_first_use(), warnings.catch_warnings():  # the import changes the filters
     import squirro_client
     from squirro_client import exceptions as exceptions
 
