@@ -12,6 +12,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
+from tempfile import SpooledTemporaryFile
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 from xml.sax import SAXParseException
@@ -22,6 +23,7 @@ from dataloader.errors import LoadError
 from dataloader.files import DataFile, FileSource
 
 from .articles import article_mapping
+from .feed_parts import PART_BYTES, parts_of
 
 if TYPE_CHECKING:
     from dataloader.frames import Chunk
@@ -67,25 +69,35 @@ class FeedSource(FileSource):
 
         from dataloader.frames import Chunk, chunk_from_rows
 
-        parsed = _parse(file)
-        home = parsed.feed.get("link") or parsed.feed.get("id") or file.origin
-        title = _plain(_html(parsed.feed.get("title_detail")))
-        about = {"feed_title": title, "feed_url": file.origin}
         seen: Counter[str] = Counter()
-        if not (entries := parsed.entries):
+        first = 1
+        for parsed in (_parse(part, file) for part in _parts(file)):
+            home = parsed.feed.get("link") or parsed.feed.get("id") or file.origin
+            title = _plain(_html(parsed.feed.get("title_detail")))
+            about = {"feed_title": title, "feed_url": file.origin}
+            while entries := parsed.entries:
+                some, entries[:_CHUNK_ENTRIES] = entries[:_CHUNK_ENTRIES], []
+                rows = [{"id": _id(one, home, seen), **_fields(one), **about} for one in some]
+                yield replace(chunk_from_rows(rows, first), unit="entry")
+                first += len(rows)
+        if first == 1:
             yield Chunk(pl.DataFrame(schema=dict.fromkeys(COLUMNS, pl.String)), unit="entry")
-        for first in range(1, len(entries) + 1, _CHUNK_ENTRIES):
-            some, entries[:_CHUNK_ENTRIES] = entries[:_CHUNK_ENTRIES], []
-            rows = [{"id": _id(entry, home, seen), **_fields(entry), **about} for entry in some]
-            yield replace(chunk_from_rows(rows, first), unit="entry")
 
 
-def _parse(file: DataFile) -> Any:
+def _parts(file: DataFile) -> Iterator[bytes]:
+    with SpooledTemporaryFile(PART_BYTES) as copy:
+        while block := file.stream.read(PART_BYTES):
+            copy.write(block)
+            if copy.tell() > _LARGEST_MB * 10**6:
+                raise LoadError(
+                    f"{file.label} is over {_LARGEST_MB} MB, which is too large for a feed."
+                )
+        yield from parts_of(copy)
+
+
+def _parse(content: bytes, file: DataFile) -> Any:
     import feedparser
 
-    content = file.stream.read(_LARGEST_MB * 10**6 + 1)
-    if len(content) > _LARGEST_MB * 10**6:
-        raise LoadError(f"{file.label} is over {_LARGEST_MB} MB, which is too large for a feed.")
     headers = {"content-type": "application/xml"}
     if (url := urlsplit(file.origin)).scheme in ("http", "https"):
         # Relative links start from here.

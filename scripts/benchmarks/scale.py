@@ -9,7 +9,6 @@ from pathlib import Path
 
 from scripts.benchmarks.harness import CASES, Bench
 
-# A feed is refused above a fixed size, so it has no place here.
 SOURCES = {
     "CSV": "csv",
     "JSON": "json-squirro",
@@ -20,6 +19,7 @@ SOURCES = {
     "PostgreSQL": "postgres-squirro",
     "MariaDB": "mysql-squirro",
     "HTTP": "api-sqlite",
+    "Feed": "feed-squirro",
     "Squirro": "squirro-squirro",
     "Plugin": "plugin-squirro",
 }

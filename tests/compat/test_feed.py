@@ -1,3 +1,4 @@
+import io
 import json
 from pathlib import Path
 
@@ -5,6 +6,7 @@ import pytest
 
 import dataloader
 from dataloader import LoadError
+from dataloader_sources import feed_parts
 
 ENTRY = """<item>
   <guid isPermaLink="false">17</guid>
@@ -156,3 +158,29 @@ def test_a_long_feed_keeps_its_order_and_enclosures(write):
     assert [item["keywords"]["enclosures"] for item in items] == [
         [f"https://news.example/{number}.mp3"] for number in range(2001)
     ]
+
+
+ENTRIES = [ENTRY.replace(">17<", f">{number}<") for number in range(9)]
+TWINS = "<item><title>Same</title><description><![CDATA[</item><item>]]></description></item>" * 9
+LONG_FEEDS = {
+    "rss": rss("".join(ENTRIES)).encode(),
+    "no ids": rss(TWINS).encode(),
+    "utf-16": ('<?xml version="1.0" encoding="utf-16"?>' + rss("".join(ENTRIES))).encode("utf-16"),
+    "title last": f"<rss><channel>{TWINS}<title>Late</title></channel></rss>".encode(),
+    "title amid": f"<rss><channel>{TWINS}<title>Amid</title>{TWINS}</channel></rss>".encode(),
+    "bare ampersand": rss("".join(ENTRIES).replace("&amp;", "&")).encode(),
+    "atom": ATOM.replace(
+        "</feed>", "".join(f"<entry><id>urn:{n}</id></entry>" for n in range(9)) + "</feed>"
+    ).encode(),
+}
+
+
+@pytest.mark.parametrize("kind", LONG_FEEDS)
+def test_a_feed_read_in_parts_gives_the_same_items(kind, monkeypatch):
+    Path("long.xml").write_bytes(LONG_FEEDS[kind])
+    whole = load("long.xml")
+    monkeypatch.setattr(feed_parts, "PART_BYTES", 50)
+    parts = list(feed_parts.parts_of(io.BytesIO(LONG_FEEDS[kind])))
+    assert (len(parts) > 2) == (kind not in ("title amid", "bare ampersand"))
+    assert len(whole) >= 9
+    assert load("long.xml") == whole
