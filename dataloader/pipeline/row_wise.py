@@ -15,12 +15,13 @@ from dataloader.frames import to_rows
 Call = Callable[[pl.DataFrame], pl.DataFrame]
 
 _SAMPLE_ROWS = 8
+_MANY_ROWS, _MANY_BYTES = 10_000, 8_000_000
 
 
 def mixes_rows(call: Call, before: pl.DataFrame, after: pl.DataFrame, *, order: bool) -> bool:
     """Whether it shows that `call`, which made `after` of `before`, needs the rows together.
 
-    With `order`, sorting counts. On a small input a join can look just like it.
+    With `order`, sorting counts. A join with a long lookup can look just like it.
     """
     # A function that fails on the sample, as a check for repeated ids does, has shown nothing.
     with suppress(LoadError):
@@ -58,7 +59,15 @@ def _differs(call: Call, before: pl.DataFrame, after: pl.DataFrame, order: bool)
     if not order or joined == apart:
         return False
     # Joins and unpivots change the order too, but seldom sort a column of the input.
-    return bool(_sorted_by(together) & _sorted_by(after) & {*before.columns} - volatile)
+    suspects = _sorted_by(together) & _sorted_by(after) & {*before.columns} - volatile
+    # A join follows the order of its longer side, so a few rows come out as its lookup is sorted.
+    return bool(suspects and suspects & _sorted_by(call(_many_shuffled(before))))
+
+
+def _many_shuffled(frame: pl.DataFrame) -> pl.DataFrame:
+    fitting = int(_MANY_BYTES * frame.height / max(frame.estimated_size(), 1))
+    height = max(frame.height, min(_MANY_ROWS, fitting))
+    return frame.sample(height, with_replacement=True, shuffle=True, seed=0)
 
 
 def _rows(frame: pl.DataFrame, left_out: Collection[str]) -> list[frozenset[tuple[str, str]]]:

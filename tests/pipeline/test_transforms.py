@@ -273,3 +273,17 @@ def test_sorting_is_refused_once_the_input_comes_in_parts():
             heights(function, 2)
     assert heights(lambda frame: frame.join(SHOPS, "shop"), 2) == [500, 500]
     assert heights(lambda frame: frame.unpivot(), 2) == [1000, 1000]
+
+
+@pytest.mark.parametrize("height", [20, 500])
+def test_a_join_with_a_sorted_lookup_is_not_taken_for_sorting(height):
+    rows = [{"n": n, "shop": SHOPS["shop"][n * 26 // height]} for n in range(height)]
+
+    def delivered(function):
+        step = TransformStep(Transform(function, False, None))
+        return sum(map(len, step.apply((chunk_from_rows(rows) for _ in range(2)), {})))
+
+    assert delivered(lambda frame: frame.join(SHOPS, "shop")) == 2 * height
+    assert delivered(lambda frame: SHOPS.join(frame, "shop")) == 2 * height
+    with pytest.raises(ConfigError, match="whole=True"):
+        delivered(lambda frame: frame.join(SHOPS, "shop").sort("n"))
