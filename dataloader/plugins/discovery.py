@@ -5,13 +5,15 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.metadata import EntryPoint, entry_points
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from dataloader.errors import ConfigError, LoadError, UnforeseenError, describe, suggestion
 from dataloader.plugins import squirro_names
 from dataloader.plugins.scripts import load_module, only_subclass
 from dataloader.plugins.source import DataSource
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
 
 GROUP = "dataloader.sources"
 
@@ -19,6 +21,8 @@ T = TypeVar("T")
 
 
 def installed(group: str) -> dict[str, EntryPoint]:
+    from importlib.metadata import entry_points
+
     return {entry.name: entry for entry in entry_points(group=group)}
 
 
