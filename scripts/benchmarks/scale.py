@@ -41,7 +41,8 @@ def peaks(case, rows):
 def main():
     parser = argparse.ArgumentParser("python -m scripts.benchmarks.scale")
     parser.add_argument("patterns", nargs="*", default=["*"], help="cases to run, as globs")
-    parser.add_argument("--rows", type=int, default=500_000, help="size of the smaller input")
+    # With many more rows, the larger feed would be over its size limit.
+    parser.add_argument("--rows", type=int, default=200_000, help="size of the smaller input")
     args = parser.parse_args()
     for module in MODULES:
         import_module(f"scripts.benchmarks.cases.{module}")
