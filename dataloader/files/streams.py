@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import io
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any, BinaryIO
 
 from dataloader.errors import LoadError
 from dataloader.files.datafile import BLOCK_BYTES
+
+# Below the size for which the C library maps fresh memory at each read.
+_COPY_BYTES = 120 << 10
 
 
 @contextmanager
@@ -24,6 +28,16 @@ def damage_reported(label: str) -> Iterator[None]:
         raise LoadError(
             f"{label} is truncated or damaged ({error}). Get a complete copy, then run again."
         ) from error
+
+
+def fill_and_close(descriptor: int, read: Callable[[int], bytes]) -> None:
+    """Copy into a descriptor: for small files, a file object costs a third more."""
+    try:
+        while block := read(_COPY_BYTES):
+            while block:
+                block = block[os.write(descriptor, block) :]
+    finally:
+        os.close(descriptor)
 
 
 def metered(

@@ -23,7 +23,7 @@ from dataloader.files.formats import (
     without_packing,
 )
 from dataloader.files.local import LocalFile
-from dataloader.files.streams import damage_reported, metered
+from dataloader.files.streams import damage_reported, fill_and_close, metered
 
 if TYPE_CHECKING:
     from dataloader.files.archives import Member
@@ -241,18 +241,11 @@ def _open_members(archive: DataFile, members: list[Member]) -> Iterator[DataFile
 
 def _write(open_content: Callable[[], IO[bytes]], target: str, label: str) -> str:
     with damage_reported(label), open_content() as content:
-        copy = _create(target, label)
-        try:
-            while block := content.read(SMALL_BYTES):
-                while block:
-                    block = block[os.write(copy, block) :]
-        finally:
-            os.close(copy)
+        fill_and_close(_create(target, label), content.read)
     return target
 
 
 def _create(path: str, label: str) -> int:
-    """A descriptor: for small files, a file object costs a third more."""
     flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
     try:
         try:

@@ -12,6 +12,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, Literal, TypeVar
 
 from dataloader import secrets
@@ -19,6 +20,7 @@ from dataloader.errors import ConfigError, LoadError
 from dataloader.files.access import Access
 from dataloader.files.locations import local_path, public_name, scheme_of
 from dataloader.files.places import faults_reported, open_place
+from dataloader.files.streams import fill_and_close
 from dataloader.handler.flushing import flush
 
 T = TypeVar("T")
@@ -26,8 +28,6 @@ R = TypeVar("R")
 Kind = Literal["file", "folder"] | None
 
 _S3_REQUESTS_IN_FLIGHT = 8
-# Below the size for which the C library maps fresh memory at each read.
-_BLOCK_BYTES = 120 << 10
 
 
 class Store(ABC):
@@ -91,16 +91,10 @@ class _Folder(Store):
             return "file" if os.path.islink(path) else None
 
     def put(self, local: str, path: str) -> None:
-        # Descriptors: for small files, file objects cost a third more.
         source = os.open(local, os.O_RDONLY)
         try:
             copy = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
-            try:
-                while block := os.read(source, _BLOCK_BYTES):
-                    while block:
-                        block = block[os.write(copy, block) :]
-            finally:
-                os.close(copy)
+            fill_and_close(copy, partial(os.read, source))
         finally:
             os.close(source)
 

@@ -12,7 +12,6 @@ from zoneinfo import ZoneInfo
 from dataloader.destinations.base import Destination, Extent, Load
 from dataloader.errors import ConfigError, LoadError, needs_extra
 from dataloader.frames import Chunk
-from dataloader.frames.merging import merge
 from dataloader.mapping.mapper import Mapper
 from dataloader.plugins.discovery import blamed_on
 from dataloader.retry import Retry
@@ -258,7 +257,7 @@ class Attempt:
             with self._report.timing("read"):
                 if cluster:
                     for chunk in self._batches.rejected_before_reading:
-                        conveyor.put(partial(merge, [chunk]))
+                        conveyor.put_chunk(chunk)
                     cluster.read(conveyor)
                 else:
                     templated = bool(self._mapper.template_files)

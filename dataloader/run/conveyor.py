@@ -90,6 +90,9 @@ class Conveyor:
     def put(self, make: Maker) -> None:
         self._worker.submit(partial(self._map, make))
 
+    def put_chunk(self, chunk: Chunk) -> None:
+        self.put(lambda: chunk)
+
     def put_mapped(self, chunk: Chunk, mapped: Mapped, settled: set[object]) -> None:
         """Take a chunk that a Dask worker has mapped, with the readings that it has settled."""
         self._worker.submit(partial(self._take_mapped, chunk, mapped, settled))
@@ -159,12 +162,11 @@ class Conveyor:
             self._packer.submit(partial(self._account, *result, then))
 
     def _account(self, chunk: Chunk, draft: Draft, then: _Moment) -> None:
-        self._ids = partial(self._mapper.ids, readings=then.readings)
         with self._report.timing("map"):
             mapped = draft()
         self._chunks += 1
         faults = [(fault, position(self._chunks, fault.row)) for fault in mapped.faults]
-        rejects = [self._unreadable(chunk, row) for row in chunk.unreadable]
+        rejects = [self._unreadable(chunk, row, then) for row in chunk.unreadable]
         rejects += rejects_of(chunk, faults)
         self._tally.reject(rejects, len(rejects))
         records = mapped.records
@@ -177,18 +179,18 @@ class Conveyor:
         dropped = chunk.rows.height - len(faults) - with_records
         self._tally.add(dropped=dropped)
         if self._presence:
-            self._note_presence(self._presence, chunk, records, rejects, dropped)
+            self._note_presence(self._presence, chunk, records, rejects, dropped, then)
         self._tally.check_budget(then.read)
         if records.height:
             self._open(then.facets)
             self._sifter.put(Parcel(chunk, placed(records, chunk, self._chunks)))
 
-    def _unreadable(self, chunk: Chunk, row: Unreadable) -> Reject:
+    def _unreadable(self, chunk: Chunk, row: Unreadable, then: _Moment) -> Reject:
         item_id = None
         columns = self._mapper.id_columns
         if row.row and columns and all(name in row.row for name in columns):
             ids = chunk_from_rows([{name: row.row[name] for name in columns}]).rows
-            item_id = self._ids(ids)[0] if ids.height else None
+            item_id = self._mapper.ids(ids, then.readings)[0] if ids.height else None
         return Reject(
             place=chunk.place(row.number) or (f"id {item_id}" if item_id else "a row"),
             reason=row.reason,
@@ -207,11 +209,12 @@ class Conveyor:
         records: pl.DataFrame,
         rejects: list[Reject],
         dropped: int,
+        then: _Moment,
     ) -> None:
         presence.note("produced", records[ID].to_list())
         presence.note("rejected", [reject.id for reject in rejects if reject.id])
         if (dropped or ROW_ID in records) and self._mapper.id_columns:
-            presence.note("reread", self._ids(chunk.rows).to_list())
+            presence.note("reread", self._mapper.ids(chunk.rows, then.readings).to_list())
         if presence.unidentified is None:
             presence.unidentified = next((one.place for one in rejects if not one.id), None)
 

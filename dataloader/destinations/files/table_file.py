@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -17,6 +18,7 @@ from dataloader.destinations.options import DestinationOptions
 from dataloader.destinations.output_file import OutputFile
 from dataloader.errors import ConfigError
 from dataloader.mapping.records import CELLS, Facet
+from dataloader.threads import start_thread
 
 Form = TypeVar("Form")
 
@@ -67,8 +69,7 @@ class TableFile(OutputFile, Generic[Form]):
             form = self.form()
             if self._held is None:
                 self._held, self._early_form = frames.Spool(), form
-                self._early = threading.Thread(target=self._write_early, args=[form], daemon=True)
-                self._early.start()
+                self._early = start_thread(partial(self._write_early, form), "write")
             elif form != self._early_form:
                 self._early_form = None
             self._held.append(records[CELLS].struct.unnest())

@@ -77,9 +77,11 @@ class SquirroDestination(Destination):
 
     def cut(self, records: pl.DataFrame) -> Iterable[pl.DataFrame]:
         sizes = records[JSON].str.len_bytes() + 1
+        most = self._request_bytes
         # Large requests cost the least, but those that wait for a slow server hold their rows.
-        most = self._request_bytes if len(self._writing) < 2 else _WAITING_REQUEST_BYTES
-        return cut_by_size(records, sizes, min(most, self._request_bytes), self.options.batch_size)
+        if len(self._writing) > 1:
+            most = min(most, _WAITING_REQUEST_BYTES)
+        return cut_by_size(records, sizes, most, self.options.batch_size)
 
     def write(self, records: pl.DataFrame) -> Sequence[Refusal]:
         items = records[JSON]

@@ -13,6 +13,7 @@ import hjson
 
 from dataloader.errors import ConfigError
 from dataloader.mapping.mapper import Mapper
+from dataloader.run.config_file import anchored
 from dataloader.run.options import ARGUMENTS
 from dataloader.run.setup import Setup
 from dataloader.textfile import read_text
@@ -80,9 +81,7 @@ class Bundle:
 def _absolute(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return list(map(_absolute, value))
-    return (
-        value if value == "-" or "://" in str(value) else str(Path(value).expanduser().absolute())
-    )
+    return anchored(str(value), Path())
 
 
 def _with_modules(file: Path) -> Iterator[Path]:

@@ -112,7 +112,7 @@ class Cluster:
                         respell(chunk, earlier)  # a worker knows only the first file's columns
                     columns.update(dict.fromkeys(chunk.rows.columns))
                     if mapped is None:
-                        conveyor.put(partial(_itself, numbers.continued(chunk)))
+                        conveyor.put_chunk(numbers.continued(chunk))
                     else:
                         conveyor.put_mapped(numbers.continued(chunk), mapped, settled)
             if result.failure:
@@ -258,7 +258,3 @@ def _dask_imported() -> Iterator[None]:
         for name in ("distributed", "distributed.client"):
             logging.getLogger(name).setLevel(logging.CRITICAL)
         yield
-
-
-def _itself(chunk: Chunk) -> Chunk:
-    return chunk
