@@ -43,7 +43,7 @@ def check_urls(urls: Sequence[str]) -> None:
         if _service(url) is None:
             raise ConfigError(
                 f"Notification URL {number} of {len(urls)} is not one that apprise can use. "
-                "Check its scheme and its parts; docs/notifications.md has examples."
+                "Check its scheme and its parts; docs/running/notifications.md has examples."
             )
 
 

@@ -22,8 +22,8 @@ import dataloader
 from scripts import option_reference
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 GUIDES = sorted(ROOT.glob("docs/guides/*.md"))
+PAGES = [ROOT / "README.md", *sorted(set(ROOT.glob("docs/**/*.md")) - set(GUIDES))]
 # These name another host or a file of the reader's, or run until they are stopped.
 NOT_RUN = re.compile(
     r"(?<!sqlite):/{2}|--watch|--config|--source-script|--source-type (database|squirro)"
@@ -55,7 +55,7 @@ def samples(write):
     write("reports/a.txt", "A report")
     write("matches.csv", "Date,Team1,Team2\n2012-08-18,Fulham,Arsenal\n")
     write("tickets.csv", "id,subject,text,opened,tags,status\n1,a,b,31.12.2024,x|y,open\n")
-    write("facets.json", blocks(ROOT / "docs" / "mapping.md", "hjson")[0])
+    write("facets.json", blocks(ROOT / "docs/mapping/fields-and-facets.md", "hjson")[0])
     Path("sales/2024").mkdir(parents=True)
     pl.read_csv("orders.csv").write_parquet("sales/2024/a.parquet")
     book = openpyxl.Workbook()

@@ -249,7 +249,7 @@ def test_a_run_that_is_cut_off_alerts_once(cli, write, smtp_server, how):
 
 def test_the_schema_takes_the_manual_s_file_and_refuses_mistakes(cli):
     schema = cli("run", "--schema").json
-    page = (Path(__file__).parents[2] / "docs/jobs.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/running/jobs.md").read_text()
     valid = yaml.safe_load(page.split("```yaml\n")[1].split("```")[0])
     jsonschema.validate(valid, schema)
     assert {"map_id", "input_table"} <= schema["definitions"]["load"]["properties"].keys()

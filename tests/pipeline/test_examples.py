@@ -20,7 +20,7 @@ Permit ID,Issued,Units,Fee,Status,Clerk
 
 
 def block(language, holding):
-    page = (ROOT / "docs" / "python.md").read_text()
+    page = (ROOT / "docs/extending/python.md").read_text()
     (code,) = [one for one in re.findall(rf"```{language}\n(.*?)```", page, re.S) if holding in one]
     return code
 
