@@ -16,10 +16,11 @@ from dataloader.cli.main import main
 MODULES = [
     *("polars", "squirro_client", "dataloader.run.runner", "dataloader.run.stream_run"),
     *("dataloader.destinations.squirro", "dataloader_sources.csv.source", "psycopg2"),
-    *("dataloader.destinations.sql", "dataloader.destinations.store", "dataloader.sql.sqlite"),
+    *("dataloader.destinations.sql", "dataloader.destinations.store"),
     *("dataloader.destinations.files", "dataloader_sources.json", "dataloader.cli.verify"),
     *("sqlalchemy.dialects.sqlite", "dataloader.cli.load", "dataloader.run.verify"),
-    *("dataloader.sql.postgresql", "dataloader.sql.mysql", "dataloader.destinations.opensearch"),
+    *(f"dataloader.sql.{name}.table" for name in ("sqlite", "postgresql", "mysql")),
+    "dataloader.destinations.opensearch",
     *("sqlalchemy.dialects.postgresql", "sqlalchemy.dialects.mysql", "filelock", "tenacity"),
 ]
 

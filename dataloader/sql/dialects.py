@@ -1,6 +1,6 @@
 """How each kind of database is reached, spells its SQL and reports its errors.
 
-To add a database, give it an entry here, and a module with a subclass of `QueryReader` and one of
+To add a database, give it an entry here, and a package with a subclass of `QueryReader` and one of
 `SqlTable`. Without them it gets standard SQL.
 """
 
@@ -48,8 +48,8 @@ class SqlDialect:
 
 POSTGRESQL = SqlDialect(
     name="postgresql",
-    reader="dataloader.sql.postgresql:PostgresqlReader",
-    table="dataloader.sql.postgresql:PostgresqlTable",
+    reader="dataloader.sql.postgresql.reader:PostgresqlReader",
+    table="dataloader.sql.postgresql.table:PostgresqlTable",
     driver="psycopg2",
     port=5432,
     defaults={
@@ -80,8 +80,8 @@ POSTGRESQL = SqlDialect(
 )
 MYSQL = SqlDialect(
     name="mysql",
-    reader="dataloader.sql.mysql:MysqlReader",
-    table="dataloader.sql.mysql:MysqlTable",
+    reader="dataloader.sql.mysql.reader:MysqlReader",
+    table="dataloader.sql.mysql.table:MysqlTable",
     driver="pymysql",
     port=3306,
     defaults={"connect_timeout": "20"},  # pymysql turns keepalives on by itself
@@ -107,8 +107,8 @@ MYSQL = SqlDialect(
 )
 SQLITE = SqlDialect(
     name="sqlite",
-    reader="dataloader.sql.sqlite:SqliteReader",
-    table="dataloader.sql.sqlite:SqliteTable",
+    reader="dataloader.sql.sqlite.reader:SqliteReader",
+    table="dataloader.sql.sqlite.table:SqliteTable",
     limit=" LIMIT {}",
     read_only="PRAGMA query_only = ON",
     wrong_request=".*(no such |syntax error|incomplete input|one statement|readonly)",

@@ -1,56 +1,23 @@
-"""SQLite, whose column types only suggest how a value is stored."""
+"""Writes a SQLite table with statements of many rows."""
 
 from __future__ import annotations
 
 import math
-import os
 import re
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
-from decimal import Decimal
 from typing import Any
 
 import polars as pl
-import sqlalchemy as sa
 
 from dataloader import frames
-from dataloader.errors import ConfigError
 from dataloader.frames.schema import FLOAT, INT, TEXT, ColumnType, unnamed
 from dataloader.sql import VALUE
-from dataloader.sql.databases import sqlite_file
-from dataloader.sql.reader import QueryReader, ResultColumn
 from dataloader.sql.table import EncodedRows, SqlTable, TableColumn, TableInfo
 from dataloader.sql.type_names import read_type_name
-from dataloader.values import decode, encode
+from dataloader.values import encode
 
-# The first that occurs in the declared type counts.
-_KINDS = {
-    "JSON": "json",
-    "UUID": "uuid",
-    "DECIMAL": "decimal",
-    "NUMERIC": "decimal",
-    "BOOL": "bool",
-    "DATETIME": "datetime",
-    "TIMESTAMP": "datetime",
-    "DATE": "date",
-    "TIME": "time",
-    "INT": "int",
-    "BLOB": "bytes",
-    **dict.fromkeys(("CHAR", "CLOB", "TEXT"), "text"),
-    **dict.fromkeys(("REAL", "FLOA", "DOUB"), "float"),
-}
-# Python would parse more than this, but not without a change: it drops a seventh decimal, say.
-_CLOCK = r"\d\d:\d\d(:\d\d(\.\d{1,6})?)?(Z|[+-]\d\d:\d\d)?"
-_SHAPES = {
-    "date": re.compile(r"\d{4}-\d\d-\d\d"),
-    "datetime": re.compile(rf"\d{{4}}-\d\d-\d\d([T ]{_CLOCK})?"),
-    "time": re.compile(_CLOCK),
-    "decimal": re.compile(r"-?\d+(\.\d+)?([eE][+-]?\d{1,3})?"),
-    "uuid": re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"),
-    "json": re.compile(r"\s*[\[{].*", re.S),
-}
 # Exact decimals are TEXT: under any other type SQLite makes them floats.
 _NAMES = {
     "int": "INTEGER",
@@ -73,61 +40,6 @@ _COLUMNS = f"""
            dflt_value IS NOT NULL OR hidden OR pk AND upper(type) = 'INTEGER', hidden > 1
     FROM pragma_table_xinfo({VALUE})
 """
-
-
-class SqliteReader(QueryReader):
-    stores_times_as_text = True
-
-    def __init__(self, engine: sa.Engine) -> None:
-        path = sqlite_file(engine.url)
-        if path and not os.path.isfile(path):
-            raise ConfigError(
-                f"There is no SQLite database at {path}. Write sqlite:///FILE for a relative "
-                "path, and sqlite:////FOLDER/FILE for an absolute one."
-            )
-        super().__init__(engine)
-
-    def begin(self) -> None:
-        """Writes are refused once `result_columns` has made its view."""
-
-    def result_columns(self) -> list[ResultColumn]:
-        # The driver tells no types, but SQLite tells those of a view.
-        self.connection.run(f"CREATE TEMP VIEW dataloader_types AS {self.query.sql}")
-        self.connection.refuse_writes()
-        declared = self.rows("SELECT type FROM temp.pragma_table_info('dataloader_types')")
-        return [
-            column if (found := _named_type(name)).kind == "any" else column._replace(type=found)
-            for column, (name,) in zip(super().result_columns(), declared, strict=True)
-        ]
-
-    def _cursor(self, sql: str, values: Sequence[Any]) -> Any:
-        # SQLAlchemy would wrap every row in an object of its own.
-        return self.driver.execute(self.connection.spelled(sql), values)
-
-    def _typed(self, column: ResultColumn, values: Sequence[Any]) -> pl.Series:
-        if column.kind == "bool" or column.kind in _SHAPES:
-            values = [_as_kind(column.kind, value) for value in values]
-        return super()._typed(column, values)
-
-    def cancel(self) -> None:
-        self.driver.interrupt()
-
-
-def _named_type(declared: str) -> ColumnType:
-    """What a declared type is meant to hold, whatever SQLite makes of the values."""
-    kind = next((kind for word, kind in _KINDS.items() if word in declared.upper()), "any")
-    return replace(INT if kind == "int" else ColumnType(kind), native=declared)
-
-
-def _as_kind(kind: str, value: Any) -> Any:
-    if kind == "bool":
-        return bool(value) if type(value) is int and value in (0, 1) else value
-    if kind == "decimal" and isinstance(value, int | float):
-        return Decimal(repr(value))
-    if isinstance(value, str) and _SHAPES[kind].fullmatch(value):
-        with suppress(ValueError, RecursionError):
-            return decode(kind, value)
-    return value
 
 
 class SqliteTable(SqlTable):

@@ -1,61 +1,25 @@
-"""MySQL and MariaDB: read straight off the socket, and written with statements of many rows."""
+"""Writes a MySQL or MariaDB table with statements of many rows."""
 
 from __future__ import annotations
 
 import re
-import socket
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import polars as pl
 import sqlalchemy as sa
-from pymysql.constants import FIELD_TYPE, FLAG
 from pymysql.converters import escape_item
 
 from dataloader.frames.rows import cut_by_size
-from dataloader.frames.schema import TEXT, ColumnType, unnamed
+from dataloader.frames.schema import ColumnType, unnamed
 from dataloader.sql import VALUE
-from dataloader.sql.mysql_rows import row_blocks, split_cells
-from dataloader.sql.reader import QueryReader, ResultColumn, Selection, as_mixed, from_text
+from dataloader.sql.mysql.reader import SESSION
+from dataloader.sql.mysql.types import read_mysql_type
 from dataloader.sql.table import EncodedRows, SqlTable, TableColumn, TableInfo
-from dataloader.sql.type_names import read_type_name, split_type_name
+from dataloader.sql.type_names import split_type_name
 
-_NO_LIMIT = 2**64 - 1
-_YEAR = 365 * 86400
-_BINARY_CHARSET = 63
-_SESSION = f"""
-    SET SESSION net_write_timeout = {_YEAR}, wait_timeout = {_YEAR}, sql_safe_updates = 0,
-        sql_big_selects = 1, sql_select_limit = {_NO_LIMIT}
-    /*M!100300 , idle_transaction_timeout = 0, idle_readonly_transaction_timeout = 0 */
-"""
-_TIME_LIMITS = "SHOW VARIABLES WHERE Variable_name IN ('max_statement_time', 'max_execution_time')"
-# MariaDB sends both types as text: its JSON is text with a check.
-_MARIADB_KINDS = f"""
-    SELECT column_name, 'uuid' FROM information_schema.columns
-    WHERE table_schema = {VALUE} AND table_name = {VALUE} AND data_type = 'uuid'
-    UNION ALL
-    SELECT constraint_name, 'json' FROM information_schema.check_constraints
-    WHERE constraint_schema = {VALUE} AND table_name = {VALUE}
-        AND check_clause IN (
-            CONCAT('json_valid(`', constraint_name, '`)'),
-            CONCAT('json_valid("', constraint_name, '")')
-        )
-"""
-_RESULT_TYPES = {
-    FIELD_TYPE.TINY: "tinyint",
-    FIELD_TYPE.SHORT: "smallint",
-    FIELD_TYPE.INT24: "mediumint",
-    FIELD_TYPE.LONG: "int",
-    FIELD_TYPE.LONGLONG: "bigint",
-    FIELD_TYPE.NEWDATE: "date",
-    FIELD_TYPE.NULL: "text",
-} | {
-    getattr(FIELD_TYPE, name.upper()): name
-    for name in ("float", "double", "year", "date", "time", "datetime", "timestamp", "json")
-}
 _NAME_CHARACTERS = 64
 _KEY_CHARACTERS = 760  # an index entry holds 3,072 bytes, and a character up to four
 _DIGITS, _SCALE = 65, 30
@@ -72,7 +36,6 @@ _NAMES = {
     "instant": "datetime(6)",
     "time": "time(6)",
 }
-_ESCAPES = {"''": "'", "\\\\": "\\", "\\n": "\n", "\\r": "\r", "\\0": "\0"}
 _OTHER_ROW_IN_THE_WAY = 1242
 _SHAPE = re.compile("geom(etry)?(collection)?|(multi)?(point|linestring|polygon)")
 _WELL_KNOWN_TEXT = r"^\s*[A-Za-z]+(\s*\(|\s+EMPTY)"
@@ -105,104 +68,6 @@ _CASCADES = f"""
 """
 
 
-class MysqlReader(QueryReader):
-    def begin(self) -> None:
-        run = self.connection.run
-        run(_SESSION)
-        self.connection.refuse_writes()
-        run("START TRANSACTION")
-        limits = run(_TIME_LIMITS).all()
-        self.may_keep_server_waiting = not any(float(limit) for _, limit in limits)
-
-    def result_columns(self) -> list[ResultColumn]:
-        # Only the query as it stands may repeat a name, and tells each column's table.
-        self.connection.run("SET SESSION sql_select_limit = 0")
-        with self.driver.cursor() as cursor:
-            cursor.execute(self.query.sql[: self.query.clauses.get("limit")])
-            fields = cursor._result.fields
-        self.connection.run(f"SET SESSION sql_select_limit = {_NO_LIMIT}")
-        kinds: dict[tuple[Any, ...], str] = {}
-        if "MariaDB" in self.driver.get_server_info():
-            for table in {(field.db, field.org_table) for field in fields if field.db}:
-                found = self.connection.run(_MARIADB_KINDS, (table[0].decode(), table[1]) * 2)
-                kinds |= {(*table, name): kind for name, kind in found}
-        return [_column(one, kinds.get((one.db, one.org_table, one.org_name))) for one in fields]
-
-    def rejects_misfits(self, column: ResultColumn, is_cursor: bool) -> bool:
-        return column.is_time or column.kind == "text"
-
-    def undated(self, column: ResultColumn) -> list[str]:
-        # Comparing a TIMESTAMP with a year before 1970 finds nothing, or bypasses the index.
-        test = "= 0" if column.type.kind == "instant" else "< '0001-01-02'"
-        return [f"{self.reference(column)} {test}"]
-
-    def expression(self, column: ResultColumn) -> str:
-        # The server prints a FLOAT to six digits, and a BIT as bytes or digits by its plan.
-        suffix = {"float": " + 0e0", "bit": " + 0"}.get(split_type_name(column.type.native)[0], "")
-        return self.reference(column) + suffix
-
-    def subquery(self, keeps_order: bool) -> str:
-        words = set(self.query.clauses)
-        # MariaDB drops the ORDER BY of a subquery that has no limit.
-        if keeps_order and "order" in words and not words & {"limit", "fetch", "offset"}:
-            return f"{self.query.sql} LIMIT {_NO_LIMIT}"
-        return self.query.sql
-
-    def blocks(self, selection: Selection) -> Iterator[Any]:
-        sql = self.connection.bound(self.statement(selection), selection.values)
-        return row_blocks(self.driver, sql)
-
-    def parse(self, block: list[bytes], columns: Sequence[ResultColumn]) -> list[pl.Series]:
-        return list(map(_typed, columns, split_cells(block, len(columns))))
-
-    def cancel(self) -> None:
-        with suppress(OSError, AttributeError):  # closed already
-            self.driver._sock.shutdown(socket.SHUT_RDWR)
-        with self.connection.engine.connect() as other:
-            other.exec_driver_sql(f"KILL {int(self.driver.thread_id())}")
-
-
-def _column(field: Any, declared: str | None) -> ResultColumn:
-    code, is_unsigned = field.type_code, bool(field.flags & FLAG.UNSIGNED)
-    if code in (FIELD_TYPE.DECIMAL, FIELD_TYPE.NEWDECIMAL):
-        sign_and_point = (not is_unsigned) + (field.scale > 0)
-        declared = f"decimal({field.length - sign_and_point},{field.scale})"
-    elif code == FIELD_TYPE.BIT:
-        declared = f"bit({field.length})"
-    elif not declared:
-        other = "longblob" if field.charsetnr == _BINARY_CHARSET else "longtext"
-        declared = _RESULT_TYPES.get(code, other)
-        declared += " unsigned" * (is_unsigned and declared.endswith("int"))
-    # A TIME is a duration of up to 838 hours either way, or a time of day.
-    found = TEXT if declared == "time" else _read_type(declared, ours=False)
-    if code in (FIELD_TYPE.DATETIME, FIELD_TYPE.TIMESTAMP):
-        found = replace(found, scale=min(field.scale, 6))
-    return ResultColumn(field.name, replace(found, native=declared))
-
-
-def _typed(column: ResultColumn, cells: pl.Series) -> pl.Series:
-    if column.kind == "bytes":
-        return cells
-    try:
-        text = cells.cast(pl.String)
-    except pl.exceptions.ComputeError:  # the server lets halves of surrogate pairs through
-        return as_mixed(list(map(_decoded, cells)))
-    if column.is_time and (is_zero := text.str.starts_with("0000-00-00")).any():
-        text = pl.select(pl.when(~is_zero).then(text)).to_series()
-    elif column.type.native == "time":
-        text = text.str.replace(r"\.0+$", "")
-    elif column.type.native == "float":
-        text = text.cast(pl.Float64).cast(pl.Float32).cast(pl.String)
-    return from_text(column, text)
-
-
-def _decoded(cell: bytes | None) -> str | bytes | None:
-    try:
-        return None if cell is None else cell.decode()
-    except UnicodeDecodeError:
-        return cell
-
-
 class MysqlTable(SqlTable):
     writes_in_parallel = True
     retypes = True
@@ -218,7 +83,7 @@ class MysqlTable(SqlTable):
         return SqlTable.name_fault(name)
 
     def start(self) -> None:
-        self.run(_SESSION)
+        self.run(SESSION)
         # A failed replace may have left the checks off. MySQL reads DEFAULT as off, too.
         checks = "foreign_key_checks = @@GLOBAL.foreign_key_checks"
         self.run(f"SET SESSION sql_mode = '{_SQL_MODE}', {checks}")
@@ -262,7 +127,7 @@ class MysqlTable(SqlTable):
         return _NAMES.get(wanted.kind, text)
 
     def read_type(self, declared: str, ours: bool) -> ColumnType:
-        return replace(_read_type(declared, ours), native=split_type_name(declared)[0])
+        return replace(read_mysql_type(declared, ours), native=split_type_name(declared)[0])
 
     def retype(self, name: str, old: TableColumn, declared: str) -> bool:
         if split_type_name(old.declared)[0] in ("longblob", "varbinary"):
@@ -374,28 +239,3 @@ def _shapes(texts: pl.Series, quoted: pl.Series) -> pl.Series:
     function = is_text.replace_strict({True: "ST_GeomFromText", False: "FROM_BASE64"})
     # The functions give NULL for what they cannot read, and the column refuses 'x'.
     return "COALESCE(" + function + "(" + quoted + "), 'x')"
-
-
-def _read_type(declared: str, ours: bool) -> ColumnType:
-    name, numbers = split_type_name(declared)
-    found = read_type_name(declared)
-    if declared == "tinyint(1)":
-        return ColumnType("bool") if ours else replace(found, choices=("false", "true"))
-    if declared.startswith("enum("):
-        choices = re.findall(r"'((?:[^']|'')*)'", declared)
-        return ColumnType("text", choices=tuple(map(_unescaped, choices)))
-    if name in ("bit", "year"):
-        return ColumnType("int", bounds=(0, 2 ** numbers[0] - 1) if name == "bit" else (1901, 2155))
-    if found.kind == "float" and len(numbers) == 2:
-        return ColumnType("decimal", numbers[0] - numbers[1], numbers[1])
-    if found.kind == "float":
-        finite = (-sys.float_info.max, sys.float_info.max)
-        return ColumnType("float", 32 if name == "float" else None, bounds=finite)
-    if found.kind in ("datetime", "time"):
-        kind = {"timestamp": "instant", "time": "time" if ours else "duration"}.get(name, name)
-        return ColumnType(kind, scale=found.scale or 0)
-    return found
-
-
-def _unescaped(choice: str) -> str:
-    return re.sub(r"''|\\.", lambda found: _ESCAPES.get(found[0], found[0]), choice)

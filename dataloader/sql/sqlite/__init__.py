@@ -1,0 +1,1 @@
+"""SQLite, whose column types only suggest how a value is stored."""
