@@ -212,9 +212,9 @@ def test_other_lines_in_known_hosts(sftp_server, cli):
     assert "is not known" in failure(f"{sftp_server.url}/a.csv", 2, **sftp_server.options)
 
 
-def test_keys_that_no_path_could_have(s3_server, cli):
+def test_keys_that_no_path_could_have(moto_server, cli):
     for id, key in enumerate(["p//a.csv", "p/b.csv", "p/b.csv/c.csv", "p/d//e.csv"]):
-        s3_server.put(key, table(id))
-    assert loaded_ids(cli, s3_server, "p/**/*.csv") == ["0", "1", "2", "3"]
-    assert ids(f"{s3_server.url}/p/**", source_type="csv", **s3_server.options) == list("0123")
-    assert ids(f"{s3_server.url}/p//*.csv", **s3_server.options) == ["0"]
+        moto_server.put(key, table(id))
+    assert loaded_ids(cli, moto_server, "p/**/*.csv") == ["0", "1", "2", "3"]
+    assert ids(f"{moto_server.url}/p/**", source_type="csv", **moto_server.options) == list("0123")
+    assert ids(f"{moto_server.url}/p//*.csv", **moto_server.options) == ["0"]

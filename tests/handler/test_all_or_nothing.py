@@ -63,11 +63,7 @@ def place(request):
 
 
 def objects(bucket):
-    from urllib.parse import quote
-    from xml.etree import ElementTree
-
-    keys = [key.text for key in ElementTree.fromstring(bucket.call("GET")).findall(".//{*}Key")]
-    return {key.removeprefix("public/"): bucket.call("GET", quote(key)).decode() for key in keys}
+    return {key.removeprefix("public/"): bucket.get(key).decode() for key in bucket.names()}
 
 
 def break_writes(monkeypatch, kind, fails):
