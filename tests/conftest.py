@@ -10,7 +10,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 pytest_plugins = [
-    f"tests.servers.{path.stem}" for path in sorted(Path(__file__).parent.glob("servers/[a-z]*.py"))
+    f"tests.servers.{path.stem}" for path in sorted(Path(__file__).parent.glob("servers/*.py"))
 ]
 
 settings.register_profile(

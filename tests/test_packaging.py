@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.servers._programs import find_program
+
 ROOT = Path(__file__).parents[1]
 UV = Path(sys.executable).with_name("uv")
 
@@ -19,20 +21,23 @@ def run(*command, **keywords):
 
 
 def checkout(folder):
-    """A git repository of the working tree."""
     ignored = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "dist")
-    shutil.copytree(ROOT, folder, ignore=ignored)
+    return shutil.copytree(ROOT, folder, ignore=ignored)
+
+
+def git_url(folder):
     author = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
     for command in (["init"], ["add", "."], [*author, "commit", "--no-gpg-sign", "-m", "Test"]):
-        run("git", *command, cwd=folder)
-    return folder
+        run(find_program("git"), *command, cwd=folder)
+    return f"git+{folder.as_uri()}"
 
 
 @pytest.mark.parametrize("way", ["wheel", "sdist", "git"])
 def test_an_install_runs_the_main_job(tmp_path, write, way):
     project = checkout(tmp_path / "checkout")
-    requirement = f"git+{project.as_uri()}"
-    if way != "git":
+    if way == "git":
+        requirement = git_url(project)
+    else:
         run(UV, "build", f"--{way}", "--python", sys.executable, project)
         (requirement,) = (project / "dist").glob("dataloader*")
     run(sys.executable, "-m", "venv", "--without-pip", "venv")

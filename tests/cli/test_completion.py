@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import dataloader
+from tests.servers._programs import find_program
 
 PATH = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 BASH = """
@@ -16,7 +17,8 @@ printf '%s\\n' "${COMPREPLY[@]}"
 """
 
 
-def shell(*command):
+def shell(name, *arguments):
+    command = [find_program(name), *arguments]
     done = subprocess.run(command, env={**os.environ, "PATH": PATH}, capture_output=True, text=True)
     return done.stdout
 

@@ -1,4 +1,7 @@
-"""Finds a server's programs and runs them in a temporary folder."""
+"""Finds the programs that tests need, and runs servers in a temporary folder.
+
+A test whose program is missing is skipped, or fails if REQUIRE_PROGRAMS is set, as in CI.
+"""
 
 import os
 import shutil
@@ -6,20 +9,52 @@ import socket
 import subprocess
 import tempfile
 import time
+from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
+
+import pytest
 
 PROJECT = Path(__file__).parents[2]
 # Databases refuse to run as root.
 ACCOUNT = {"user": 65534, "group": 65534, "extra_groups": []} if os.geteuid() == 0 else {}
+_MISSING = " is not installed"
 
 
-def find_program(name):
+def require(name, installed):
+    """End the test unless `installed` is true. scripts/install-servers must know of `name`."""
+    if installed:
+        return
+    if os.environ.get("REQUIRE_PROGRAMS"):
+        pytest.fail(f"{name}{_MISSING}: run scripts/install-servers", pytrace=False)
+    pytest.skip(name + _MISSING)
+
+
+def find_program(name, *other_names):
     debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
     folders = [os.environ.get("PATH", ""), *debian, "/usr/sbin", PROJECT / ".cache/servers/bin"]
-    found = shutil.which(name, path=os.pathsep.join(map(str, folders)))
-    assert found, f"{name} is not installed: run scripts/install-servers"
+    path = os.pathsep.join(map(str, folders))
+    found = next(filter(None, (shutil.which(one, path=path) for one in (name, *other_names))), None)
+    require(name, found)
     return found
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Name the missing programs. They are read from the reports, which xdist's workers send."""
+    reasons = (report.longrepr[2] for report in terminalreporter.stats.get("skipped", ()))
+    missing = Counter(
+        reason.removeprefix("Skipped: ").removesuffix(_MISSING)
+        for reason in reasons
+        if reason.endswith(_MISSING)
+    )
+    if missing:
+        names = ", ".join(f"{name} ({count})" for name, count in sorted(missing.items()))
+        advice = subprocess.check_output(
+            [PROJECT / "scripts/install-servers", "--advise"], text=True
+        )
+        terminalreporter.line(
+            f"Tests were skipped for lack of {names}. {advice.strip()}", yellow=True
+        )
 
 
 def free_port():

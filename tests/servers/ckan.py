@@ -1,19 +1,29 @@
 """A real CKAN with its DataStore on loopback, on PostgreSQL, Redis and a stand-in for Solr."""
 
+import ctypes.util
 import os
 import signal
 import socket
 import subprocess
 import sys
+import sysconfig
 import threading
 import uuid
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 
-from tests.servers._programs import PROJECT, find_program, free_port, server_folder, serving
+from tests.servers._programs import (
+    PROJECT,
+    find_program,
+    free_port,
+    require,
+    server_folder,
+    serving,
+)
 
 VERSION = "2.12.0"
 
@@ -89,6 +99,13 @@ def _run(*command, folder=None):
     return done.stdout
 
 
+def _require_build_tools():
+    """CKAN compiles its PostgreSQL driver."""
+    find_program("cc")
+    require("Python.h", Path(sysconfig.get_path("include"), "Python.h").exists())
+    require("libpq-fe.h", Path(_run("pg_config", "--includedir").strip(), "libpq-fe.h").exists())
+
+
 def _installed():
     """CKAN's command, in an environment of its own, since it pins all its libraries."""
     from filelock import FileLock
@@ -97,6 +114,7 @@ def _installed():
     home.parent.mkdir(exist_ok=True)
     with FileLock(f"{home}.lock"):
         if not (home / "complete").exists():
+            _require_build_tools()
             _run(sys.executable, "-m", "venv", "--clear", home)
             _run(home / "bin/pip", "install", "--no-compile", f"ckan[requirements]=={VERSION}")
             (home / "complete").touch()
@@ -109,6 +127,9 @@ def start_ckan(postgres):
 
     from tests.servers.postgres import PASSWORD
 
+    redis = find_program("redis-server")
+    from_conda = any(PROJECT.glob(".cache/servers/lib/libmagic.*"))
+    require("libmagic", from_conda or ctypes.util.find_library("magic"))
     program, port, redis_port = _installed(), free_port(), free_port()
     url = f"http://127.0.0.1:{port}"
     postgres.execute(
@@ -118,10 +139,9 @@ def start_ckan(postgres):
     server = f"{PASSWORD}@127.0.0.1:{postgres.port}"
     with ExitStack() as running:
         folder = running.enter_context(server_folder("ckan"))
-        redis = [find_program("redis-server"), "--bind", "127.0.0.1", "--port", str(redis_port)]
         running.enter_context(
             serving(
-                [*redis, "--save", ""],
+                [redis, "--bind", "127.0.0.1", "--port", str(redis_port), "--save", ""],
                 running.enter_context(server_folder("redis")),
                 lambda: socket.create_connection(("127.0.0.1", redis_port)),
                 signal.SIGKILL,

@@ -9,7 +9,15 @@ from pathlib import Path
 
 import pytest
 
-from tests.servers._programs import PROJECT, find_program, free_port, run, server_folder, serving
+from tests.servers._programs import (
+    PROJECT,
+    find_program,
+    free_port,
+    require,
+    run,
+    server_folder,
+    serving,
+)
 
 USER, PASSWORD = "loader", "my-s3cret-word"
 _QUICK = ["--innodb-flush-log-at-trx-commit=0"]
@@ -94,7 +102,7 @@ def start_mysql():
         installed = PROJECT / ".cache/servers/bin/mysqld"
         program = installed if installed.exists() else find_program("mysqld")
         version = subprocess.check_output([program, "--version"], text=True)
-        assert "MariaDB" not in version, "MySQL is not installed: run scripts/install-servers"
+        require("mysqld", "MariaDB" not in version)
         command = [program, *_in_folder(folder), *_QUICK, "--innodb-redo-log-capacity=16M"]
         command += ["--skip-innodb-doublewrite", "--performance-schema=OFF"]
         run([*command, "--initialize-insecure"], folder)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import pytest
 import requests
 
-from tests.servers._programs import ACCOUNT, PROJECT, free_port, server_folder, serving
+from tests.servers._programs import ACCOUNT, PROJECT, free_port, require, server_folder, serving
 
 PREFIX = (PROJECT / ".cache/opensearch").resolve()
 # Tests do little work, so Java's optimising compiler would cost more than it saves.
@@ -49,7 +49,7 @@ class OpenSearch:
 @contextmanager
 def start_opensearch(java_options=QUICK_START):
     home = PREFIX / "libexec/opensearch"
-    assert home.exists(), "OpenSearch is not installed: run scripts/install-servers"
+    require("opensearch", home.exists())
     (home / "plugins").mkdir(exist_ok=True)
     with server_folder("opensearch") as folder:
         shutil.copytree(home / "config", folder / "config")

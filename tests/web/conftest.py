@@ -45,9 +45,10 @@ class Failing(DataSource):
 
 @pytest.fixture(scope="module")
 def browser():
+    program = find_program("chromium", "chromium-browser", "google-chrome")
     expect.set_options(timeout=60_000)
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=find_program("chromium"), args=FLAGS)
+        browser = playwright.chromium.launch(executable_path=program, args=FLAGS)
         yield browser
         browser.close()
 
