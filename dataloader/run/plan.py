@@ -27,6 +27,8 @@ class RunPlan:
     moves_on: bool
     """Success moves the mark, the record of inputs and the source's stored values."""
     keeps_ledger: bool
+    borrows_ledger: bool
+    """The ledger serves only the deletes of a repair, and is cleared afterwards."""
     skips_unchanged: bool
     skips_inputs: bool
     """Unchanged files need not be read."""
@@ -47,19 +49,23 @@ class RunPlan:
         has_ledger: bool,
         resumes: bool,
         replaces: bool,
+        deletes_by_id: bool,
     ) -> RunPlan:
         """With `resumes`, the source leaves out rows that earlier runs have read."""
         moves_on = extent not in ("replay", "limited")
+        has_ledger = has_ledger or options.wants_ledger
+        repairs = options.verify == "repair" and deletes_by_id
         return cls(
             reads_every_row=moves_on and not resumes,
             moves_on=moves_on,
-            keeps_ledger=options.wants_ledger or has_ledger,
+            keeps_ledger=has_ledger or repairs,
+            borrows_ledger=repairs and not has_ledger,
             skips_unchanged=options.wants_ledger and not replaces,
             skips_inputs=bool(options.changed_only or options.incremental_column)
             or (options.delete_missing and source.reads_documents),
             replaces=replaces,
             may_delete=extent != "limited",
-            deletes_missing=options.delete_missing and moves_on,
+            deletes_missing=repairs if options.verify else options.delete_missing and moves_on,
             seeks_late_rows=moves_on
             and bool(options.incremental_column)
             and source.filters_by_mark

@@ -6,13 +6,12 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from dataloader.destinations.base import Load
 from dataloader.errors import ConfigError, LoadError, MissingColumnError, needs_extra
-from dataloader.frames import Chunk, Spool, find_column
+from dataloader.frames import Chunk, find_column
 from dataloader.mapping.records import Mapped
 from dataloader.plugins.session import SourceSession
 from dataloader.retry import Retry
@@ -24,6 +23,7 @@ from dataloader.run.indexes import TableIndexes
 from dataloader.run.listing import IdListing
 from dataloader.run.options import Options
 from dataloader.run.plan import RunPlan, extent_of
+from dataloader.run.postponed import PostponedDeletes
 from dataloader.run.reading import ChunkReader
 from dataloader.run.replay import ReplaySource
 from dataloader.run.route import Route
@@ -36,7 +36,6 @@ from dataloader.state.cursor import Cursor
 from dataloader.state.inputs import Inputs
 from dataloader.state.ledger import Ledger, SeenIds
 from dataloader.state.rejects import Rejects
-from dataloader.threads import BoundedPool
 
 if TYPE_CHECKING:
     from dataloader.run.dask.cluster import Cluster
@@ -58,7 +57,7 @@ class StreamRun:
     may_lose: Callable[[int | None], bool] | None = None
     """See `StreamSizes.may_lose`."""
     postpones_deletes = False
-    postponed: Spool[dict[str, bool]] | None = None
+    postponed: PostponedDeletes | None = None
     indexes: TableIndexes | None = None
 
     def __init__(
@@ -97,31 +96,6 @@ class StreamRun:
         elif self.indexes:
             self.indexes.add_own()
 
-    def delete_postponed(self) -> None:
-        """Until this is done the ledger has the ids, so the run after a kill finds them again."""
-        assert self.postponed
-        route, report = self._route, self._report
-        with (
-            closing(self.postponed) as pages,
-            route.open_state() as state,
-            closing(route.open_destination()) as destination,
-            BoundedPool(1, "send") as pool,
-        ):
-            destination.check(self._load)
-            destination.follow(self._schema.changed, ())
-            destination.open(self._mapper.facets, self._mapper.key_names)
-            rejects, ledger = Rejects(state), Ledger(state)
-            counts = RowCounts(report, rejects, route.number, None, self._mapper.concealed)
-            siblings = Audit(route, self._options, destination, state).siblings
-            MissingRows(destination, state, ledger, counts, report, pool, siblings).delete(pages)
-            destination.commit()
-            with state.transaction():
-                ledger.settle_doubts(delivered=True)
-                counts.confirm()
-                if not self._flags_deletes:
-                    ledger.forget_deleted()
-            report.open_rejects = len(rejects)
-
     def _run(self) -> None:
         column = self._options.incremental_column
         with self._prepared(), ExitStack() as running:
@@ -147,10 +121,9 @@ class StreamRun:
             try:
                 self._run_children()
             except LoadError:
-                self._plan = replace(self._plan, moves_on=False)
-                self._remember(stages)
+                self._remember(stages, moves_on=False)
                 raise
-            self._remember(stages)
+            self._remember(stages, moves_on=self._plan.moves_on)
 
     def _child_runs(self) -> Iterator[StreamRun]:
         for source in self._parents.sources() if self._parents else ():
@@ -256,13 +229,8 @@ class StreamRun:
             resumes=not options.verify
             and (self._is_part or (has_place and self._session.source.filters_by_mark)),
             replaces=self._destination.replaces,
+            deletes_by_id=audit.may_delete,
         )
-        self._had_ledger = self._plan.keeps_ledger
-        if options.verify:
-            deletes = options.verify == "repair" and audit.may_delete
-            self._plan = replace(
-                self._plan, keeps_ledger=self._had_ledger or deletes, deletes_missing=deletes
-            )
 
     def _choose_inputs(self) -> bool:
         """Tell the source which files to skip. Return whether there is anything to do."""
@@ -455,8 +423,9 @@ class StreamRun:
         self._looked_for_missing = True
 
     def _postpone(self, page: dict[str, bool]) -> None:
-        self.postponed = self.postponed or Spool()
-        self.postponed.append(page)
+        if not self.postponed:
+            self.postponed = PostponedDeletes(self._route, self._load, self._schema.changed)
+        self.postponed.pages.append(page)
 
     def _delete_unseen(self, missing: MissingRows, seen: SeenIds) -> str | None:
         """Or else say why the run may not know every id of the source."""
@@ -472,7 +441,7 @@ class StreamRun:
         seen.retire_gone_rejects(self._route.number, read_all=read_all)
         return None
 
-    def _remember(self, stages: Stages) -> None:
+    def _remember(self, stages: Stages, *, moves_on: bool) -> None:
         """The destination has everything, so the job may move on."""
         state, kept, plan, run = self._state, self._kept, self._plan, self._route.number
         names_inputs = stages.names_inputs
@@ -483,7 +452,7 @@ class StreamRun:
             if plan.keeps_ledger and not self._flags_deletes:
                 ledger.forget_deleted()
             state.unfinished_run = None
-            if plan.keeps_ledger and not self._had_ledger:  # it served a repair's deletes
+            if plan.borrows_ledger:
                 ledger.clear(deletes_missing=False)
                 state.last_batch = 0
             if stages.has_opened:
@@ -492,8 +461,8 @@ class StreamRun:
             if self._replay:
                 self._replay.retire(run)
             if self._child:
-                self._child.remember(moves_on=plan.moves_on)
-            if not plan.moves_on:
+                self._child.remember(moves_on=moves_on)
+            if not moves_on:
                 return
             looked = self._looked_for_missing
             kept.keep_inputs(self._inputs, names_inputs=names_inputs, looked_for_missing=looked)

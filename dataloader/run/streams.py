@@ -24,6 +24,7 @@ from dataloader.plugins.streams import Checkpoint, Stream
 from dataloader.run.backlog import Backlog
 from dataloader.run.child_routes import route_of, top_streams
 from dataloader.run.indexes import TableIndexes
+from dataloader.run.postponed import PostponedDeletes
 from dataloader.run.report import Report
 from dataloader.run.route import Route
 from dataloader.run.run_state import RunState
@@ -66,7 +67,7 @@ class Streams:
         self._options = job.setup.options
         self._running: dict[Route, ExitStack] = {}
         self._failures: dict[str, LoadError] = {}
-        self._postponed: dict[str, tuple[Route, StreamRun]] = {}
+        self._postponed: dict[str, PostponedDeletes] = {}
         self._indexes: dict[str, TableIndexes] = {}
         self._epoch: str | None = None
         """Set where this run reads the source from its start."""
@@ -154,11 +155,10 @@ class Streams:
                     after = [started[one] for one in parents.get(stream.name, ()) if one in started]
                     started[stream.name] = pool.submit(partial(load, stream, after))
         for stream in reversed(order):
-            if stream.name in self._postponed:
-                route, run = self._postponed.pop(stream.name)
-                with self._apart(route):
-                    run.delete_postponed()
-                    self._running.pop(route).close()
+            if deletes := self._postponed.pop(stream.name, None):
+                with self._apart(deletes.route):
+                    deletes.carry_out()
+                    self._running.pop(deletes.route).close()
         return together
 
     def _streams_at_once(self) -> int:
@@ -205,7 +205,7 @@ class Streams:
             if run.indexes:
                 self._indexes[name] = run.indexes
             if run.postponed:
-                self._postponed[name] = (route, run)
+                self._postponed[name] = run.postponed
             else:
                 self._running.pop(route).close()
         return True
