@@ -128,6 +128,8 @@ class Destination(ABC):
     """How long an acknowledged record may take to show in `held`."""
     loaded_before: bool | None = None
     """Set by `check`: whether the place bears this job's mark. None where it can bear none."""
+    own_columns: Sequence[str] = ()
+    """Set by `check`: the columns that an upsert could empty, if this job made the table."""
 
     def __init__(self, options: DestinationOptions, data_folder: Path) -> None:
         """Validate the options, without any input or output. `data_folder` is --meta-db-dir."""
@@ -169,7 +171,8 @@ class Destination(ABC):
     def open(self, facets: Sequence[Facet], key: Sequence[str]) -> None:
         """Prepare for records. Called again, with no write in flight, when facets are added.
 
-        For rows, `facets` lists every column known so far, in order.
+        For rows, `facets` lists every column known so far, in order. In an upsert with
+        --partial-rows it lists those of the next records, and the others must stay as they are.
         """
 
     def cut(self, records: pl.DataFrame) -> Iterable[pl.DataFrame]:

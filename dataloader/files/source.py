@@ -240,6 +240,8 @@ class FileSource(DataSource):
     @property
     def _gathers(self) -> bool:
         """Whether to call `readTogether`: not if a subclass overrides only `readFile`."""
+        if getattr(self.args, "partial_rows", False):  # one frame would hide what each file lacks
+            return False
         for kind in type(self).__mro__:
             if vars(kind).keys() & {"readFile", "readTogether"}:
                 return "readTogether" in vars(kind)

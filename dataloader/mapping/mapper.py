@@ -100,7 +100,7 @@ class Mapper:
     @property
     def names(self) -> dict[str, str | None]:
         """By source column, the name that it is delivered under, if it is."""
-        return {source: column.name for source, column in self._layout.columns.items()}
+        return {source: column.name for source, column in self._layout.columns.copy().items()}
 
     @property
     def readings(self) -> dict[str, str]:
@@ -215,6 +215,19 @@ class Mapper:
         gone = set() if kept is None else {intact[at] for at in (~kept).arg_true()}
         left = [one for at, one in enumerate(chunk.unreadable) if at not in gone]
         return dataclasses.replace(chunk, unreadable=left, dropped=chunk.dropped + len(gone))
+
+    def without_lacking(self, chunk: Chunk, records: pl.DataFrame) -> pl.DataFrame:
+        """The records without the cells that are empty only because the chunk lacks a column."""
+        given, cells = set(self._layout.unified(chunk.rows).columns), records[CELLS].struct.unnest()
+        lacking = [
+            name
+            for source, name in self.names.items()
+            if name in cells.columns
+            and cells[name].null_count() == cells.height
+            and not given.issuperset(self._added.sources_of([source]))
+        ]
+        kept = [column for column in cells if column.name not in lacking]
+        return records.with_columns(pl.DataFrame(kept).to_struct(CELLS))
 
     def look_ahead(self, chunk: Chunk) -> None:
         """Learn how columns are read from a chunk that is not to be delivered, as past --limit."""

@@ -17,9 +17,9 @@ from functools import partial
 import polars as pl
 
 from dataloader.destinations.base import Destination, Scope
-from dataloader.errors import ConfigError, LoadError
-from dataloader.frames import row_texts
-from dataloader.mapping.records import ID, Facet
+from dataloader.errors import ConfigError, LoadError, MissingColumnError
+from dataloader.frames import match_column, row_texts
+from dataloader.mapping.records import CELLS, ID, Facet
 from dataloader.run.changes import digests
 from dataloader.run.comparison import (
     NAME,
@@ -90,6 +90,12 @@ class Audit:
         return not self.siblings.exist if marked is None else marked
 
     @property
+    def has_partial_rows(self) -> bool:
+        """Whether a record sets only some columns of its row."""
+        is_upsert = self._destination.upserts and not self._destination.replaces
+        return self._options.partial_rows and is_upsert and self._destination.takes == "rows"
+
+    @property
     def may_delete(self) -> bool:
         destination = self._destination
         return destination.can_delete and not (destination.replaces or self._appends)
@@ -135,7 +141,25 @@ class Audit:
                 self._destination, self._state, keeps_records=keeps, is_empty=self._found is None
             )
             self.comparison.ignored = self._route.mapper.clock_fields
+            self.comparison.has_partial_rows = self.has_partial_rows
         return self.comparison
+
+    def refuse_unknown(self, columns: Sequence[str]) -> None:
+        """Nothing tells a column that the source has lost from one that a user has added."""
+        mapper, identity = self._route.mapper, self._destination.identity
+        brought = [one.name for one in mapper.facets]
+        for name in columns if brought else ():
+            if match_column(name, brought):
+                continue
+            pages = self._destination.held(Scope(mapper.key_names, [name]))
+            if any(page[CELLS].struct[name].count() for page in pages):
+                error = MissingColumnError(
+                    f"{identity} has values in the column '{name}', which the source lacks and "
+                    "this job has no record of, as its state was lost. Restore --meta-db-dir, or "
+                    "run once with --unknown-rows keep or, to empty it, --unknown-rows delete."
+                )
+                error.column = name
+                raise error
 
     def expect(self, key: Sequence[str], facets: Sequence[Facet]) -> None:
         """A column that the job wrote before, and that the rows now lack, should be empty."""

@@ -21,6 +21,8 @@ from dataloader.state.ledger import Ledger
 from dataloader.values import from_json, to_json
 
 SIDE, CONTENT, NUMBER, NAME = "side", "content", "number", "name"
+_PARTS = "parts"
+"""For partial rows, a number for each cell: that of its column, and then 48 bits of its hash."""
 _COLUMNS = {ID: pl.String, CONTENT: pl.UInt64, NUMBER: pl.Int64, NAME: pl.String}
 _BUCKETS = 64
 _BUFFER_BYTES = 8 << 20
@@ -57,7 +59,7 @@ class Buckets:
                 (pl.col(n) if n in rows else pl.lit(None)).cast(t).alias(n)
                 for n, t in _COLUMNS.items()
             ),
-        ).select(SIDE, *_COLUMNS)
+        ).select(SIDE, *_COLUMNS, pl.selectors.by_name(_PARTS, require_all=False))
         self._waiting.append(rows)
         self._bytes += int(rows.estimated_size())
         if self._bytes > _BUFFER_BYTES:
@@ -65,18 +67,19 @@ class Buckets:
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
         if self._waiting and not self._places:
-            yield pl.concat(self._waiting)
+            yield pl.concat(self._waiting, how="diagonal")
         elif self._waiting:
             self._spill()
         for places in self._places.values():
             refuse_to_go_on()
-            yield pl.concat([self._spool[place] for place in places])
+            yield pl.concat([self._spool[place] for place in places], how="diagonal")
 
     def close(self) -> None:
         self._spool.close()
 
     def _spill(self) -> None:
-        rows = pl.concat(self._waiting).with_columns(bucket=pl.col(ID).hash() % _BUCKETS)
+        rows = pl.concat(self._waiting, how="diagonal")
+        rows = rows.with_columns(bucket=pl.col(ID).hash() % _BUCKETS)
         self._waiting, self._bytes = [], 0
         for bucket, part in rows.partition_by("bucket", as_dict=True, include_key=False).items():
             self._places.setdefault(bucket, []).append(len(self._spool))
@@ -119,6 +122,8 @@ class Comparison:
         self._has_unwanted = False
         self.ignored: Sequence[str] = ()
         """The columns, or the facets and fields of items, that hold the load's time."""
+        self.has_partial_rows = False
+        self._column_numbers: dict[str, int] = {}
         self.read = self.held = 0
         """The destination's records: all, and those that no later one takes the place of."""
         self.found = Differences()
@@ -219,7 +224,15 @@ class Comparison:
         if names and not self._has_ids(scope):
             starts = pl.concat_str(pl.all().str.head(24), separator=",", ignore_nulls=True)
             ids = texts.select(starts.str.head(_EXAMPLE_CHARACTERS)).to_series() + "\0" + ids
-        return pl.DataFrame({ID: ids, CONTENT: content})
+        entries = pl.DataFrame({ID: ids, CONTENT: content})
+        if self.has_partial_rows and names:
+            numbers = self._column_numbers
+            parts = [
+                one.fill_null(0) + (numbers.setdefault(name, len(numbers)) << 48)
+                for name, one in zip(names, hashes, strict=True)
+            ]
+            return entries.hstack(texts.select(pl.concat_list(parts).alias(_PARTS)))
+        return entries
 
     def _without_ignored(self, text: str | None) -> str:
         item = from_json(text or "{}")
@@ -235,6 +248,8 @@ class Comparison:
         if destination.upserts:
             wanted, held = (one.filter(pl.col(ID).is_last_distinct()) for one in (wanted, held))
         self.held += held.height
+        if _PARTS in bucket:
+            wanted, held = _by_given_cells(versions, wanted, held)
         if _total(wanted) == _total(held) and not wanted[SIDE].max():
             return
         on = [ID, CONTENT]
@@ -272,6 +287,22 @@ class Comparison:
         if (surplus := surplus.filter(~is_sure)).height:
             self._has_unwanted = True
             self._unwanted.add(surplus, Side.DESTINATION)
+
+
+def _by_given_cells(
+    versions: pl.DataFrame, wanted: pl.DataFrame, held: pl.DataFrame
+) -> Iterator[pl.DataFrame]:
+    """Each side with only those cells as content that some partial row of the id has set."""
+
+    def cells(entries: pl.DataFrame) -> pl.DataFrame:
+        each = entries.select(ID, _PARTS).explode(_PARTS).drop_nulls()
+        return each.with_columns(column=pl.col(_PARTS) // 2**48)
+
+    given = cells(of_side(versions, Side.SOURCE)).unique([ID, "column"], keep="last")
+    found = cells(held).join(given, on=[ID, "column"], how="semi")
+    for side, parts in ((wanted, given), (held, found)):
+        sums = parts.group_by(ID).agg(pl.col(_PARTS).sum().alias(CONTENT))
+        yield side.update(sums, on=ID)
 
 
 def _total(entries: pl.DataFrame) -> tuple[int, int]:

@@ -74,7 +74,7 @@ class Options(MappingOptions, DestinationChoice):
         group="incremental",
     )
     partial_rows: bool = switch(
-        "in an upsert, leave alone a column that the job wrote before and the rows now lack",
+        "in an upsert, leave alone each column that a row's file or query lacks",
         group="incremental",
     )
     unknown_rows: str | None = option(

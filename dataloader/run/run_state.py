@@ -89,7 +89,9 @@ class RunState:
         if not skips:
             return True
         owes_deletes = options.delete_missing and not state.deletes_done
-        has_work = inputs.compare(removals_matter=options.delete_missing or plan.replaces)
+        has_work = inputs.compare(
+            removals_matter=options.delete_missing or plan.replaces, reads_on=options.partial_rows
+        )
         # Identical rows are numbered across files, so a file that goes may renumber the others'.
         renumbers = inputs.has_renames or (plan.deletes_missing and not inputs.only_grew)
         if plan.replaces or owes_deletes or not state.traced or (renumbers and not has_key):

@@ -17,6 +17,7 @@ from dataloader.errors import LoadError
 from dataloader.frames import Chunk, Unreadable, chunk_from_rows, row_texts
 from dataloader.mapping.mapper import Mapper
 from dataloader.mapping.records import (
+    CELLS,
     DELETE,
     DIGEST,
     ID,
@@ -107,6 +108,8 @@ class Stages:
         self._ahead = deque[Chunk]()
         """The chunks that a costly step has been told of, and has yet to get."""
         self._declared: list[Facet] | None = None
+        self._written: list[Facet] = []
+        """The columns that the destination sets now: with partial rows, only some are."""
         self._has_nulls = self.state.has_nulls
         self.names_inputs = True
         """Whether every row so far said which input it came from."""
@@ -225,7 +228,7 @@ class Stages:
         if self._comparison:
             is_complete = self.plan.deletes_missing and self.plan.reads_every_row
             for mapped in self.audit.conclude(self.seen if is_complete else None):
-                self._changes.put(mapped)
+                self._send(mapped)
         self._changes.finish()
         if self.has_opened or not self.waits_for_rows:
             self._open(list(self.mapper.facets))
@@ -274,11 +277,24 @@ class Stages:
             self._comparison.excuse([one.id for one in rejects if one.id], self.audit.scope)
         if records.height:
             self._open(then.facets)
+            if self.audit.has_partial_rows:
+                records = self.mapper.without_lacking(chunk, records)
             placed = MappedChunk(chunk, self._placed(records, chunk))
             if self._comparison:
                 self._comparison.put(placed, self.audit.scope)
             else:
-                self._changes.put(placed)
+                self._send(placed)
+
+    def _send(self, mapped: MappedChunk) -> None:
+        """Each partial row of an id adds to the earlier ones, so none may be held and replaced."""
+        if is_partial := self.audit.has_partial_rows:
+            brought = set(mapped.records[CELLS].struct.fields)
+            facets = [one for one in self._declared or () if one.name in brought]
+            if facets != self._written:
+                self.delivery.pool.drain()
+                self.destination.open(facets, self.mapper.key_names)
+                self._written = facets
+        self._changes.put(mapped, may_hold=not is_partial)
 
     def _position(self, row: int) -> int:
         return (self.chunks << 32) + row
@@ -329,7 +345,8 @@ class Stages:
             self.delivery.pool.drain()
             is_first, self._declared = self._declared is None, facets
             self.before_opening(facets)
-            self.destination.open(self._declared, self.mapper.key_names)
+            self.destination.open(facets, self.mapper.key_names)
+            self._written = facets
             with self.state.transaction():
                 if is_first:
                     self.before_writing()

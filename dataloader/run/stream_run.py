@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -207,6 +208,12 @@ class StreamRun:
             note=self._report.note,
         )
         found = self._found = self._destination.check(load)
+        is_lost = not (state.settings or state.written_columns or options.partial_rows)
+        self._unknown_columns = self._destination.own_columns if is_lost else ()
+        if self._unknown_columns and options.unknown_rows == "delete":
+            state.written_columns = dict.fromkeys(self._unknown_columns, False)
+            self._load = replace(load, earlier_columns=self._unknown_columns)
+            self._destination.check(self._load)
         audit = self._audit = Audit(route, options, self._destination, state)
         with state.transaction():  # or a kill would leave a ledger that seems to fit
             kept.reconcile(self._destination, found)
@@ -269,6 +276,8 @@ class StreamRun:
             }
             try:
                 self._mapper.bind(**self._binding)
+                if not (options.unknown_rows or options.verify):
+                    self._audit.refuse_unknown(self._unknown_columns)
                 if self._parents:
                     self._parents.check_fields(columns)
                 if columns and self._route.extraction:

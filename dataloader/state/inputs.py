@@ -96,8 +96,11 @@ class Inputs:
         """After `compare`: how many inputs an earlier run had and this one has not."""
         return self._state.count(f"{self._records} AND {_GONE}")
 
-    def compare(self, *, removals_matter: bool) -> bool:
-        """Choose the inputs to skip. Return whether there is anything to do."""
+    def compare(self, *, removals_matter: bool, reads_on: bool) -> bool:
+        """Choose the inputs to skip. Return whether there is anything to do.
+
+        With `reads_on`, none is skipped after the first that is read.
+        """
         state = self._state
         state.sql(
             "CREATE TEMP TABLE compared "
@@ -118,6 +121,9 @@ class Inputs:
                 return False
             # One is read, for its columns.
             state.sql("UPDATE temp.compared SET skipped = 0 WHERE rowid = ?", [self._count])
+        if reads_on:
+            first = "SELECT min(rowid) FROM temp.compared WHERE NOT skipped"
+            state.sql(f"UPDATE temp.compared SET skipped = 0 WHERE rowid > ({first})")
         self.skipped.count = 0 if shadows_moved else state.count("temp.compared WHERE skipped")
         return True
 

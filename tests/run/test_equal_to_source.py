@@ -62,6 +62,62 @@ def test_the_report_names_a_column_that_comes_or_goes_once(cli, write):
     assert notes("id,new\n1,a\n") == []
 
 
+@pytest.mark.parametrize("more", [(), ("--changed-only",), ("--delete-missing",)])
+def test_partial_rows_of_files_with_different_columns_add_up(cli, write, more):
+    def load():
+        return cli("--source-file", "in/*.csv", "--key", "id", "--partial-rows", *TABLE, *more)
+
+    def rows():
+        return query("SELECT id, name, price, note FROM t ORDER BY id")
+
+    write("in/b.csv", "id,name,note\n1,Ada,b\n2,Bob,b\n")
+    write("in/c.csv", "id,price,note\n1,5,c\n3,7,c\n")
+    job = load().json["job_id"]
+    assert rows() == [("1", "Ada", "5", "c"), ("2", "Bob", None, "b"), ("3", None, "7", "c")]
+    write("in/a.csv", "id,name,note\n3,Cy,a\n")
+    load()
+    write("in/b.csv", "id,name,note\n1,,b\n2,Bo,b\n")
+    load()
+    right = [("1", None, "5", "c"), ("2", "Bo", None, "b"), ("3", "Cy", "7", "c")]
+    assert rows() == right
+    query("UPDATE t SET price = 'no file sets this' WHERE id = '2'")
+    cli("verify", job)
+    query("UPDATE t SET price = NULL, name = 'edited' WHERE id = '2' OR id = '3'")
+    query("UPDATE t SET price = '7' WHERE id = '3'")
+    assert cli("verify", job, "--repair", "--json").json["different"] == 2
+    assert rows() == right
+
+
+def test_partial_rows_in_many_small_files(cli, write):
+    for n in range(30):
+        write(f"in/{n:02}.json", f'[{{"id": {n // 2}, "{"ab"[n % 2]}": {n}}}]')
+    cli("--source-file", "in/*.json", "--key", "id", "--partial-rows", *TABLE)
+    assert query("SELECT a, b FROM t ORDER BY id") == [(n, n + 1) for n in range(0, 30, 2)]
+
+
+@pytest.mark.parametrize("more", [(), ("--delete-missing",)])
+@pytest.mark.parametrize(("choice", "value"), [("delete", None), ("keep", "a")])
+def test_a_column_that_goes_while_the_state_is_lost_needs_a_choice(cli, write, more, choice, value):
+    def load(state, *flags, code=0):
+        job = ("--source-file", "in/*.csv", "--key", "id", "--meta-db-dir", state)
+        return cli(*job, *TABLE, *more, *flags, code=code).json
+
+    write("in/1.csv", "id,old,blank\n1,a,\n")
+    write("in/2.csv", "id,late\n2,b\n")
+    load("first")
+    write("in/1.csv", "id,old\n1,a\n")
+    load("second")
+    write("in/1.csv", "id,new\n1,c\n")
+    for _ in range(2):
+        assert "values in the column 'old'" in load("third", code=2)["error"]
+    load("third", "--unknown-rows", choice)
+    load("third")
+    assert query("SELECT old, late, new FROM t ORDER BY id") == [
+        (value, None, "c"),
+        (None, "b", None),
+    ]
+
+
 @pytest.fixture
 def orders(cli):
     query("CREATE TABLE o (id INTEGER PRIMARY KEY, at TIMESTAMP, v TEXT)", "in.db")

@@ -86,6 +86,7 @@ class CkanDestination(Destination):
             self.options.mode, load, self.identity, exists=bool(resource.types), ours=ours
         )
         self.loaded_before = ours or bool(self._last_append()[0])
+        self.own_columns = list(resource.types) if ours and self._mode == "upsert" else ()
         self.replaces = self._mode == "replace"
         self.acknowledges_on_commit = self._mode != "upsert"
         self.upserts = self._mode != "append" and bool(load.key)

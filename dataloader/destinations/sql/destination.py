@@ -136,6 +136,10 @@ class SqlDestination(Destination):
         self._refuse_harm(found)
         table.refuse_obstacles(self._mode, ours)
         self.loaded_before = ours or self.stamp() is not None
+        if ours and self._mode == "upsert":
+            self.own_columns = [
+                n for n, one in columns.items() if one.nullable and not one.computed
+            ]
         # A job starts again if its table is emptied, unless it appends: that may feed a queue.
         is_kept = self._had_rows or (self._mode == "append" and is_known_again)
         return markers.incarnation_of(found) if is_kept else None
