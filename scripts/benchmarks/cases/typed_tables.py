@@ -5,10 +5,11 @@ import shutil
 import subprocess
 import sys
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import partial
 
 from scripts.benchmarks import typed
-from scripts.benchmarks.harness import Race, case, dataloader, peer
+from scripts.benchmarks.harness import PROGRAMS, Race, case, dataloader, peer
 from tests.servers.postgres import USER, start_postgres
 
 VERSION = "1.5.5"
@@ -25,7 +26,10 @@ DATA_TYPES |= {
 def _install(folder):
     scanners = [f"duckdb-extension-{name}-scanner" for name in ("postgres", "sqlite")]
     wanted = [f"{name}=={VERSION}" for name in ("duckdb", *scanners)]
-    subprocess.run([sys.executable, "-m", "pip", "install", "-qt", folder, *wanted], check=True)
+    subprocess.run(
+        [PROGRAMS / "uv", "pip", "install", "-qp", sys.executable, "--target", folder, *wanted],
+        check=True,
+    )
     for scanner in list(folder.rglob("*.duckdb_extension")):
         shutil.move(scanner, folder)
 
@@ -118,6 +122,28 @@ def _to_postgres(bench, source, url, execute):
 def between_databases(bench):
     with _postgres(bench) as (url, execute):
         yield _to_postgres(bench, _table(url), url, execute)
+
+
+def _nightly(bench, url, execute, flag):
+    """We send the 1% that changed since our last run, and DuckDB copies the table again."""
+    race = _to_postgres(bench, _table(url), url, execute)
+    ours = [*race.ours, flag, "--meta-db-dir", "kept"]
+    bench.run(ours)
+    column = next(name for name, kind in typed.kinds(bench.seed).items() if kind == "text")
+
+    def before(side):
+        if side == "peer":
+            return race.before(side)
+        execute(f"UPDATE typed SET {column} = md5(random()::text) WHERE id % 100 = 7")
+        return execute("CHECKPOINT")
+
+    return replace(race, ours=ours, before=before, peer_name="DuckDB, copying all")
+
+
+@case("typed-nightly", "The same with 1% of the rows changed, --changed-only", must=1.2, goal=3)
+def nightly(bench):
+    with _postgres(bench) as server:
+        yield _nightly(bench, *server, "--changed-only")
 
 
 @case("typed-parquet-postgres", "Typed Parquet to PostgreSQL", must=0.8, goal=1.2)
