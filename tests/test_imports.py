@@ -22,7 +22,7 @@ FOR_SOURCES = {
     "dataloader.formats.json.reader": "RecordReader faults_explained is_lines_name read_json",
     "dataloader.formats.json.records": "chunks_from_records flat_fields",
     "dataloader.formats.json.scanner": "JsonError JsonText TooLongError",
-    "dataloader.formats.json.shape": "Shape",
+    "dataloader.formats.json.shape": "Shape all_entries leading_lines",
     "dataloader.formats.text": "BINARY UTF_8 UTF_8_IN_WESTERN WESTERN codec_name decode "
     "encoding_of read_text text_of",
     "dataloader.formats.xml": "read_xml",

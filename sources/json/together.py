@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 from collections.abc import Sequence
-from itertools import chain
 from typing import Any, NamedTuple
 
 from dataloader.errors import LoadError
@@ -13,7 +12,7 @@ from dataloader.files.gathering import Gathered
 from dataloader.formats.json.reader import RecordReader, is_lines_name
 from dataloader.formats.json.records import chunks_from_records
 from dataloader.formats.json.scanner import JsonError, JsonText, TooLongError
-from dataloader.formats.json.shape import Shape
+from dataloader.formats.json.shape import Shape, all_entries, leading_lines
 from dataloader.formats.text import UTF_8, decode
 from dataloader.frames import Chunk
 
@@ -75,24 +74,21 @@ def _text(file: DataFile, encoding: str | None) -> str:
 
 
 def _like_sample(texts: list[str], sample: list[_Records]) -> Gathered | None:
-    """All the records, if every file is laid out as the first ones and its records shaped so."""
+    """All the records, if every file is laid out as the first ones."""
     unit = sample[0].unit
     is_one_each = unit == "line" and all(len(one.values) == 1 for one in sample)
     texts = [text.rstrip(_SPACE) for text in texts]
     if not all(text[:1] + text[-1:] == ("{}" if unit == "line" else "[]") for text in texts):
         return None
-    if is_one_each:
-        texts = ["," + text for text in texts]
-    elif unit == "line":
-        texts = [text + "\n" for text in texts]
+    if unit == "line" and not is_one_each:
+        blocks = [leading_lines(text + "\n") for text in texts]
     else:
-        texts = ["," + text[1:-1] for text in texts]
-    values = [value for one in sample for value in one.values]
-    shape = Shape.of(values, in_array=is_one_each or unit == "record")
-    if not (shape and (parsed := shape.parse_each(texts))):
+        blocks = [all_entries(f"[{text}]" if is_one_each else text) for text in texts]
+    heights = [len(block.records) for block in blocks]
+    if not all(heights) or (is_one_each and max(heights) > 1):
         return None
-    rows, heights = parsed
-    if is_one_each and rows.height > len(texts):
+    rows = Shape().parse([record for block in blocks for record in block.records])
+    if rows is None:
         return None
-    numbers = list(chain.from_iterable(range(1, height + 1) for height in heights))
+    numbers = [at + 1 for block in blocks for at in block.lines or range(len(block.records))]
     return Gathered(Chunk(rows, unit=unit, numbering=numbers.copy), heights)

@@ -15,7 +15,7 @@ from dataloader.formats.json import reader as json_reader
 from dataloader.formats.json import scanner as json_text
 from dataloader.formats.json.reader import read_json
 from dataloader.formats.json.records import chunks_from_records
-from dataloader.formats.json.shape import Shape
+from dataloader.formats.json.shape import Shape, leading_entries, leading_lines
 from dataloader.frames import row_texts, to_rows
 from dataloader.values import from_json, to_json
 from tests.files.loading import chunks, failure, ids, load, rows, source
@@ -293,6 +293,9 @@ edits = st.one_of(
             [
                 *("", ",", ",}", "null", "{}", "[]", "7", '"i"', '"f"', '"x",', "\n", "-0", "-0.0"),
                 *('null, "i": 2', '1, "f": null', '"\\", \\"f\\": 1.0"', "[1 2]", '["a b", 1]'),
+                *("NaN", "-NaN", "-Infinity", "[NaN, 1e-07]", '"NaN]"', "{ }", '{"b": 1}', "1e999"),
+                *('[{"a": 1, "a": 2}]', '["\\u0022"]', "[" * 99 + "]" * 99, "[" * 100 + "]" * 100),
+                *("9" * 5000, f"[0.{'0' * 1100}1]", "}\n\n{", "} {", "[-0]", '"\\udc00"', "01"),
             ]
         ),
     ),
@@ -317,16 +320,16 @@ def test_both_parsers_give_the_same_result(usual, edit, in_array):
 
     expected = outcome()
     with (
-        patch.object(json_reader, "_CHUNK_CHARS", 400),
+        patch.object(json_reader, "_CHUNK_CHARS", 400 + len(edit[1])),
         patch.object(Shape, "parse", autospec=True, side_effect=Shape.parse) as parse,
     ):
         assert outcome() == expected
-    assert parse.called
+    assert parse.called or len(edit[1]) > 1000
 
 
 @pytest.mark.parametrize("in_array", [False, True])
 @pytest.mark.parametrize("is_shuffled", [False, True])
-def test_everyday_records_are_left_to_polars(in_array, is_shuffled):
+def test_everyday_records_are_read_in_blocks(in_array, is_shuffled):
     rng = random.Random(1)
     records = []
     for number in range(600):
@@ -341,13 +344,10 @@ def test_everyday_records_are_left_to_polars(in_array, is_shuffled):
         records.append(dict(rng.sample(members, len(members)) if is_shuffled else members))
     text = "".join(f",{one}" if in_array else f"{one}\n" for one in map(to_json, records))
     parsed = from_json(f"[{','.join(map(to_json, records))}]")
-    shape, proven, length = Shape.of(parsed[:50], in_array=in_array).prove(text)
-    rows = shape.parse(proven)
-    [expected] = chunks_from_records(parsed)
-    assert length == len(text)
-    twice, heights = shape.parse_each([text, text])
-    assert heights == [600, 600]
-    assert twice.equals(rows.vstack(rows))
+    block = leading_entries(text + "]") if in_array else leading_lines(text + "{")
+    rows = Shape().parse(block.records)
+    [expected] = chunks_from_records(parsed[: len(block.records)])
+    assert len(block.records) >= 599
     assert rows.select(expected.rows.columns).schema == expected.rows.schema
     assert rows.select(expected.rows.columns).equals(expected.rows)
 

@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import chain, cycle
 from typing import Any, BinaryIO
 
 import polars as pl
@@ -28,22 +28,20 @@ from dataloader.formats.json.layouts import (
 )
 from dataloader.formats.json.records import chunks_from_records, flat_fields
 from dataloader.formats.json.scanner import JsonError, JsonText, TooLongError
-from dataloader.formats.json.shape import Shape
 from dataloader.frames import Chunk, Unreadable
 from dataloader.threads import BoundedPool
 
 WHOLE_DOCUMENT = "."
 _CHUNK_CHARS = 2_000_000
 _CHUNK_RECORDS = 10_000
-_FEWEST_SAMPLES = 10
-_MOST_SAMPLES = 300
+_PARSERS = 2
 _KEYS_KEPT = 1000
 _GEOJSON = re.compile(r'\{\s*"type"\s*:\s*"FeatureCollection"')
 _ROW_OF_CELLS = re.compile(r"\[\s*[^\s\[\]{]")
 _ONE_LINE_OBJECT = re.compile(r"\{.*\},?\s*")
 
 Run = tuple[Sequence[Any] | pl.DataFrame, Sequence[int]]
-"""Records and their lines (for a frame, its first line); no lines for records that are counted."""
+"""Records and their lines; no lines for records that are counted."""
 
 
 def read_json(
@@ -143,7 +141,9 @@ class RecordReader:
                 yield from chunks_from_records(records, lines or first, unit)
                 first, start, records, lines = first + len(records), text.offset, [], []
             if isinstance(found, pl.DataFrame):
-                yield Chunk(found, unit=unit, numbering=numbers[0] if numbers else first)
+                yield Chunk(
+                    found, unit=unit, numbering=partial(list, numbers) if numbers else first
+                )
                 first, start = first + found.height, text.offset
             else:
                 records += found
@@ -157,34 +157,31 @@ class RecordReader:
         if records or first == 1:
             yield from chunks_from_records(records, lines or first, unit)
 
-    def _more_like(self, sample: Sequence[Any], *, in_array: bool) -> Iterator[Run]:
-        """The records from here on, for as long as they have the shape of the sample."""
+    def _in_blocks(self, *, in_array: bool) -> Iterator[Run]:
+        """The records from here on as frames, until one needs to be read alone."""
         text = self._text
-        if len(sample) < _FEWEST_SAMPLES or text.offset < self._next_try:
+        if text.offset < self._next_try:
             return
-        shape = Shape.of(sample[-_MOST_SAMPLES:], in_array=in_array)
-        for records, length in self._parsed_ahead(shape) if shape else ():
-            numbers = () if in_array else [text.line]
-            text.advance(length)
-            yield records, numbers
-        self._next_try = text.offset + 2 * _CHUNK_CHARS
+        from dataloader.formats.json.shape import Block, Shape, leading_entries, leading_lines
 
-    def _parsed_ahead(self, shape: Shape) -> Iterator[tuple[pl.DataFrame, int]]:
-        """Frames and the length of their text, by which the caller advances the cursor."""
-        parsing: deque[tuple[Future[pl.DataFrame | None], int]] = deque()
-        fits = True
-        # A second thread costs 40 MB, which only the work on literals repays.
-        threads = 2 if shape.has_literals else 1
-        with BoundedPool(threads, "parse") as pool:
+        cut = leading_entries if in_array else leading_lines
+        # A shape for each thread, so that the order of late columns does not depend on timing.
+        shapes = cycle([Shape() for _ in range(_PARSERS)])
+        parsing: deque[tuple[Future[pl.DataFrame | None], Block]] = deque()
+        has_more = True
+        with BoundedPool(_PARSERS, "parse") as pool:
             while True:
-                while fits and len(parsing) < threads:
-                    start = sum(length for _, length in parsing)
-                    shape, proven, length = shape.prove(self._text.ahead(_CHUNK_CHARS, start))
-                    if fits := length >= _CHUNK_CHARS // 8:
-                        parsing.append((pool.submit(partial(shape.parse, proven)), length))
+                while has_more and len(parsing) < _PARSERS:
+                    block = cut(text.ahead(_CHUNK_CHARS, sum(one.length for _, one in parsing)))
+                    if has_more := block.length >= _CHUNK_CHARS // 8:
+                        frame = pool.submit(partial(next(shapes).parse, block.records))
+                        parsing.append((frame, block._replace(records=())))
                 if not parsing or (records := parsing[0][0].result()) is None:
-                    return
-                yield records, parsing.popleft()[1]
+                    break
+                block, line = parsing.popleft()[1], text.line
+                text.advance(block.length)
+                yield records, _shifted(block.lines, line)
+        self._next_try = text.offset + _CHUNK_CHARS
 
     def _arrays(self) -> Iterator[Run]:
         text = self._text
@@ -218,7 +215,7 @@ class RecordReader:
             if count <= 3 and (last == [] or holds_records(last)) and text.peek() == "]":
                 raise self._choice([f"{prefix}{count - 1}"])
             yield [last], ()
-            yield from self._more_like(found, in_array=True)
+            yield from self._in_blocks(in_array=True)
 
     def _rows(self, cells: Iterator[Any]) -> Iterator[Run]:
         for record in named_rows(cells, self._columns or self._header, self._label):
@@ -243,7 +240,8 @@ class RecordReader:
                     self._refuse_wrapper(record)
                 self._is_lines |= is_one_line
                 yield [record], [line]
-                yield from self._more_like(found, in_array=False)
+                if is_one_line:
+                    yield from self._in_blocks(in_array=False)
             is_first = False
 
     def _top_record(self) -> Any:
@@ -346,3 +344,9 @@ class RecordReader:
             self._header = header_in(value)
         if self._beside is not None:
             self._beside |= flat_fields({name: value})
+
+
+def _shifted(numbers: Sequence[int], by: int) -> Sequence[int]:
+    if isinstance(numbers, range):
+        return range(numbers.start + by, numbers.stop + by)
+    return [number + by for number in numbers]

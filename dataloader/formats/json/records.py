@@ -88,7 +88,7 @@ def _to_row(record: Any, number: int) -> dict[str, Any] | Unreadable:
         return replace(record, number=number)
     try:
         if not isinstance(record, dict):
-            _check_depth([record], 0)
+            check_depth([record], 0)
             return Unreadable(number, "the record is not a JSON object", as_text(record))
         names: list[str] = []
         values: list[Any] = []
@@ -109,16 +109,16 @@ def _flatten(
             _flatten(value, f"{prefix}{key}.", depth + 1, names, values)
             continue
         if type(value) is list:
-            _check_depth(value, depth + 1)
+            check_depth(value, depth + 1)
         names.append(prefix + key)
         values.append(value)
 
 
-def _check_depth(values: Iterable[Any], depth: int) -> None:
+def check_depth(values: Iterable[Any], depth: int) -> None:
     if depth > MAX_DEPTH:
         raise RecursionError
     for value in values:
         if type(value) is list:
-            _check_depth(value, depth + 1)
+            check_depth(value, depth + 1)
         elif type(value) is dict:
-            _check_depth(value.values(), depth + 1)
+            check_depth(value.values(), depth + 1)

@@ -212,9 +212,9 @@ class JsonText:
         if self._ended:
             return False
         held = len(self._text) - self._at
-        if held > MAX_RECORD_CHARS:
-            raise TooLongError(self.line, f"over {MAX_RECORD_CHARS:,} characters")
         # What is held for `ahead` is many records, not one.
+        if not wanted and held > MAX_RECORD_CHARS:
+            raise TooLongError(self.line, f"over {MAX_RECORD_CHARS:,} characters")
         if not wanted and held > MAX_RECORD_VALUES and _has_too_many_values(self._text[self._at :]):
             raise TooLongError(self.line, f"over {MAX_RECORD_VALUES:,} values")
         growth = 0 if wanted else min(held, _LARGEST_BLOCK_CHARS, MAX_RECORD_CHARS - held)

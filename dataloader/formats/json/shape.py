@@ -1,298 +1,184 @@
-"""Lets polars parse the records that a regex proves it reads exactly as the standard parser does.
+"""Reads many records at once, and makes no Python value of what they hold.
 
-On its own, polars rounds numbers, and drops or converts what does not fit its schema. So a value
-that no polars type holds is cut out beforehand as a literal, and polars reads its index instead.
+msgspec checks each record and cuts it into its values as they were written. polars splits these
+into columns, which `literals` types. Neither rounds a number or drops a key on the way.
 """
 
 from __future__ import annotations
 
-import json
+import io
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from graphlib import CycleError, TopologicalSorter
 from itertools import chain
-from types import NoneType
 from typing import Any, NamedTuple
 
+import msgspec
 import polars as pl
 
-from dataloader.formats.json.literals import column_of
-from dataloader.formats.json.records import flat_columns
+from dataloader.formats.json.literals import STAND_INS, column_of
 from dataloader.frames import distinct_names
-from dataloader.values import exact_number
 
-_MAX_PATTERN_CHARS = 20_000
-_MAX_KEYS = 200
-_MAX_DEPTH = 8
-_MOST_WIDENINGS = 30
-_HEX = "[0-9a-fA-F]"
-_CODE_POINT = (
-    rf"\\u(?:[0-9a-cefA-CEF]{_HEX}{{3}}|[dD][0-7]{_HEX}{{2}}"
-    rf"|[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}})"
-)
-_STRING = rf'"(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|{_CODE_POINT})*"'
-# Up to 15 digits, and no zero that a float would drop: such a number prints as it was written.
-_FLOAT = "|".join(
-    [r"0\.(?:0|0{0,3}[1-9](?:[0-9]{0,13}[1-9])?)"]
-    + [rf"[1-9][0-9]{{0,{n - 1}}}\.(?:0|[0-9]{{0,{14 - n}}}[1-9])" for n in (3, 8, 13)]
-)
-_TYPED: dict[type, tuple[str, pl.DataType]] = {
-    str: (_STRING, pl.String()),
-    int: ("0|-?[1-9][0-9]{0,17}", pl.Int64()),
-    float: (f"-?(?:{_FLOAT})", pl.Float64()),
-    bool: ("true|false", pl.Boolean()),
-}
-_NUMBER = r"-?(?:0|[1-9][0-9]{0,39})(?:\.[0-9]{1,40})?(?:[eE][-+]?[0-9]{1,3})?(?-u:\b)"
-_INDEX = pl.UInt32()
-_MARK, _NEXT_TEXT = "\x01", "\x02"  # JSON has no bare control characters
-_UNPROVEN = (UnicodeError, pl.exceptions.ComputeError)  # the pattern is lax about commas
-_DECODER = json.JSONDecoder(parse_float=exact_number)
+Record = Any
+"""The UTF-8 of one JSON value, in bytes or a `msgspec.Raw`."""
+
+_MOST_CELLS = 2_000_000
+_MAX_DEPTH = 20
+_NEXT_CELL, _NEXT_ROW = "\x01", "\x02"  # JSON has no bare control characters
+_ABSENT = msgspec.Raw(b"")
+_NULL, _NO_MEMBERS = pl.Series([None], dtype=pl.String), pl.Series(["{}"])
+_ENTRIES = msgspec.json.Decoder(list[msgspec.Raw])
+_MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_FAULTS = (ValueError, ArithmeticError, RecursionError, pl.exceptions.ComputeError)
+_BETWEEN_OBJECTS = re.compile(r"(?s:.*)\}(?=\s*,\s*\{)")
+_BALANCED = r'[^"{}]|"(?:[^"\\]|\\.)*"'
+for _ in range(_MAX_DEPTH):
+    _BALANCED = rf'[^"{{}}]|"(?:[^"\\]|\\.)*"|\{{(?:{_BALANCED})*\}}'
+_LEADING_OBJECTS = rf"^(?:[ \t\n]*,[ \t\n]*\{{(?:{_BALANCED})*\}})*"
+_NOT_FINITE = re.compile(rb"(NaN(?<!-NaN)|Infinity)(?=\s*[,\]}])")
 
 
-class _IrregularError(Exception):
-    """No pattern proves these records."""
+class Block(NamedTuple):
+    """The whole records that a text begins with."""
+
+    records: Sequence[Record] = ()
+    length: int = 0
+    """The characters that they take."""
+    lines: Sequence[int] = ()
+    """Each one's line, counted from 0."""
 
 
-class Proven(NamedTuple):
-    shape: Shape
-    text: pl.Series
-    length: int
+def leading_lines(text: str) -> Block:
+    """`text` starts at a record."""
+    with suppress(*_FAULTS):
+        lines = io.BytesIO(text.encode()).readlines()
+        if not text.endswith("\n"):
+            del lines[-1:]
+        filled: Sequence[int] = range(len(lines))
+        if any(map(bytes.isspace, lines)):
+            filled = [number for number, line in enumerate(lines) if line.strip(b" \t\n")]
+            lines = [lines[number] for number in filled]
+        return Block(lines, text.rfind("\n") + 1, filled)
+    return Block()
+
+
+def leading_entries(text: str) -> Block:
+    """`text` starts after an entry of an array."""
+    # The last comma between objects may lie within an entry, and only then are brackets matched.
+    for find_end in (_last_gap, _last_closed):
+        length = find_end(text)
+        if records := all_entries(f"[0 {text[:length]}]").records[1:]:
+            return Block(records, length)
+    return Block()
+
+
+def all_entries(array: str) -> Block:
+    """No records, unless the text is one array."""
+    for spell in (bytes, _with_stand_ins):
+        with suppress(*_FAULTS):
+            return Block(_ENTRIES.decode(spell(array.encode())), len(array))
+    return Block()
+
+
+def _last_gap(text: str) -> int:
+    gap = _BETWEEN_OBJECTS.match(text)
+    return gap.end() if gap else 0
+
+
+def _last_closed(text: str) -> int:
+    with suppress(*_FAULTS):
+        return int(pl.Series([text]).str.extract(_LEADING_OBJECTS, 0).str.len_chars().item())
+    return 0
+
+
+def _with_stand_ins(record: Record) -> bytes:
+    """With a valid number in place of each NaN and Infinity."""
+    pieces, quotes = _NOT_FINITE.split(record), 0
+    for at in range(1, len(pieces), 2):
+        quotes += pieces[at - 1].replace(b"\\\\", b"").replace(b'\\"', b"").count(b'"')
+        if quotes % 2 == 0:
+            pieces[at] = STAND_INS[pieces[at].decode()].encode()
+    return b"".join(pieces)
 
 
 class Shape:
-    """The keys of some records, and what each key's values are."""
+    """The keys that records have had so far, and the shapes of the objects within."""
 
-    def __init__(self, sample: Sequence[dict[str, Any]], in_array: bool, is_ordered: bool) -> None:
-        self._sample, self._in_array, self._is_ordered = sample, in_array, is_ordered
-        self._widenings = 0
-        self._space = space = r"[ \t\n]*" if in_array else r"[ \t]*"
-        members = list(_members(sample, 0))
-        self._keys = {key for key, _ in members}
-        # Literals are found by their key alone, so a key has them at every depth or at none.
-        self._literal_keys = {key for key, values in members if self._needs_literals(values)}
-        record, self._dtype = self._object(sample)
-        names = [column.name for column in _leaves(pl.DataFrame(schema=self._dtype.to_schema()))]
-        if len(record) > _MAX_PATTERN_CHARS or names != distinct_names(names):
-            raise _IrregularError
-        step = f"{space},{space}{record}" if in_array else rf"{record}{space}\n"
-        self._pattern = f"^(?:{step})*"
+    def __init__(self, depth: int = 1) -> None:
+        self._depth = depth
+        self._inner: dict[str, Shape] = {}
+        self._expect([])
 
-    @classmethod
-    def of(cls, records: Sequence[dict[str, Any]], *, in_array: bool) -> Shape | None:
-        with suppress(_IrregularError, CycleError, UnicodeError):
-            with suppress(CycleError):
-                return cls(records, in_array, is_ordered=True)
-            return cls(records, in_array, is_ordered=False)
+    def parse(self, records: Sequence[Record]) -> pl.DataFrame | None:
+        """None if a record needs a message, or if the records share too few keys for one frame."""
+        with suppress(*_FAULTS):
+            try:
+                columns = list(self._columns(records))
+            except msgspec.DecodeError:
+                columns = list(self._columns(list(map(_with_stand_ins, records))))
+            names = [name for name, _ in columns]
+            if names and names == distinct_names(names):
+                return pl.DataFrame([column.alias(name) for name, column in columns])
         return None
 
-    @property
-    def has_literals(self) -> bool:
-        return bool(self._literal_keys)
+    def _columns(self, records: Sequence[Record]) -> Iterator[tuple[str, pl.Series]]:
+        if self._depth > _MAX_DEPTH:
+            raise RecursionError
+        for key, literals in self._literals(records).items():
+            has_objects = str(literals.max()).startswith("{")  # they sort last
+            if has_objects and (is_filled := literals.str.contains(r'^\{\s*"')).any():
+                objects = literals.zip_with(is_filled, _NO_MEMBERS).cast(pl.Binary)
+                if key not in self._inner:
+                    self._inner[key] = Shape(self._depth + 1)
+                for name, column in self._inner[key]._columns(objects.to_list()):
+                    yield f"{key}.{name}", column
+                if is_filled.all():
+                    continue
+                literals = _without(literals, is_filled)
+            yield key, column_of(literals, self._depth)
 
-    def prove(self, text: str) -> Proven:
-        """The leading records that have this shape, or one that is widened to fit more.
-
-        In an array, `text` starts after a record; otherwise at the start of a line.
-        """
+    def _literals(self, records: Sequence[Record]) -> dict[str, pl.Series]:
+        """By key, each record's value as it was written, or null."""
         try:
-            records = pl.Series([text]).str.extract(self._pattern, 0)
-        except _UNPROVEN:
-            return Proven(self, pl.Series(), 0)
-        length = records.str.len_chars().item()
-        if (wider := self._widened(text[length:])) and (more := wider.prove(text)).length > length:
-            return more
-        return Proven(self, records, length)
-
-    def parse(self, proven: pl.Series) -> pl.DataFrame | None:
-        """None if the records have a fault that the pattern lets through."""
-        with suppress(*_UNPROVEN):
-            return self._decoded(proven)[0]
-        return None
-
-    def parse_each(self, texts: Sequence[str]) -> tuple[pl.DataFrame, list[int]] | None:
-        """The records of these texts and how many each has, if there is nothing else in them."""
-        with suppress(*_UNPROVEN):
-            given = pl.Series(texts)
-            if given.str.contains(rf"{self._pattern}[ \t\n]*$").all():
-                return self._decoded(given)
-        return None
-
-    def _widened(self, rest: str) -> Shape | None:
-        """The shape that also fits the record that `rest` begins with, such as a rare key."""
-        with suppress(ValueError, ArithmeticError, RecursionError):
-            record = _DECODER.raw_decode(rest.lstrip(" \t\n,"))[0]
-            if type(record) is dict and self._widenings < _MOST_WIDENINGS:
-                wider = Shape.of([*self._sample, record], in_array=self._in_array)
-                if wider and wider._pattern != self._pattern:
-                    wider._widenings = self._widenings + 1
-                    return wider
-        return None
-
-    def _decoded(self, proven: pl.Series) -> tuple[pl.DataFrame, list[int]]:
-        if self._in_array:
-            listed = "[" + proven.str.strip_chars_start(" \t\n,") + "]"
-            text, literals = self._without_literals(listed)
-            lists = text.str.json_decode(pl.List(self._dtype))
-            records, heights = lists.explode().struct.unnest(), lists.list.len()
-        else:
-            text, literals = self._without_literals(proven)
-            lines = _joined(text, "").cast(pl.Binary).item()
-            records = pl.read_ndjson(lines, schema=self._dtype.to_schema())
-            heights = text.str.count_matches("\n", literal=True)
-        # Without an order, the pattern allows a key twice, and polars keeps one of its values.
-        if not self._is_ordered:
-            members = text.str.count_matches(self._before_value(self._keys)).sum()
-            if members != _count(records):
-                raise pl.exceptions.ComputeError
-        columns = (
-            column_of(literals.gather(one)).alias(one.name) if one.dtype == _INDEX else one
-            for one in _leaves(records)
+            rows = self._rows(records)
+        except msgspec.ValidationError:
+            self._expect(list(dict.fromkeys(chain(self._keys, *map(_MEMBERS.decode, records)))))
+            rows = self._rows(records)
+        if not self._keys:
+            return {}
+        cells = pl.read_csv(
+            rows,
+            has_header=False,
+            separator=_NEXT_CELL,
+            eol_char=_NEXT_ROW,
+            quote_char=None,
+            schema=self._schema,
         )
-        return pl.DataFrame(columns), heights.to_list()
+        given = {key: one for key, one in zip(self._keys, cells, strict=False) if one.count()}
+        # msgspec keeps the last value of a repeated key, so the other's quotes would be missing.
+        members = sum(one.count() for one in given.values())
+        if b"".join(records).count(b'"') != rows.count(b'"') + 2 * members:
+            raise ValueError("a key is repeated")
+        return {key: _without(one, one == "null") for key, one in given.items()}
 
-    def _without_literals(self, text: pl.Series) -> tuple[pl.Series, pl.Series]:
-        """The texts with an index in place of each literal, and the literals."""
-        if not self._literal_keys:
-            return text, text.clear()
-        string, nested = r'"(?:[^"\\]|\\.)*"', ""
-        for _ in range(_MAX_DEPTH + 1):
-            nested = rf'|\[(?:[^"\[\]]|{string}{nested})*\]'
-        null = "" if self._is_ordered else "|null"
-        before = self._before_value(self._literal_keys)
-        member = rf"{before}(?:{string}|[-0-9tf][-+.0-9A-Za-z]*{null}{nested})"
-        marked = _joined(text, _NEXT_TEXT).str.replace_all(member, f"{_MARK}${{0}}{_MARK}")
-        pieces = marked.str.split(_MARK)[0]
-        between, members = pieces.gather_every(2), pieces.gather_every(2, 1)
-        keys = members.str.extract(rf"^[^\"]*{string}\s*:\s*", 0)
-        indexes = pl.int_range(len(members), dtype=_INDEX)
-        heads = pl.select(pl.concat_str(between.head(-1), keys, indexes)).to_series()
-        rest = heads.append(between.tail(1)).str.join("")
-        texts = rest.str.split(_NEXT_TEXT)[0] if len(text) > 1 else rest
-        return texts, members.str.strip_prefix(keys)
+    def _rows(self, records: Sequence[Record]) -> bytes:
+        if len(self._keys) * len(records) > _MOST_CELLS:
+            raise ValueError("most cells would be empty")
+        cells = map(msgspec.structs.astuple, map(self._decoder.decode, records))
+        # One more cell keeps a record without values from being a blank line.
+        end = (_NEXT_CELL + _NEXT_ROW).encode()
+        return end.join(chain(map(_NEXT_CELL.encode().join, cells), [b""]))
 
-    def _before_value(self, keys: Iterable[str]) -> str:
-        """Matches only at a key: within a string, a quote has a backslash before it."""
-        space, names = self._space, "|".join(map(_spelled, sorted(keys)))
-        return rf"[{{,]{space}(?:{names}){space}:{space}"
-
-    def _needs_literals(self, values: list[Any]) -> bool:
-        types = set(map(type, values)) - ({NoneType} if self._is_ordered else set())
-        if types <= {dict} or types in ({str}, {bool}):
-            return False
-        given = [value for value in values if value is not None]
-        if types == {list}:
-            return any(type(entry) is not str for value in given for entry in value)
-        if types in ({int}, {float}):
-            return not all(map(re.compile(_TYPED[types.pop()][0]).fullmatch, map(repr, given)))
-        return True
-
-    def _object(self, records: Sequence[dict[str, Any]]) -> tuple[str, pl.Struct]:
-        patterns, fields = {}, {}
-        keys = _in_order(records) if self._is_ordered else _keys(records)
-        for key in keys:
-            patterns[key], fields[key] = self._value(key, _values(records, key))
-        if not self._is_ordered:
-            members = "|".join(map(self._member, keys, patterns.values()))
-            return rf"\{{{self._space}(?:{members})+\}}", pl.Struct(fields)
-        required = set(keys).intersection(*records)
-        if not required:  # an empty object is a value, not a set of columns
-            raise _IrregularError
-        return self._ordered(patterns, required), pl.Struct(fields)
-
-    def _value(self, key: str, values: list[Any]) -> tuple[str, pl.DataType]:
-        given = [value for value in values if value is not None]
-        types = set(map(type, given))
-        dtype: pl.DataType
-        if dict in types:
-            if len(types) > 1 or {} in given or not (self._is_ordered or given == values):
-                raise _IrregularError
-            pattern, dtype = self._object(given)
-        elif key in self._literal_keys:
-            return self._literal(values, 0), _INDEX
-        elif list in types:
-            pattern, dtype = self._list(_STRING), pl.List(pl.String)
-        else:
-            pattern, dtype = _TYPED[types.pop()] if types else ("null", pl.String())
-        return f"null|{pattern}" if self._is_ordered else pattern, dtype
-
-    def _literal(self, values: list[Any], depth: int) -> str:
-        if depth > _MAX_DEPTH:
-            raise _IrregularError
-        types, choices = set(map(type, values)), ["null|true|false"]
-        if str in types:
-            choices.append(_STRING)
-        if types - {str, list, dict, bool, NoneType}:
-            choices.append(_NUMBER)
-        if list in types:
-            entries = [entry for value in values if type(value) is list for entry in value]
-            choices.append(self._list(self._literal(entries, depth + 1)))
-        if records := [value for value in values if type(value) is dict]:
-            keys = _in_order(records)
-            patterns = {key: self._literal(_values(records, key), depth + 1) for key in keys}
-            choices.append(self._ordered(patterns, set()))
-        return "|".join(choices)
-
-    def _list(self, entry: str) -> str:
-        space = self._space
-        return rf"\[{space}(?:(?:{entry}){space},?{space})*\]"
-
-    def _member(self, key: str, value: str) -> str:
-        space = self._space
-        return f"(?:(?:{_spelled(key)}){space}:{space}(?:{value}){space},?{space})"
-
-    def _ordered(self, patterns: dict[str, str], required: set[str]) -> str:
-        members = (
-            self._member(key, one) + "?" * (key not in required) for key, one in patterns.items()
+    def _expect(self, keys: list[str]) -> None:
+        """Raises ValueError for a key with a quote or a backslash, which msgspec cannot match."""
+        names = {f"key{number}": key for number, key in enumerate(keys)}
+        fields: list[Any] = [(name, msgspec.Raw, _ABSENT) for name in names]
+        record = msgspec.defstruct(
+            "Record", fields, rename=names, forbid_unknown_fields=True, gc=False
         )
-        return rf"\{{{self._space}{''.join(members)}\}}"
+        self._keys, self._decoder = keys, msgspec.json.Decoder(record)
+        self._schema = pl.Schema(dict.fromkeys([*names, "end"], pl.String))
 
 
-def _keys(records: Sequence[dict[str, Any]]) -> list[str]:
-    keys = list(dict.fromkeys(chain.from_iterable(records)))
-    # A key that begins like a separator could be mistaken for the text between two strings.
-    if len(keys) > _MAX_KEYS or any(key[:1] in " ,:]}" for key in keys):
-        raise _IrregularError
-    return keys
-
-
-def _in_order(records: Sequence[dict[str, Any]]) -> list[str]:
-    order: TopologicalSorter[str] = TopologicalSorter(dict.fromkeys(_keys(records), ()))
-    for spelled in dict.fromkeys(map(tuple, records)):
-        for position, key in enumerate(spelled):
-            order.add(key, *spelled[max(position - 1, 0) : position])
-    return list(order.static_order())
-
-
-def _values(records: Sequence[dict[str, Any]], key: str) -> list[Any]:
-    return [record[key] for record in records if key in record]
-
-
-def _members(records: Sequence[dict[str, Any]], depth: int) -> Iterator[tuple[str, list[Any]]]:
-    """Each key with its values, also those of the objects within."""
-    if depth > _MAX_DEPTH:
-        raise _IrregularError
-    for key in _keys(records):
-        values = _values(records, key)
-        yield key, values
-        if dict in map(type, values):
-            yield from _members([value for value in values if type(value) is dict], depth + 1)
-
-
-def _spelled(key: str) -> str:
-    spellings = {json.dumps(key), json.dumps(key, ensure_ascii=False)}
-    return "|".join(map(pl.escape_regex, sorted(spellings)))
-
-
-def _joined(texts: pl.Series, separator: str) -> pl.Series:
-    return texts.str.join(separator) if len(texts) > 1 else texts  # a join copies even one
-
-
-def _leaves(records: pl.DataFrame) -> list[pl.Series]:
-    return [leaf for column in records for leaf in flat_columns(column)]
-
-
-def _count(records: pl.DataFrame) -> int:
-    """How many members the records have, at any depth."""
-    inner = (_count(one.struct.unnest()) for one in records if one.dtype == pl.Struct)
-    return sum(one.count() for one in records) + sum(inner)
+def _without(literals: pl.Series, mask: pl.Series) -> pl.Series:
+    return _NULL.zip_with(mask, literals) if mask.any() else literals
