@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from dataloader.pipeline import read as read
     from dataloader.plugins.source import DataSource as DataSource
     from dataloader.plugins.streams import Checkpoint as Checkpoint
+    from dataloader.plugins.streams import Complete as Complete
     from dataloader.plugins.streams import Stream as Stream
     from dataloader.plugins.streams import Truncate as Truncate
     from dataloader.run.api import load as load
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 # Imported on first use, so that `--help` and `status` start without polars.
 _HOMES = {
     "Checkpoint": "plugins.streams",
+    "Complete": "plugins.streams",
     "ConfigError": "errors",
     "DataSource": "plugins.source",
     "Destination": "destinations.base",

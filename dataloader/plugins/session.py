@@ -28,11 +28,11 @@ from dataloader.frames.schema import ColumnType, Schema
 from dataloader.plugins.discovery import blamed_on, file_of
 from dataloader.plugins.snapshot import detached_rows
 from dataloader.plugins.source import DataSource, Input
-from dataloader.plugins.streams import Checkpoint, Index, Stream, Truncate
+from dataloader.plugins.streams import Checkpoint, Complete, Index, Stream, Truncate
 
 Rows = list[dict[Any, Any]]
 Values = MutableMapping[Any, Any]
-Message = Chunk | Rows | Checkpoint | Truncate
+Message = Chunk | Rows | Checkpoint | Complete | Truncate
 
 _MOST_EARLY_ROWS = 1000
 
@@ -186,7 +186,7 @@ class SourceSession:
         """The messages of a source of one stream."""
         with closing(self.messages()) as messages:
             for message in messages:
-                if isinstance(message, Checkpoint | Truncate):
+                if isinstance(message, Checkpoint | Complete | Truncate):
                     raise self._refusal("only rows unless the source has getStreams", message)
                 yield message
 
@@ -274,7 +274,7 @@ class SourceSession:
             batches = iter(given)
             try:
                 while (batch := next(batches, None)) is not None:
-                    if isinstance(batch, Checkpoint | Truncate):
+                    if isinstance(batch, Checkpoint | Complete | Truncate):
                         yield batch
                         continue
                     is_chunk = self._are_frames or isinstance(batch, Chunk)

@@ -72,3 +72,10 @@ class Truncate:
     """Says that the stream's rows from here to the next checkpoint are all that it has."""
 
     stream: str
+
+
+@dataclass(frozen=True)
+class Complete:
+    """Says that the stream's rows from the last checkpoint to the next are all that it has."""
+
+    stream: str

@@ -13,7 +13,7 @@ from dataloader.frames import Chunk, Spool, chunk_from_rows
 from dataloader.plugins.session import Rows
 from dataloader.plugins.snapshot import detached_rows
 from dataloader.plugins.source import DataSource
-from dataloader.plugins.streams import Stream, Truncate
+from dataloader.plugins.streams import Complete, Stream, Truncate
 
 
 @dataclass
@@ -22,8 +22,8 @@ class _Held(DataSource):
 
     spool: Spool[Chunk]
     columns: dict[str, None]
-    indexes: list[int] = field(default_factory=list)
-    rows: int = 0
+    sizes: dict[int, int] = field(default_factory=dict)
+    """By its index in the spool, how many rows each chunk has."""
     outdated: int = 0
     """Rows that came before a truncate."""
 
@@ -33,7 +33,7 @@ class _Held(DataSource):
     def getFrames(self, batch_size: int) -> Iterator[Chunk]:
         if self.outdated:
             yield Chunk(pl.DataFrame(), dropped=self.outdated)
-        yield from map(self.spool.__getitem__, self.indexes)
+        yield from map(self.spool.__getitem__, self.sizes)
 
 
 class Backlog:
@@ -46,15 +46,19 @@ class Backlog:
         self._spool = Spool[Chunk]()
         self.streams: dict[str, _Held] = {}
         self.truncated: set[str] = set()
-        self.rows = 0
+        self.rows = self._checkpoint = 0
 
-    def add(self, message: Chunk | Rows | Truncate) -> None:
+    def note_checkpoint(self) -> None:
+        self._checkpoint = len(self._spool)
+
+    def add(self, message: Chunk | Rows | Complete | Truncate) -> None:
         if isinstance(message, list):
             message = chunk_from_rows(detached_rows(message))
         name = self._name(message.stream)
         held = self.streams[name] = self.source(name)
-        if isinstance(message, Truncate):
-            held.indexes, held.outdated = [], held.rows
+        if isinstance(message, Complete | Truncate):
+            first = self._checkpoint if isinstance(message, Complete) else len(self._spool)
+            held.outdated += sum(held.sizes.pop(at) for at in list(held.sizes) if at < first)
             self.truncated.add(name)
             return
         if message.deletes and not self._known[name].deletes:
@@ -63,9 +67,8 @@ class Backlog:
             message = replace(message, numbering=self._numbered[name] + 1)
         self._numbered[name] += len(message)
         self.rows += len(message)
-        held.rows += len(message)
         held.columns.update(dict.fromkeys(message.rows.columns))
-        held.indexes.append(len(self._spool))
+        held.sizes[len(self._spool)] = len(message)
         self._spool.append(message)
 
     def source(self, name: str) -> _Held:
@@ -74,6 +77,7 @@ class Backlog:
     def clear(self) -> None:
         self.close()
         self._spool, self.streams, self.truncated = Spool(), {}, set()
+        self.note_checkpoint()
 
     def close(self) -> None:
         self._spool.close()

@@ -246,6 +246,7 @@ class Streams:
                     raise LoadError("A source that yields a Checkpoint must define resumeFrom().")
                 elif limit is None:
                     checkpoint = message
+                    backlog.note_checkpoint()
                     pause = _CHECKPOINT_SECONDS + _SECONDS_PER_STREAM * len(backlog.streams)
                     if time.monotonic() - delivered_at > pause:
                         self._deliver(routes, backlog, checkpoint, state)

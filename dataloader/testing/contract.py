@@ -18,7 +18,7 @@ from dataloader.frames import Chunk, chunk_from_rows, find_column, row_texts, to
 from dataloader.mapping.mapper import Mapper
 from dataloader.options import secrets
 from dataloader.plugins.session import SourceSession
-from dataloader.plugins.streams import Checkpoint, Stream, Truncate
+from dataloader.plugins.streams import Checkpoint, Complete, Stream, Truncate
 from dataloader.state.cursor import Cursor
 from dataloader.testing.trial import Sample, Trial
 
@@ -284,7 +284,7 @@ class StreamsContract:
         for message in session.messages():
             if isinstance(message, Checkpoint):
                 read.positions.append((message.position, len(read.chunks)))
-            elif not isinstance(message, Truncate):
+            elif not isinstance(message, Complete | Truncate):
                 chunk = (
                     chunk_from_rows(session.detached(message))
                     if isinstance(message, list)

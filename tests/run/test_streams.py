@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import dataloader
-from dataloader import Checkpoint, ConfigError, DataSource, LoadError, Stream, Truncate
+from dataloader import Checkpoint, Complete, ConfigError, DataSource, LoadError, Stream, Truncate
 from dataloader.testing import check_source
 
 JOURNAL = Path(__file__).parents[2] / "examples/journal_source.py"
@@ -138,6 +138,14 @@ def test_after_a_truncate_the_stream_holds_only_what_follows():
     source = Script(rows(A, (9, "z")), Truncate("a"), again, Checkpoint(2))
     report = dataloader.load(source, destination=DB)
     assert (report.read, report.dropped, report.unchanged, report.deleted) == (6, 1, 5, 1)
+    assert query("SELECT * FROM a") == list(enumerate("abcde"))
+
+
+def test_a_stream_that_is_complete_holds_only_its_rows_since_the_last_checkpoint():
+    dataloader.load(Script(rows(A, *enumerate("abcdef")), Checkpoint(1)), destination=DB)
+    earlier = Checkpoint(2), rows(A, (9, "z")), Checkpoint(3)
+    source = Script(*earlier, rows(A, *enumerate("abcde")), Complete("a"), Checkpoint(4))
+    dataloader.load(source, destination=DB)
     assert query("SELECT * FROM a") == list(enumerate("abcde"))
 
 

@@ -11,7 +11,7 @@ from dataloader.errors import ConfigError, LoadError
 Mode = Literal["upsert", "append", "replace"]
 
 _PARTIAL = {
-    "incremental": "--incremental-column brings only the new rows",
+    "incremental": "A read from a checkpoint or an --incremental-column brings only the new rows",
     "limited": "--limit brings only some rows",
 }
 
