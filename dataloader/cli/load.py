@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import os
 import re
@@ -120,6 +121,7 @@ def run_and_print(
             logs_to_file = bool(setup.options.log_file)
             from dataloader.run.runner import run, run_streams
 
+            gc.freeze()  # the source's and destination's libraries hold no garbage either
             keeps_stdout = not wants_json or setup.options.destination == "-"
             with nullcontext() if keeps_stdout else redirect_stdout(sys.stderr):
                 run_streams([setup, *others], report) if others else run(setup, report)

@@ -6,16 +6,18 @@ import os
 import sqlite3
 import tempfile
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+import orjson
 
 from dataloader.errors import LoadError
 
 BUSY_SECONDS = 60
 
-Parameters = Sequence[Any] | Mapping[str, Any]
+Parameters = Sequence[Any] | dict[str, Any]
 Migrations = Sequence[Callable[[sqlite3.Connection], object]]
 """The first takes a file from format 1 to 2, and so on. Each runs inside a transaction."""
 
@@ -40,7 +42,11 @@ class Database:
             self._db.close()
 
     def sql(self, statement: str, parameters: Parameters = ()) -> list[Any]:
-        """Run a statement and return its rows."""
+        """Run a statement and return its rows. A list or dict goes as JSON, for `json_each`."""
+        if isinstance(parameters, dict):
+            parameters = {name: _bound(value) for name, value in parameters.items()}
+        else:
+            parameters = list(map(_bound, parameters))
         with self._lock:
             try:
                 return self._db.execute(statement, parameters).fetchall()
@@ -71,8 +77,12 @@ class Database:
                 self.sql("BEGIN IMMEDIATE")
                 yield
                 self.sql("COMMIT")
-            finally:
-                self._db.rollback()
+            except BaseException:
+                self._roll_back()
+                raise
+
+    def _roll_back(self) -> None:
+        self._db.rollback()
 
     def purge(self) -> None:
         with self._lock, suppress(sqlite3.OperationalError):
@@ -95,6 +105,10 @@ class Database:
             raise _unusable(self.path, error) from error
         if type(error) is sqlite3.DatabaseError:
             raise DamagedError(f"{self.path} is damaged: {error}. {self._remedy}") from error
+
+
+def _bound(value: object) -> object:
+    return orjson.dumps(value).decode() if isinstance(value, list | dict) else value
 
 
 def open_database(
@@ -169,7 +183,7 @@ def _create(path: Path, schema: str, version: int) -> None:
     with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".new-") as draft:
         with closing(sqlite3.connect(draft.name, isolation_level=None)) as connection:
             connection.executescript(
-                f"PRAGMA synchronous = OFF; {schema};"
+                f"PRAGMA synchronous = OFF; PRAGMA journal_mode = OFF; {schema};"
                 f"PRAGMA user_version = {version}; PRAGMA journal_mode = WAL;"
             )
         os.fsync(draft.fileno())

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import orjson
 import polars as pl
 
 from dataloader.frames import Spool, row_texts
@@ -95,7 +94,7 @@ class ChangeFilter:
 
     def _digests(self, records: pl.DataFrame) -> pl.Series:
         if not self._digested:
-            return pl.repeat(UNKNOWN, records.height, dtype=pl.Int64, eager=True).alias(DIGEST)
+            return pl.Series(DIGEST, [UNKNOWN]).new_from_index(0, records.height)
         if VERSION in records:
             return digests(records[VERSION])
         is_item = JSON in records
@@ -134,6 +133,6 @@ class ChangeFilter:
             self._state.sql("CREATE INDEX temp.held_by_part ON held (part)")
         self._state.sql(
             "REPLACE INTO temp.held SELECT value, ? FROM json_each(?)",
-            [len(self._held), orjson.dumps(ids).decode()],
+            [len(self._held), ids],
         )
         self._held.append(mapped)

@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, NamedTuple
 
-import orjson
 import polars as pl
 
 from dataloader.destinations.base import Extent
@@ -106,7 +105,7 @@ class ParentRows:
         self._spool.append(_Parents(ids, self._links(records), rows, deleted))
         self.state.sql(
             "REPLACE INTO temp.parents SELECT value, key + ? FROM json_each(?)",
-            [self._count, orjson.dumps(ids.to_list()).decode()],
+            [self._count, ids.to_list()],
         )
         self._count += records.height
 
@@ -116,7 +115,7 @@ class ParentRows:
             self.state.sql(
                 "DELETE FROM temp.parents WHERE (SELECT input FROM ledger WHERE id = parents.id) "
                 "IN (SELECT value FROM json_each(?))",
-                [orjson.dumps(list(map(input_number, skipped_inputs))).decode()],
+                [list(map(input_number, skipped_inputs))],
             )
 
     def __iter__(self) -> Iterator[_Parents]:

@@ -269,7 +269,7 @@ class Comparison:
         if self._records is not None and to_send.height:
             self._state.sql(
                 "INSERT INTO temp.differing SELECT value FROM json_each(?)",
-                [orjson.dumps(to_send[NUMBER].to_list()).decode()],
+                [to_send[NUMBER].to_list()],
             )
         if not (destination.upserts or destination.replaces):
             # An append keeps what has left the source, so only a copy too many is wrong.

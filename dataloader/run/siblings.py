@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import cached_property
 
-import orjson
-
 from dataloader.state.catalog import Job
 from dataloader.state.folder import StateFolder
 from dataloader.state.job import JobState
@@ -76,10 +74,6 @@ class Siblings:
             for page in Ledger(other).pages():
                 ids = [one for one, _ in page]
                 odd = {a: b for a, b in zip(ids, self._spell(ids), strict=True) if a != b}
-                sql(f"INSERT INTO {table} SELECT value, key FROM json_each(?)", [_json(odd)])
+                sql(f"INSERT INTO {table} SELECT value, key FROM json_each(?)", [odd])
         query = f"SELECT id, form FROM {table} WHERE form IN (SELECT value FROM json_each(?))"
-        return dict(sql(query, [_json(forms)]))
-
-
-def _json(value: object) -> str:
-    return orjson.dumps(value).decode()
+        return dict(sql(query, [forms]))

@@ -110,7 +110,6 @@ class Stages:
         self._declared: list[Facet] | None = None
         self._written: list[Facet] = []
         """The columns that the destination sets now: with partial rows, only some are."""
-        self._has_nulls = self.state.has_nulls
         self.names_inputs = True
         """Whether every row so far said which input it came from."""
 
@@ -253,8 +252,9 @@ class Stages:
         faults = [(fault, self._position(fault.row)) for fault in mapped.faults]
         rejects = [self._unreadable(chunk, row, then) for row in chunk.unreadable]
         rejects += rejects_of(chunk, faults)
-        if chunk.has_nulls and not self._has_nulls:
-            self.state.has_nulls = self._has_nulls = True
+        if chunk.has_nulls and not self.state.has_nulls:
+            with self.state.transaction(durable=False):  # as the rejects that it describes
+                self.state.has_nulls = True
         self.counts.reject(rejects, len(rejects))
         records = mapped.records
         self._note_origins(chunk)
@@ -301,7 +301,7 @@ class Stages:
 
     def _placed(self, records: pl.DataFrame, chunk: Chunk) -> pl.DataFrame:
         """Add each record's position, and the number of its input."""
-        inputs = pl.repeat(input_number(chunk.origin), records.height, dtype=pl.Int64, eager=True)
+        inputs = pl.Series([input_number(chunk.origin)]).new_from_index(0, records.height)
         if chunk.origins is not None:
             origins = chunk.row_origins()
             numbers = {origin: input_number(origin) for origin in set(origins)}

@@ -60,16 +60,16 @@ class Fact(Generic[T]):
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name.lstrip("_")
 
-    def __get__(self, state: Database, owner: type) -> T:
-        rows = state.sql("SELECT value FROM facts WHERE name = ?", [self._name])
-        value: T = json.loads(rows[0][0] if rows else self._default)
+    def __get__(self, state: JobState, owner: type) -> T:
+        value: T = json.loads(state.facts.get(self._name, self._default))
         return value
 
-    def __set__(self, state: Database, value: T) -> None:
+    def __set__(self, state: JobState, value: T) -> None:
+        text = json.dumps(value, default=str)
         with state.transaction():
-            state.sql(
-                "REPLACE INTO facts VALUES (?, ?)", [self._name, json.dumps(value, default=str)]
-            )
+            if text != state.facts.get(self._name, self._default):
+                state.sql("REPLACE INTO facts VALUES (?, ?)", [self._name, text])
+                state.facts[self._name] = text
 
 
 class JobState(Database):
@@ -148,6 +148,19 @@ class JobState(Database):
         if job.last_success and not path.exists():
             raise LoadError(f"The state of {job.job_id}, {path}, is missing. {remedy}")
         super().__init__(path, _SCHEMA, FORMAT, remedy, [_to_format_2])
+        self._facts: dict[str, str] | None = None
+
+    @property
+    def facts(self) -> dict[str, str]:
+        """Read once, since a run of each stream asks for them some fifty times."""
+        with self._lock:
+            if self._facts is None:
+                self._facts = dict(self.sql("SELECT name, value FROM facts"))
+            return self._facts
+
+    def _roll_back(self) -> None:
+        self._facts = None
+        super()._roll_back()
 
     @property
     def mark(self) -> Any:

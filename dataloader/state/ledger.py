@@ -10,10 +10,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-import orjson
-
+from dataloader.formats.sqlite import Parameters
 from dataloader.mapping.records import DIGEST, ID, INPUT, ROW_ID
 from dataloader.state.inputs import Inputs, input_number
 from dataloader.state.job import JobState
@@ -89,7 +88,7 @@ class Ledger:
             # An appended row is entered as its id, a space and its digest.
             "SELECT value, input FROM json_each(?) CROSS JOIN ledger "
             "ON ledger.id >= value AND ledger.id < value || '!' WHERE digest IS NOT ?",
-            [_array(ids), DELETED],
+            [ids, DELETED],
         )
         return [item_id for item_id, owner in rows if owner not in self._being_read]
 
@@ -99,40 +98,38 @@ class Ledger:
 
     def leave_out(self, ids: list[str]) -> None:
         """Note rows that were read and gave no record of their id, so that none is sought."""
-        self._state.sql(
-            "INSERT OR IGNORE INTO left_out SELECT value FROM json_each(?)", [_array(ids)]
-        )
+        self._state.sql("INSERT OR IGNORE INTO left_out SELECT value FROM json_each(?)", [ids])
 
     def never_read(self, ids: list[str], *, appended: bool) -> list[str]:
         rows = self._state.sql(
             "SELECT value FROM json_each(?) WHERE value NOT IN left_out AND NOT EXISTS "
             "(SELECT 1 FROM ledger WHERE ledger.id BETWEEN value AND value || ?) "
             "AND NOT EXISTS (SELECT 1 FROM rejects WHERE rejects.id = value)",
-            [_array(ids), " :" if appended else ""],
+            [ids, " :" if appended else ""],
         )
         return [item_id for (item_id,) in rows]
 
     def forget_delivered_left_outs(self) -> None:
         self._state.sql("DELETE FROM left_out WHERE id IN (SELECT id FROM ledger)")
 
-    def lacking(self, ids: Sequence[str]) -> list[str]:
+    def lacking(self, ids: list[str]) -> list[str]:
         """Those that the destination does not hold."""
         rows = self._state.sql(
             "SELECT value FROM json_each(?) WHERE NOT EXISTS "
             f"(SELECT 1 FROM ledger WHERE ledger.id = value AND digest IS NOT {DELETED})",
-            [_array(ids)],
+            [ids],
         )
         return [item_id for (item_id,) in rows]
 
     def note_moved(self, inputs: list[int]) -> None:
         """Kept in the ledger, since a run that fails forgets the inputs' checksums."""
         if inputs:
-            numbers = {"inputs": _array(inputs)}
+            numbers = {"inputs": inputs}
             self._state.sql(f"UPDATE ledger SET input = {_MOVED} WHERE {_IN_INPUTS}", numbers)
 
-    def inputs_of(self, ids: Sequence[str]) -> dict[str | None, int]:
+    def inputs_of(self, ids: list[str]) -> dict[str | None, int]:
         query = "SELECT ledger.id, input FROM json_each(?) CROSS JOIN ledger ON ledger.id = value"
-        return dict(self._state.sql(query, [_array(ids)]))
+        return dict(self._state.sql(query, [ids]))
 
     def settled(self, versions: pl.DataFrame) -> list[str]:
         """Of these distinct ids, those whose version is delivered and that nothing may outdo."""
@@ -157,7 +154,7 @@ class Ledger:
     def compare(self, records: pl.DataFrame, *, hold_repeated: bool) -> Changes:
         """Sort distinct ids by what must be done with them."""
         ids = records[ID].to_list()
-        if not self._state.sql(_ANY_KNOWN, [_array(ids)]):
+        if not self._state.sql(_ANY_KNOWN, [ids]):
             return Changes(changed=ids)
         result = Changes()
         with self._state.transaction(durable=False):
@@ -165,7 +162,9 @@ class Ledger:
                 self._compare(source, digests, hold_repeated, result)
         return result
 
-    def _compare(self, source: int, digests: str, hold_repeated: bool, result: Changes) -> None:
+    def _compare(
+        self, source: int, digests: dict[str, int], hold_repeated: bool, result: Changes
+    ) -> None:
         rows = self._state.sql(
             "SELECT given.key, digest IS given.value, batch > :earlier, input, repeated "
             "FROM json_each(:digests) AS given LEFT JOIN ledger ON ledger.id = given.key "
@@ -195,8 +194,10 @@ class Ledger:
         with self._state.transaction():
             for batch, records in zip(batches, requests, strict=True):
                 self._state.sql("INSERT INTO doubts VALUES (?)", [batch])
-                parts = ",".join(f'"{one}":{pairs}' for one, pairs in _by_input(records, DIGEST))
-                self._state.sql(_ENTER, [batch, f"{{{parts}}}", self._earlier_batches])
+                parts: dict[str, dict[str, int]] = {}
+                for source, digests in _by_input(records, DIGEST):
+                    parts.setdefault(str(source), {}).update(digests)
+                self._state.sql(_ENTER, [batch, parts, self._earlier_batches])
                 for _, row_ids in _by_input(records, ROW_ID) if ROW_ID in records else ():
                     self._state.sql(_ENTER_ROW_IDS, [row_ids])
             self._last_batch += len(requests)
@@ -206,7 +207,7 @@ class Ledger:
     def confirm(self, batch: int) -> None:
         self._state.sql("DELETE FROM doubts WHERE batch = ?", [batch])
 
-    def distrust(self, ids: Sequence[str]) -> None:
+    def distrust(self, ids: list[str]) -> None:
         """The destination may hold any version of these, or none."""
         self._update(ids, "digest = NULL")
 
@@ -234,14 +235,14 @@ class Ledger:
         self._state.sql("DELETE FROM ledger")
         self._state.sql("DELETE FROM excused")
 
-    def forget(self, ids: Sequence[str]) -> None:
+    def forget(self, ids: list[str]) -> None:
         """These are another job's now."""
         for table in ("ledger", "former") if ids else ():
-            self._state.sql(f"DELETE FROM {table} WHERE {_GIVEN}", [_array(ids)])
+            self._state.sql(f"DELETE FROM {table} WHERE {_GIVEN}", [ids])
 
-    def adopt(self, ids: Sequence[str]) -> None:
+    def adopt(self, ids: list[str]) -> None:
         """The destination holds these for the job, and no input does."""
-        self._revive("SELECT value AS id FROM json_each(?)", 0, [_array(ids)])
+        self._revive("SELECT value AS id FROM json_each(?)", 0, [ids])
 
     def revive_failed_deletes(self) -> bool:
         """Have the deletes that were refused tried again. Return whether there are any."""
@@ -258,15 +259,15 @@ class Ledger:
         for page in self._pages(f"ledger WHERE id IN ({ids}) AND batch = {_OWED}"):
             yield {item_id: False for item_id, _ in page}
 
-    def digests(self, ids: Sequence[str]) -> dict[str, int | None]:
+    def digests(self, ids: list[str]) -> dict[str, int | None]:
         """Of those of these ids that the destination holds, or may hold."""
         query = f"SELECT id, digest FROM ledger WHERE {_GIVEN} AND digest IS NOT {DELETED}"
-        return dict(self._state.sql(f"{query} AND batch != {_OWED}", [_array(ids)]))
+        return dict(self._state.sql(f"{query} AND batch != {_OWED}", [ids]))
 
     def unchanged_since(self, sample: Mapping[str, tuple[int, int]]) -> dict[str, int]:
         """The digests of a sample, for the ids that the job has not touched since."""
         query = f"SELECT id, batch FROM ledger WHERE {_GIVEN} AND digest != {DELETED} AND batch > 0"
-        rows = self._state.sql(query, [_array(list(sample))])
+        rows = self._state.sql(query, [list(sample)])
         return {one: sample[one][1] for one, batch in rows if batch <= sample[one][0]}
 
     def pages(self) -> Iterator[list[tuple[str, int]]]:
@@ -283,7 +284,7 @@ class Ledger:
         while page := self._state.sql(query, [page[-1][0]]):
             yield page
 
-    def _revive(self, ids: str, batch: int, parameters: Sequence[str] = ()) -> None:
+    def _revive(self, ids: str, batch: int, parameters: Parameters = ()) -> None:
         self._state.sql(
             f"REPLACE INTO ledger (id, digest, batch, input) "
             f"SELECT id, {UNKNOWN}, {batch}, 0 FROM ({ids})",
@@ -310,8 +311,8 @@ class Ledger:
                 "SELECT id, 0, input FROM rejects WHERE id NOT NULL AND action = 'load'"
             )
 
-    def _update(self, ids: Sequence[str], change: str) -> None:
-        self._state.sql(f"UPDATE ledger SET {change} WHERE {_GIVEN}", [_array(ids)])
+    def _update(self, ids: list[str], change: str) -> None:
+        self._state.sql(f"UPDATE ledger SET {change} WHERE {_GIVEN}", [ids])
 
 
 class SeenIds:
@@ -331,7 +332,7 @@ class SeenIds:
     def note(self, sighting: _Sighting, ids: list[str]) -> None:
         self._state.sql(
             f"INSERT INTO temp.{sighting} SELECT value FROM json_each(?) WHERE value IS NOT NULL",
-            [_array(ids)],
+            [ids],
         )
 
     def find_missing(self, skipped_inputs: Iterable[str]) -> int:
@@ -362,7 +363,7 @@ class SeenIds:
         state = self._state
         state.sql("CREATE TEMP TABLE forms (form TEXT, id TEXT, PRIMARY KEY (form, id))")
         for page in self.missing():
-            pairs = orjson.dumps(dict(zip(page, forms(list(page)), strict=True))).decode()
+            pairs = dict(zip(page, forms(list(page)), strict=True))
             state.sql("INSERT INTO temp.forms SELECT value, key FROM json_each(?)", [pairs])
         state.sql("CREATE INDEX temp.missing_by_id ON missing (id)")
         state.sql("CREATE INDEX temp.rejected_by_id ON rejected (id)")
@@ -375,7 +376,7 @@ class SeenIds:
         while ids := [item_id for (item_id,) in state.sql(page_after, [ids[-1]])]:
             yield from state.sql(
                 "SELECT forms.id, key FROM json_each(?) CROSS JOIN temp.forms ON form = value",
-                [orjson.dumps(dict(zip(ids, forms(ids), strict=True))).decode()],
+                [dict(zip(ids, forms(ids), strict=True))],
             )
 
     def forget_respelled(self, old: str, new: str) -> None:
@@ -428,7 +429,7 @@ class HeldIds:
         for table, rows in (("absent", absent), ("present", present)):
             self._state.sql(
                 f"REPLACE INTO temp.{table} SELECT key, value FROM json_each(?) WHERE value > 0",
-                [orjson.dumps(dict(rows)).decode()],
+                [dict(rows)],
             )
 
     def forget_lost(
@@ -484,16 +485,12 @@ class HeldIds:
         return state.count(f"former WHERE {back}"), len(left)
 
 
-def _array(ids: Sequence[str | int]) -> str:
-    return orjson.dumps(ids).decode()
+def _numbers(inputs: Iterable[str]) -> list[int]:
+    return list(map(input_number, inputs))
 
 
-def _numbers(inputs: Iterable[str]) -> str:
-    return _array(list(map(input_number, inputs)))
-
-
-def _by_input(records: pl.DataFrame, column: str) -> Iterator[tuple[int, str]]:
-    """For each input, a JSON object from id to the column's value: one statement takes it all."""
+def _by_input(records: pl.DataFrame, column: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    """For each input, the column's value by id: one statement takes it all."""
     pairs = zip(records[ID].to_list(), records[column].to_list(), strict=True)
     for length, source in records[INPUT].rle().struct.unnest().iter_rows():
-        yield source, orjson.dumps(dict(islice(pairs, length))).decode()
+        yield source, dict(islice(pairs, length))

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-
-import orjson
+from collections.abc import Iterator
 
 from dataloader.state.job import JobState
 from dataloader.state.ledger import DELETED, Ledger
@@ -27,14 +25,14 @@ class Links:
             for statement in _SCHEMA:
                 state.sql(statement)
 
-    def renew(self, parents: Sequence[str]) -> None:
+    def renew(self, parents: list[str]) -> None:
         """These parents have no children but those that this run notes."""
-        given = [_json(parents)]
+        given = [parents]
         self._state.sql("INSERT OR IGNORE INTO temp.renewed SELECT value FROM json_each(?)", given)
 
-    def note(self, parents: Mapping[str, str]) -> None:
+    def note(self, parents: dict[str, str]) -> None:
         """`parents` has the parent's id for each child's."""
-        given = [_json(parents)]
+        given = [parents]
         with self._state.transaction(durable=False):
             self._state.sql(
                 "INSERT OR IGNORE INTO links SELECT value, key FROM json_each(?)", given
@@ -43,13 +41,13 @@ class Links:
                 "INSERT OR IGNORE INTO temp.current SELECT key FROM json_each(?)", given
             )
 
-    def adopt(self, parents: Mapping[str, str], *, of_any_parent: bool) -> None:
+    def adopt(self, parents: dict[str, str], *, of_any_parent: bool) -> None:
         """Take these children for the job's own, where their parent is renewed."""
         with self._state.transaction():
             adopted = self._state.sql(
                 "REPLACE INTO links SELECT value, key FROM json_each(?) "
                 "WHERE ? OR value IN temp.renewed RETURNING id",
-                [_json(parents), of_any_parent],
+                [parents, of_any_parent],
             )
             Ledger(self._state).adopt([one for (one,) in adopted])
 
@@ -81,7 +79,3 @@ class Links:
         former = "SELECT id FROM temp.outdated"
         self._state.sql("DELETE FROM links WHERE (parent, id) IN temp.outdated")
         self._state.sql(f"DELETE FROM rejects WHERE action = 'load' AND id IN ({former})")
-
-
-def _json(value: object) -> str:
-    return orjson.dumps(value).decode()

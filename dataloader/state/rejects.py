@@ -131,7 +131,7 @@ class Rejects:
         return self._select("number > ? ORDER BY number LIMIT ?", [after, limit])
 
     def numbered(self, numbers: Iterable[int]) -> dict[int, Reject]:
-        found = self._select("number IN (SELECT value FROM json_each(?))", [_array(numbers)])
+        found = self._select("number IN (SELECT value FROM json_each(?))", [list(numbers)])
         return {reject.number: reject for reject in found}
 
     def save(self, rejects: Iterable[Reject], run: int) -> None:
@@ -141,7 +141,7 @@ class Rejects:
         with self._state.transaction(durable=False):
             found = self._state.sql(
                 "SELECT rejects.* FROM json_each(?) CROSS JOIN rejects ON identity = value",
-                [_array(row.identity for row in rows)],
+                [[row.identity for row in rows]],
             )
             known = {row.identity: row for row in map(_Stored._make, found)}
             owners = self._ledger.inputs_of([row.id for row in rows if row.id is not None])
@@ -185,7 +185,7 @@ class Rejects:
         rows = self._state.sql(
             "SELECT rejects.id, input, number, run, position "
             "FROM json_each(?) AS later CROSS JOIN rejects ON rejects.id = later.value",
-            [_array(accepted)],
+            [list(accepted)],
         )
         return [
             Version(number, of_run, at)
@@ -215,7 +215,7 @@ class Rejects:
         self._state.sql(
             "DELETE FROM rejects WHERE run != ? AND action = 'load' "
             "AND input IN (SELECT value FROM json_each(?))",
-            [run, _array(map(input_number, origins))],
+            [run, list(map(input_number, origins))],
         )
 
     def clear(self) -> None:
@@ -253,10 +253,6 @@ class Rejects:
 def _content(reject: Reject) -> tuple[str | None, str]:
     cells = reject.row and json.dumps({str(k): encode(v) for k, v in reject.row.items()})
     return cells or None, _storable(reject.text)
-
-
-def _array(values: Iterable[int | str]) -> str:
-    return json.dumps(list(values))
 
 
 def _storable(text: str) -> str:

@@ -52,6 +52,7 @@ def second_run(bench):
     with MockSquirro(latency=0.02, store=False) as mock:
         ours = dataloader("--source-file", feed, *MAPPING, "--changed-only", *mock.flags)
         bench.run(ours)
+        mock.unkept = bench.rows
         first_state = shutil.copytree(bench.folder / "meta", bench.folder / "first")
         # The link of every hundredth row ends in 00.
         feed.write_bytes(feed.read_bytes().replace(b"00,Category", b"00?v=2,Category"))

@@ -160,8 +160,17 @@ def csv_to_postgres(bench):
 
 @case("typed-postgres-parquet", "Typed table, PostgreSQL to Parquet", must=0.6, goal=1)
 def postgres_to_parquet(bench):
+    yield from _from_postgres_to_parquet(bench)
+
+
+def _from_postgres_to_parquet(bench):
     with _postgres(bench) as (url, _):
         yield _to_file(bench, _table(url))
+
+
+@case("typed-1000-rows", "The same, 1,000 rows", must=0.5, goal=1)
+def few_rows(bench):
+    yield from _from_postgres_to_parquet(replace(bench, rows=1000))
 
 
 @case("typed-postgres-sqlite", "The same to SQLite, where DuckDB adds no key", must=0.6, goal=1)
