@@ -11,12 +11,15 @@ from pathlib import Path
 from dataloader.destinations.base import Destination
 from dataloader.destinations.options import BUILT_IN, DestinationChoice, DestinationOptions
 from dataloader.errors import ConfigError
+from dataloader.files.locations import is_output_file
+from dataloader.files.packing.names import without_packing
 from dataloader.options.declaring import Argument, declared
 from dataloader.plugins.discovery import installed, load_installed
 from dataloader.plugins.scripts import load_module, only_subclass
 
 GROUP = "dataloader.destinations"
 _ONLY_SCHEMES = ("sql", "ckan", "opensearch", "elasticsearch")
+_COMPRESSIBLE = ("csv", "tsv", "jsonl", "ndjson")
 
 
 def choose_destination(options: DestinationChoice, data_folder: Path) -> Destination:
@@ -54,12 +57,17 @@ def named_class(options: DestinationChoice) -> type[Destination] | None:
     if options.destination in (None, "-"):
         return None
     where, known = str(options.destination), installed(GROUP)
-    if scheme := re.match(r"(\w+)[\w+.-]*://", where):
-        name = scheme[1].lower() if scheme[1].lower() in known else "sql"
+    scheme = re.match(r"(\w+)[\w+.-]*://", where)
+    if scheme and scheme[1].lower() in known:
+        name = scheme[1].lower()
+    elif scheme and not is_output_file(where):
+        name = "sql"
     else:
         name = Path(where).suffix[1:].lower()
-    if name not in known or (not scheme and name in _ONLY_SCHEMES):
-        return None
+        if (inner := Path(without_packing(where)).suffix[1:].lower()) in _COMPRESSIBLE:
+            name = inner
+        if name not in known or name in _ONLY_SCHEMES:
+            return None
     return load_installed(known[name], Destination)  # type: ignore[type-abstract]
 
 
@@ -84,8 +92,9 @@ def _class_of(options: DestinationChoice) -> type[Destination]:
         return StandardOutput
     if where is not None:
         raise ConfigError(
-            f"--destination '{where}' names no known kind of place. Give a .jsonl, .csv, .tsv or "
-            ".parquet file, a database URL such as sqlite:///data.db, ckan+https://HOST/DATASET "
+            f"--destination '{where}' names no known kind of place. Give a .parquet file, "
+            "a .jsonl, .csv or .tsv file (perhaps with .gz, .bz2 or .xz), "
+            "a database URL such as sqlite:///data.db, ckan+https://HOST/DATASET "
             "or opensearch+https://HOST/INDEX."
         )
     if given.keys() & {"cluster", "project_id"} or options.source_id is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -35,10 +36,8 @@ class JsonLinesDestination(OutputFile):
         return ()
 
     def held(self, scope: Scope) -> Iterator[pl.DataFrame]:
-        with (
-            self.reading(),
-            open(self.path, encoding="utf-8", errors="replace", newline="\n") as file,
-        ):
+        with self.content() as content:
+            file = io.TextIOWrapper(content, encoding="utf-8", errors="replace", newline="\n")
             while lines := file.readlines(BLOCK_BYTES):
                 items = pl.Series(JSON, lines).str.strip_chars_end("\r\n")
                 ids = items.str.json_path_match("$.id").fill_null(items).alias(ID)

@@ -19,7 +19,8 @@ _option = partial(option, group="destination")
 @dataclass(frozen=True, kw_only=True)
 class DestinationChoice:
     destination: str | None = _option(
-        "a .jsonl, .csv, .tsv or .parquet file, - for standard output, an SQLAlchemy URL, "
+        "a .jsonl, .csv, .tsv or .parquet file (also at s3:// or sftp://), "
+        "- for standard output, an SQLAlchemy URL, "
         "ckan+https://HOST/DATASET or opensearch+https://HOST/INDEX (default: the local store)",
         metavar="WHERE",
         is_output=True,

@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from dataloader.options.declaring import arguments_of, option, switch
+from dataloader.options.declaring import Argument, arguments_of, option, switch
 from dataloader.options.resolving import Layers
 
 _SAME_ROWS: dict[str, Any] = {"affects_rows": False}
+_SHARED = ("ssh_key", "known_hosts", "s3_endpoint", "source_timeout")
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,16 @@ class Access:
         layers.refuse_unknown(known, "A download")
         return cls(**layers.values(known))
 
+    @classmethod
+    def of_destination(cls, options: object) -> Access:
+        """From the values of `FOR_DESTINATIONS`. The source's password stays with the source."""
+        given = vars(options)
+        return cls(
+            source_user=given.get("destination_user"),
+            source_password=given.get("destination_password"),
+            **{name: given[name] for name in _SHARED if given.get(name) is not None},
+        )
+
     @property
     def has_credentials(self) -> bool:
         from dataloader.files.http import is_private_header, parse_headers
@@ -72,3 +83,14 @@ class Access:
 
     def without_credentials(self) -> Access:
         return replace(self, source_header=None, source_user=None, source_password=None)
+
+
+FOR_DESTINATIONS = (
+    Argument("destination_user", "user name for SFTP; access key id for S3"),
+    Argument(
+        "destination_password",
+        "that user's password, the passphrase of --ssh-key, or the S3 secret key",
+        "password",
+    ),
+    *(replace(one, is_shared=True) for one in arguments_of(Access) if one.name in _SHARED),
+)

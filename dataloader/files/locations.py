@@ -30,6 +30,13 @@ def is_http(location: str) -> bool:
     return scheme_of(location) in ("http", "https")
 
 
+def is_output_file(destination: str | None) -> bool:
+    """Whether a --destination is a path, or a file on a server that we write to."""
+    if destination is None or destination == STANDARD_INPUT:
+        return False
+    return "://" not in destination or scheme_of(destination) in ("s3", "sftp")
+
+
 def local_path(location: str) -> str:
     if location.lower().startswith("file://"):
         return unquote(location[len("file://") :].removeprefix("localhost"))

@@ -15,6 +15,7 @@ from contextlib import suppress
 from typing import Any
 
 from dataloader.errors import ConfigError, LoadError, UnforeseenError, suggestion
+from dataloader.files.locations import is_output_file
 from dataloader.files.packing.names import EXTENSIONS, without_packing
 from dataloader.files.places.local import sha256_of
 from dataloader.formats.sqlite import DamagedError
@@ -125,11 +126,12 @@ class Harvest:
         self._appends = options.get("mode") == "append"
         # Left to itself, a load replaces the table that it made: each drop would wipe the last.
         destination = str(options.get("destination") or "-")
-        is_file = destination != "-" and "://" not in destination
+        is_file = is_output_file(destination)
         if is_file and not (options.get("mode") or options.get("changed_only")):
             raise self._wrong(
-                f"would replace {destination} with each drop. Give `mode: append` or "
-                "`mode: replace`; for JSON Lines, `changed_only: true` adds to the file."
+                f"would replace {secrets.redact(destination)} with each drop. "
+                "Give `mode: append` or `mode: replace`; for JSON Lines, `changed_only: true` "
+                "adds to the file."
             )
         if options.get("table") and not any(map(options.get, ("mode", "key", "map_id"))):
             raise self._wrong(

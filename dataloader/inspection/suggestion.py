@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dataloader.destinations.squirro.project import RESERVED_FACETS
+from dataloader.files.locations import is_output_file
 from dataloader.frames import distinct_names, match_column
 from dataloader.inspection.guesses import NAMES_A_CODE
 from dataloader.inspection.survey import Column, Survey
@@ -34,7 +35,8 @@ class Suggestion:
 
 def for_rows(survey: Survey, given: Options) -> Suggestion:
     facets = {name: column.guess.entry for name, column in survey.columns.items()}
-    takes_a_key = "://" in (given.destination or "") and not (given.key or given.map_id)
+    is_table = "://" in (given.destination or "") and not is_output_file(given.destination)
+    takes_a_key = is_table and not (given.key or given.map_id)
     key = _id_column(survey) if takes_a_key else None
     return Suggestion({"key": [key]} if key else {}, facets, {key: ["key"]} if key else {})
 

@@ -85,6 +85,8 @@ class Argument:
     """A list of one value is that value, so an option can become a list and keep its jobs."""
     is_output: bool = False
     """The run makes this place, so in a settings file a relative one always lies beside it."""
+    is_shared: bool = False
+    """Of a destination's option: the source may declare it too, and both get the value."""
 
     @classmethod
     def from_dict(cls, declared: Mapping[str, Any]) -> Argument:

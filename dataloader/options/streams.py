@@ -45,6 +45,8 @@ def named(option: str, value: Any, stream: str) -> Any:
     """The option's value with the stream's name filled in."""
     if option == "destination":  # a stream's name must not lead out of the folder
         stream = re.sub(r"[/\\?#\0]|^\.", "_", stream)
+        if str(value).lower().startswith("sftp://"):  # its path is percent-decoded
+            stream = stream.replace("%", "%25")
     return value.replace(STREAM, stream) if isinstance(value, str) else value
 
 

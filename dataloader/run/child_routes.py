@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from dataloader.errors import ConfigError, suggestion
+from dataloader.files.locations import is_output_file
 from dataloader.files.packing.names import without_packing
 from dataloader.mapping.options import MappingOptions
 from dataloader.mapping.steps.chain import Steps
@@ -116,10 +117,10 @@ def _table_setup(parent: Setup, name: str, field: str) -> Setup:
     """A child table lies beside its parent, and takes no entry of `streams` but its own."""
     given = parent.options
     destination = given.destination
-    if destination and "://" not in destination and destination != "-":
-        path = Path(destination)
-        stem = Path(without_packing(path.name)).stem
-        destination = str(path.with_name(child_name(stem, field) + path.name[len(stem) :]))
+    if destination and is_output_file(destination):
+        folder, slash, file = destination.rstrip("/").rpartition("/")
+        stem = Path(without_packing(file)).stem
+        destination = folder + slash + child_name(stem, field) + file[len(stem) :]
     options = replace(
         given,
         **_UNMAPPED,

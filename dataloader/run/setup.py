@@ -165,9 +165,11 @@ class LoadArguments:
         self.loader = {name: one for name, one in ARGUMENTS.items() if name not in taken}
         self.layers = Layers(given, environment=environment, config="config" in self.loader)
         own = destination_arguments(self.layers, self.loader)
+        shared = {name: self.source[name] for name in own if own[name].is_shared and name in taken}
+        taken -= shared.keys()
         for name in own.keys() & taken - ARGUMENTS.keys():
             raise ConfigError(f"Both the source and the destination declare '{name}'. Rename one.")
-        self.destination = {name: one for name, one in own.items() if name not in taken}
+        self.destination = {name: one for name, one in own.items() if name not in taken} | shared
         self.all = self.loader | self.destination | self.source
 
     def values(self, arguments: Mapping[str, Argument]) -> dict[str, Any]:

@@ -243,7 +243,7 @@ class StreamRun:
         """Tell the source which files to skip. Return whether there is anything to do."""
         identity = self._destination.identity
         inputs = Inputs(self._state, self._session.inputs(), anew=self._kept.starts_over)
-        if identity in inputs.read:
+        if identity.partition(" at http")[0] in inputs.read:  # an S3 file's has its endpoint
             raise ConfigError(
                 f"{identity} is both input and destination. Give --destination another file."
             )

@@ -12,7 +12,10 @@ from tests.servers._files import PASSWORD, USER, FileServer
 
 @pytest.fixture
 def sftp_server(tmp_path_factory, monkeypatch):
-    """`ssh_key` is a key that it accepts. Set `stalls_at` to an offset to have reads hang there."""
+    """`ssh_key` is a key that it accepts. Set `stalls_at` to an offset to have reads hang there.
+
+    `on_change` sees each write, with its offset, and each rename. What it raises is the answer.
+    """
     import asyncssh
 
     monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
@@ -20,6 +23,7 @@ def sftp_server(tmp_path_factory, monkeypatch):
     keys = tmp_path_factory.mktemp("ssh")
     server = FileServer(tmp_path_factory.mktemp("sftp"))
     server.stalls_at = None
+    server.on_change = lambda kind, offset=0: None
     host_key, user_key = (asyncssh.generate_private_key("ssh-ed25519") for _ in range(2))
     server.ssh_key = str(keys / "id")
     user_key.write_private_key(server.ssh_key)
@@ -44,6 +48,14 @@ def sftp_server(tmp_path_factory, monkeypatch):
                 server.downloads.append(os.fsdecode(path))
                 server.on_download()
             return super().open(path, flags, attributes)
+
+        def write(self, file, offset, data):
+            server.on_change("write", offset)
+            return super().write(file, offset, data)
+
+        def posix_rename(self, old, new):
+            server.on_change("posix_rename")
+            return super().posix_rename(old, new)
 
         async def read(self, file, offset, size):
             if server.stalls_at is not None and offset >= server.stalls_at:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import io
 from collections.abc import Iterator, Sequence
 from typing import BinaryIO, NamedTuple
 
@@ -30,6 +31,8 @@ class CsvDestination(TableFile[_Form]):
     arguments = (*TableFile.arguments, RAW_CELLS)
     can_append = True
     separator = ","
+    _first_row: tuple[object, list[str]] | None = None
+    """With the status of the file that it was read from."""
 
     def check_facets(self, facets: Sequence[Facet]) -> None:
         self._column_order(facets)
@@ -53,7 +56,7 @@ class CsvDestination(TableFile[_Form]):
         names = self._header(scope.columns)
         spelling = Spelling(dict.fromkeys(names, TEXT), scope, "UTC")
         numbers = self.separator.join(map(str, range(len(names)))).encode() + b"\n"
-        with self.reading(), open(self.path, "rb") as file:
+        with self.content() as file:
             _to_end_of_row(file, file.readline())
             while block := _to_end_of_row(file, file.read(BLOCK_BYTES) + file.readline()):
                 rows = pl.read_csv(
@@ -83,23 +86,29 @@ class CsvDestination(TableFile[_Form]):
         order = self._header(names)
         if missing := [name for name in names if name not in order]:
             raise ConfigError(
-                f"Cannot add to {self.path}: its header lacks {', '.join(map(repr, missing))}. "
+                f"Cannot add to {self.identity}: its header lacks {', '.join(map(repr, missing))}. "
                 "Choose another --destination, or leave them out with --drop-columns."
             )
         return order
 
     def _header(self, names: Sequence[str]) -> list[str]:
         """The file's columns, with those of `names` as they were before they were written."""
-        try:
-            with open(self.path, encoding="utf-8-sig", newline="") as file:
-                header = next(csv.reader(file, delimiter=self.separator), [])
-        except (UnicodeDecodeError, csv.Error) as error:
-            raise ConfigError(
-                f"Cannot use {self.path}, which is not a UTF-8 file with a header ({error}). "
-                "Choose another --destination."
-            ) from error
+        status = self.output.status()
+        if not self._first_row or self._first_row[0] != status:
+            self._first_row = status, self._read_first_row()
         written = dict(zip(self._text(pl.Series(names, dtype=pl.String)), names, strict=True))
-        return frames.distinct_names(written.get(name, name) for name in header)
+        return frames.distinct_names(written.get(name, name) for name in self._first_row[1])
+
+    def _read_first_row(self) -> list[str]:
+        with self.content(whole=False) as file:
+            try:
+                text = io.TextIOWrapper(file, encoding="utf-8-sig", newline="")
+                return next(csv.reader(text, delimiter=self.separator), [])
+            except (UnicodeDecodeError, csv.Error) as error:
+                raise ConfigError(
+                    f"Cannot use {self.identity}, which is not a UTF-8 file with a header "
+                    f"({error}). Choose another --destination."
+                ) from error
 
     def _text(self, column: pl.Series) -> pl.Series:
         text = frames.to_text(unnamed(column))

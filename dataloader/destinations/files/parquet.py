@@ -116,7 +116,7 @@ class ParquetDestination(TableFile[_Form]):
                 self.draft, compression_level=_ZSTD_LEVEL, row_group_size=form.rows_per_group
             )
         except pl.exceptions.PolarsError as error:
-            raise LoadError(f"Cannot write {self.path}: {error}") from error
+            raise LoadError(f"Cannot write {self.identity}: {error}") from error
 
     def held(self, scope: Scope) -> Iterator[pl.DataFrame]:
         spelling = self._spelling(scope)
@@ -135,7 +135,7 @@ class ParquetDestination(TableFile[_Form]):
         return spelling.of_records(records)
 
     def _scan(self) -> pl.LazyFrame:
-        return pl.scan_parquet(self.path, glob=False, hive_partitioning=False)
+        return pl.scan_parquet(self.output.local_path(), glob=False, hive_partitioning=False)
 
     @cached_property
     def _dtypes(self) -> dict[str, pl.DataType]:
@@ -166,7 +166,7 @@ class ParquetDestination(TableFile[_Form]):
         if lost := misfits(column, fitted):
             text = frames.to_text(unnamed(column))[lost[0]]
             raise LoadError(
-                f"Cannot write {self.path}: {text!r} in the column "
+                f"Cannot write {self.identity}: {text!r} in the column "
                 f"{column.name!r} does not fit {dtype}. Give it a data_type in the facets file."
             )
         return fitted.cast(dtype)

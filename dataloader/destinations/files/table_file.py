@@ -55,7 +55,7 @@ class TableFile(OutputFile, Generic[Form]):
     def check(self, load: Load) -> str | None:
         if self.options.mode == "upsert" or (self.options.mode == "append" and not self.can_append):
             raise ConfigError(
-                f"--mode {self.options.mode} does not work on {self.path}. "
+                f"--mode {self.options.mode} does not work on {self.identity}. "
                 "Leave it out, or load into a table, such as sqlite:///FILE with --table."
             )
         is_partial = load.extent in ("incremental", "replay") and self.options.mode is None

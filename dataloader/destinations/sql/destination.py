@@ -305,8 +305,8 @@ def _create_engine(url: str, **pool: object) -> sa.Engine:
             "--destination is a web address. For a CKAN dataset, put ckan+ before it; "
             "for Squirro, give it to --cluster."
         )
-    if parsed.drivername in ("s3", "sftp", "ftp", "ftps", "file"):
-        raise ConfigError("--destination writes files on this machine only. Give it a path.")
+    if parsed.drivername in ("ftp", "ftps", "file"):
+        raise ConfigError("For a file, give --destination a path, or an s3:// or sftp:// address.")
     if parsed.get_backend_name() != "sqlite":
         return databases.create_engine(url, **pool)
     if databases.sqlite_file(parsed) is None:

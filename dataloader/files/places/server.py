@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import IO, Protocol
+from typing import IO, BinaryIO, Protocol
 
 
 @dataclass(frozen=True)
@@ -32,3 +34,30 @@ class Server(Protocol):
     def download(self, path: str, target: IO[bytes]) -> None: ...
 
     def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Upload:
+    content: BinaryIO
+    extends: bool = False
+    """It begins with the file as it was, so it must take the place of no other version."""
+    old: FileStatus | None = None
+    """That version. None if there was no file."""
+
+    @property
+    def size(self) -> int:
+        return os.fstat(self.content.fileno()).st_size
+
+
+class WritableServer(Server, Protocol):
+    def can_hold(self, path: str, *, makes_folders: bool) -> bool:
+        """Whether a file could be there, as far as that shows without writing."""
+
+    def reader(self, path: str) -> AbstractContextManager[BinaryIO]:
+        """A file that seeks, and fetches little more than is read."""
+
+    def upload(self, upload: Upload, path: str, beside: str) -> bool:
+        """Replace the file in one step, or return False if it is not the one that is extended.
+
+        The content may wait at `beside` until it is complete.
+        """

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import IO, Any
+from typing import IO, Any, BinaryIO, cast
 from urllib.parse import SplitResult
 
 import paramiko
@@ -19,9 +19,10 @@ from paramiko.hostkeys import HostKeyEntry, InvalidHostKey
 
 from dataloader.errors import ConfigError, LoadError
 from dataloader.files.access import Access
-from dataloader.files.places.server import FileStatus
+from dataloader.files.places.server import FileStatus, Upload
 
 _REQUESTS_IN_FLIGHT = 256
+_REQUEST_BYTES = 1 << 15
 _USUAL_KNOWN_HOSTS = ("/etc/ssh/ssh_known_hosts", "~/.ssh/known_hosts")
 
 # paramiko logs a traceback for each fault that it also raises.
@@ -135,5 +136,74 @@ class SftpServer(SFTPFileSystem):  # type: ignore[misc]
             os.fsencode(path), target, max_concurrent_prefetch_requests=_REQUESTS_IN_FLIGHT
         )
 
+    def can_hold(self, path: str, *, makes_folders: bool) -> bool:
+        has_folder = makes_folders or self._is_folder(posixpath.dirname(path))
+        return has_folder and not self._is_folder(path)
+
+    def reader(self, path: str) -> BinaryIO:
+        return cast(BinaryIO, self.ftp.open(os.fsencode(path), "rb", _REQUEST_BYTES))
+
+    def upload(self, upload: Upload, path: str, beside: str) -> bool:
+        self._make_folder(posixpath.dirname(path))
+        target, draft = os.fsencode(path), os.fsencode(beside)
+        try:
+            self._send(upload, draft, target)
+            if upload.extends and self._version_or_none(path) != upload.old:
+                self.ftp.remove(draft)
+                return False
+            self._rename(draft, target)
+        except BaseException as error:
+            if not isinstance(error, TimeoutError):
+                with suppress(Exception):
+                    self.ftp.remove(draft)
+            raise
+        return True
+
     def close(self) -> None:
         self.client.close()
+
+    def _send(self, upload: Upload, draft: bytes, target: bytes) -> None:
+        size, content = upload.size, upload.content
+        content.seek(0)
+        with self.ftp.open(draft, "wb", 0) as file:
+            with suppress(OSError):  # there is no old file, or the server has no modes
+                file.chmod(stat.S_IMODE(self.ftp.stat(target).st_mode or 0o644))
+            while block := content.read(_REQUEST_BYTES):
+                # `putfo` never reads the answers to its last writes, which may tell of a full disk.
+                file.set_pipelined(content.tell() < size)
+                file.write(block)
+        if (arrived := self.ftp.stat(draft).st_size) != size:
+            raise OSError(f"the server kept {arrived} of {size} bytes")
+
+    def _rename(self, draft: bytes, target: bytes) -> None:
+        try:
+            self.ftp.posix_rename(draft, target)
+        except OSError as error:
+            if error.errno or isinstance(error, TimeoutError):
+                raise
+            try:
+                self.ftp.rename(draft, target)  # most servers refuse this over a file
+            except OSError as refusal:
+                raise LoadError(
+                    f"{self.host} cannot replace {os.fsdecode(target)} in one step ({refusal}). "
+                    "Remove the file first, or give --destination a new name."
+                ) from refusal
+
+    def _make_folder(self, path: str) -> None:
+        if path != "/" and not self._is_folder(path):
+            self._make_folder(posixpath.dirname(path))
+            try:
+                self.ftp.mkdir(os.fsencode(path))
+            except OSError:
+                if not self._is_folder(path):  # else another stream was quicker
+                    raise
+
+    def _is_folder(self, path: str) -> bool:
+        with suppress(FileNotFoundError):
+            return stat.S_ISDIR(self.ftp.stat(os.fsencode(path)).st_mode or 0)
+        return False
+
+    def _version_or_none(self, path: str) -> FileStatus | None:
+        with suppress(FileNotFoundError):
+            return self.version(path)
+        return None

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from dataloader.destinations.choice import choose_destination
 from dataloader.errors import ConfigError
+from dataloader.files.locations import is_output_file
 from dataloader.flows.adapters.base import Adapter, Context, action
 from dataloader.flows.results import Result
 from dataloader.notify import check_urls
@@ -141,7 +142,7 @@ def _overwritable(setup: Setup, rows: Iterable[Any]) -> set[Hashable]:
     options = setup.options
     place = choose_destination(options, setup.folder.path)
     has_ids = options.key or options.map_id or vars(setup.source.args).get("input_table")
-    is_file = options.destination not in (None, "-") and "://" not in str(options.destination)
+    is_file = is_output_file(options.destination)
     if is_file or place.takes == "rows":
         mode = options.destination_args.get("mode")
         replaces = mode == "replace" or not (mode or (has_ids and not is_file))
