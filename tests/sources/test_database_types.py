@@ -80,7 +80,6 @@ SQLITE = [
     ("integer", "-9223372036854775808", pl.Int64, -(2**63)),
     ("real", "0.30000000000000004", pl.Float64, 0.1 + 0.2),
     ("text", "'00420'", pl.String, "00420"),
-    ("blob", "x'00ff'", pl.Binary, b"\0\xff"),
     ("boolean", "0", pl.Boolean, False),
     ("date", "'2024-02-29'", pl.Date, date(2024, 2, 29)),
     ("datetime", f"'{NOON}'", NAIVE, NOON),
@@ -151,6 +150,25 @@ def test_a_table_tells_its_schema(database_url):
 def test_sqlite_types_follow_the_declared_ones():
     with opened("sqlite:///a.db") as db:
         check_types(db, SQLITE)
+
+
+@pytest.mark.parametrize(
+    ("reads", "empty"),
+    [
+        ({"input_table": "t"}, "bytes"),
+        ({"input_table": "v"}, "any"),
+        ({"input_query": "SELECT * FROM t"}, "any"),
+    ],
+)
+def test_a_sqlite_column_without_a_type_is_no_blob(reads, empty):
+    with opened("sqlite:///a.db") as db:
+        db("CREATE TABLE t (plain, filled blob, empty blob)", "CREATE VIEW v AS SELECT * FROM t")
+        db("INSERT INTO t VALUES ('Oslo', x'00ff', NULL)")
+    source = DatabaseSource()
+    unset = dict.fromkeys(("input_table", "input_query", "input_file"))
+    source.args = Namespace(db_connection=db.url, **unset | reads)
+    assert [one.kind for one in source.getSchema().values()] == ["text", "bytes", empty]
+    source.disconnect()
 
 
 def test_sqlite_values_that_ignore_their_declared_type_are_kept():

@@ -15,6 +15,7 @@ import sqlalchemy as sa
 
 from dataloader.errors import ConfigError
 from dataloader.frames.schema import INT, ColumnType
+from dataloader.sql import VALUE
 from dataloader.sql.databases import sqlite_file
 from dataloader.sql.reader import QueryReader, ResultColumn
 from dataloader.values import decode
@@ -67,10 +68,20 @@ class SqliteReader(QueryReader):
         self.connection.run(f"CREATE TEMP VIEW dataloader_types AS {self.query.sql}")
         self.connection.refuse_writes()
         declared = self.rows("SELECT type FROM temp.pragma_table_info('dataloader_types')")
-        return [
-            column if (found := _named_type(name)).kind == "any" else column._replace(type=found)
-            for column, (name,) in zip(super().result_columns(), declared, strict=True)
-        ]
+        columns = []
+        for column, (name,) in zip(super().result_columns(), declared, strict=True):
+            # Since 3.41, a view also says BLOB of a column that has no type.
+            if name == "BLOB" and not self._has_stored_type(column.name):
+                name = ""
+            found = _named_type(name)
+            columns.append(column if found.kind == "any" else column._replace(type=found))
+        return columns
+
+    def _has_stored_type(self, column: str) -> bool:
+        if not (self.table and column in self._stored and self._stored[column].declared):
+            return False
+        find = f"SELECT type FROM sqlite_master WHERE name = {VALUE} COLLATE NOCASE"
+        return ("table",) in self.rows(find, self.table.name)
 
     def _cursor(self, sql: str, values: Sequence[Any]) -> Any:
         # SQLAlchemy would wrap every row in an object of its own.
