@@ -42,6 +42,11 @@ class JobLockedError(LoadError):
     exit_code = 75
 
 
+def counted(number: int, noun: str) -> str:
+    """As in "1 row" and "1,200 rows"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """Return " Did you mean 'x'?" for the nearest known name, or "" when none is near."""
     from difflib import get_close_matches

@@ -13,6 +13,8 @@ from uuid import UUID
 
 import orjson
 
+_LONGEST_SHOWN_BYTES = 64  # enough for a binary key or a digest
+
 
 def encode(value: Any) -> tuple[str, str] | tuple[None, None]:
     """Return the value's kind and text. The kinds are the keys of `_DECODERS`."""
@@ -28,6 +30,13 @@ def encode(value: Any) -> tuple[str, str] | tuple[None, None]:
     if hasattr(value, "tolist"):  # numpy's scalars and arrays
         return encode(value.tolist())
     return "text", str(value)
+
+
+def shown(value: Any) -> str:
+    """The value's text for a person to read. Of a file's bytes, that is only their number."""
+    if isinstance(value, bytes) and len(value) > _LONGEST_SHOWN_BYTES:
+        return f"[{len(value):,} bytes]"
+    return encode(value)[1] or ""
 
 
 def decode(kind: str | None, text: str | None) -> Any:

@@ -14,6 +14,7 @@ from dataloader.cli.logs import start_logging
 from dataloader.cli.output import print_json, print_table, printable
 from dataloader.cli.parser import Parser, add_options
 from dataloader.cli.plugin_flags import parse_with_source
+from dataloader.errors import counted
 from dataloader.options.declaring import SOURCE_FILE, Argument
 from dataloader.run.options import ARGUMENTS
 
@@ -140,8 +141,9 @@ def _print_streams(facts: dict[str, Any]) -> None:
 
 
 def _print_columns(facts: dict[str, Any]) -> None:
-    extent = f"{'the first ' if facts['sampled'] else ''}{facts['rows']:,} rows"
-    print(printable(f"{facts['source_name']}: {extent}, {len(facts['columns']):,} columns"))
+    extent = f"{'the first ' if facts['sampled'] else ''}{counted(facts['rows'], 'row')}"
+    width = counted(len(facts["columns"]), "column")
+    print(printable(f"{facts['source_name']}: {extent}, {width}"))
     print()
     print_table(
         ["Column", "Type", "Empty", "Used as", "Samples"],

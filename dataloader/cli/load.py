@@ -112,11 +112,11 @@ def run_and_print(
     """Run a load or the replays of a job's streams, and print one report however it ends."""
     report = Report()
     wants_json = wants_json or os.environ.get("DATALOADER_JSON", "").lower() in ("1", "true")
-    logs_to_file = False
+    logs_to_file = has_job_id = False
     try:
         with launch:
             setup, *others = set_up()
-            wants_json = setup.options.json
+            wants_json, has_job_id = setup.options.json, bool(setup.options.job_id)
             start_logging(setup.options.verbose, setup.options.log_file)
             logs_to_file = bool(setup.options.log_file)
             from dataloader.run.runner import run, run_streams
@@ -134,7 +134,8 @@ def run_and_print(
 
     lines = [f"error: {report.error}"] if report.error else []
     if report.source_name and (report.read or not report.error):
-        lines.append(report.totals())
+        # A job keeps the source name of its first file, which would mislead under a --job-id.
+        lines.append(report.totals(report.job_id if has_job_id else None))
     for line in lines if logs_to_file else ():
         log.log(logging.ERROR if report.error else max(log.getEffectiveLevel(), 20), "%s", line)
     _tell(sys.stderr, map(printable, (part for line in lines for part in line.split("\n"))))

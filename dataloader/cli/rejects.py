@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import argparse
 import os
+import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 
 from dataloader.cli.jobs_file import JOB_HELP
-from dataloader.cli.output import print_json, print_table
-from dataloader.errors import ConfigError
+from dataloader.cli.output import print_json, print_table, printable
+from dataloader.errors import ConfigError, counted
 from dataloader.options.streams import STREAM, named
 from dataloader.state.catalog import Catalog, Job
 from dataloader.state.folder import StateFolder
@@ -49,9 +50,12 @@ def run(args: argparse.Namespace) -> int:
             for _, state in _states(args.folder, jobs):
                 count += len(rejects := Rejects(state))
                 rejects.clear()
-        print(f"Closed {count:,} rejects.", file=sys.stderr)
+        print(f"Closed {counted(count, 'reject')}.", file=sys.stderr)
     for job, state in _states(args.folder, jobs) if args.export or as_csv else ():
-        _export(state, named("destination", args.export or "-", job.stream or job.name))
+        path = named("destination", args.export or "-", job.stream or job.name)
+        _export(state, path)
+        if path != "-":
+            _confirm_export(len(Rejects(state)), path, job.path if job.stream else args.job)
     if args.json:
         listed = [
             {name: getattr(reject, name) for name in _FIELDS}
@@ -76,7 +80,8 @@ def _of_handler(catalog: Catalog, key: str, args: argparse.Namespace) -> int:
     if args.export:
         raise ConfigError("A handler has no rows to export. Mend the input, and drop it again.")
     if args.clear:
-        print(f"Closed {len(catalog.failed_inputs(key)):,} failed inputs.", file=sys.stderr)
+        count = len(catalog.failed_inputs(key))
+        print(f"Closed {counted(count, 'failed input')}.", file=sys.stderr)
         catalog.clear_inputs(key)
     inputs = catalog.failed_inputs(key)
     if args.json:
@@ -99,6 +104,12 @@ def _export(state: JobState, path: str) -> None:
             export.write_xlsx(file)
         else:
             file.writelines(export.csv())
+
+
+def _confirm_export(count: int, path: str, job: str) -> None:
+    replay = shlex.join(["dataloader", "replay", job, path])
+    advice = f" Mend the cells, then run: {replay}" if count else ""
+    print(printable(f"Wrote {counted(count, 'reject')} to {path}.{advice}"), file=sys.stderr)
 
 
 def _show(folder: StateFolder, jobs: Sequence[Job]) -> None:

@@ -10,6 +10,7 @@ import textwrap
 from collections.abc import Callable
 
 from dataloader.cli.output import bold, print_json, print_table, printable
+from dataloader.errors import counted
 from dataloader.search import database
 from dataloader.search import results as store
 from dataloader.search.highlight import Passage
@@ -96,19 +97,19 @@ def _print_results(results: store.Results, first: int) -> None:
         _print_passage(hit.excerpt)
         _print_passage([(f"[{hit.source}, id {hit.id}]", False)])
         print()
-    rows = [("source", _counted(results.sources))] if len(results.sources) > 1 else []
+    rows = [("source", _with_counts(results.sources))] if len(results.sources) > 1 else []
     for name in (facet.name for facet in results.telling_first()):
         if name in results.counts:
             counts, more = results.counts[name], results.more_values.get(name)
             # Said first, since a narrow terminal cuts the end of the line.
             part = f"{len(counts)} of {len(counts) + more:,}: " if more else ""
-            rows.append((name, part + _counted(counts)))
+            rows.append((name, part + _with_counts(counts)))
         elif name in results.ranges:
             rows.append((name, "{}..{}".format(*results.ranges[name])))
     if rows:
         print_table(["Facet", "Values"], rows)
         print()
-    total = f"{results.total:,} item{'s' * (results.total != 1)}"
+    total = counted(results.total, "item")
     shown = len(results.hits)
     print(f"{first:,} to {first + shown - 1:,} of {total}" if 0 < shown < results.total else total)
 
@@ -129,7 +130,7 @@ def _print_passage(passage: Passage, label: str = "     ") -> None:
         print(re.sub(f"{_OPEN}([^{_CLOSE}]*){_CLOSE}", lambda match: bold(match[1]), text))
 
 
-def _counted(counts: dict[str, int]) -> str:
+def _with_counts(counts: dict[str, int]) -> str:
     return ", ".join(f"{value} ({count:,})" for value, count in counts.items())
 
 

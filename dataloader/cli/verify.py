@@ -13,7 +13,7 @@ from dataloader.cli.logs import start_logging
 from dataloader.cli.output import printable
 from dataloader.cli.parser import Parser, add_options
 from dataloader.cli.plugin_flags import parse_with_source
-from dataloader.errors import LoadError
+from dataloader.errors import LoadError, counted
 from dataloader.run.options import ARGUMENTS
 from dataloader.run.report import REJECTS_EXIT_CODE, Differences, Report
 from dataloader.state.folder import state_folder
@@ -108,4 +108,4 @@ def _lines(result: dict[str, Any]) -> Iterator[str]:
     for kind, examples in result["examples"].items():
         yield f"  {kind}: {'; '.join(examples)}{'; ...' if result[kind] > len(examples) else ''}"
     if result["others"]:
-        yield f"  {result['others']:,} other rows there are not compared."
+        yield f"  Not compared: {counted(result['others'], 'other row')} there."

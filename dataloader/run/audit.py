@@ -17,7 +17,7 @@ from functools import partial
 import polars as pl
 
 from dataloader.destinations.base import Destination, Scope
-from dataloader.errors import ConfigError, LoadError, MissingColumnError
+from dataloader.errors import ConfigError, LoadError, MissingColumnError, counted
 from dataloader.frames import match_column, row_texts
 from dataloader.mapping.records import CELLS, ID, Facet
 from dataloader.run.changes import digests
@@ -189,7 +189,8 @@ class Audit:
         elif self._state.doubt == "changed" and (found.missing or found.different):
             self._report.note(
                 f"{destination.identity} is not as this job left it. Compared with the source, "
-                f"{found.missing:,} rows are missing and {found.different:,} differ; they are sent."
+                f"it lacks {counted(found.missing, 'row')} and differs in {found.different:,}. "
+                "They are sent."
             )
         # That an id is there says nothing of its version, unless the ledger is silent too.
         is_exact = destination.reads_back == "records" or not options.wants_ledger
@@ -320,19 +321,19 @@ class Audit:
             state.listed_at, state.surplus = now, (count or 0) - self._live()
         if lost and destination.reads_back == "ids":
             self._report.note(
-                f"{destination.identity} lacks {lost:,} items that this job delivered, such as "
-                f"{example}. They are sent once more. If its pipeline drops or merges them, "
-                "they stay missing, and `dataloader verify` lists them."
+                f"{destination.identity} lacks {counted(lost, 'item')} that this job delivered, "
+                f"such as {example}. They are sent once more. If its pipeline drops or merges "
+                "them, they stay missing, and `dataloader verify` lists them."
             )
         if left:
             self._report.note(
-                f"{left:,} rows that this job deleted keep coming back into "
+                f"{counted(left, 'row')} that this job deleted kept coming back into "
                 f"{destination.identity}. They are left to whoever writes them."
             )
         if returned:
             self._report.note(
-                f"{destination.identity} holds {returned:,} rows that this job had deleted. "
-                "They are deleted again, unless the source has them."
+                f"{destination.identity} holds {counted(returned, 'row')} that this job had "
+                "deleted. They are deleted again, unless the source has them."
             )
 
     def _live(self) -> int:
@@ -403,8 +404,8 @@ class Audit:
         if not unknown or adopts or options.unknown_rows or (options.verify and not is_alone):
             return
         message = (
-            f"{self._destination.identity} holds {unknown:,} rows that the source lacks and that "
-            f"this job has no record of, such as {example}."
+            f"{self._destination.identity} holds {counted(unknown, 'row')} that the source lacks "
+            f"and that this job has no record of, such as {example}."
         )
         if is_alone and not options.verify:
             raise ConfigError(

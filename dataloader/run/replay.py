@@ -12,7 +12,7 @@ from itertools import groupby, islice
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from dataloader.errors import ConfigError, LoadError
+from dataloader.errors import ConfigError, LoadError, counted
 from dataloader.files.packing.names import EXTENSIONS
 from dataloader.frames import Chunk, chunk_from_rows, to_rows
 from dataloader.mapping.steps.chain import Steps
@@ -106,9 +106,9 @@ class ReplaySource(DataSource):
             self._numbers[place] = None if place in self._numbers else reject.number
         if unsplit:
             log.warning(
-                "%d rejects stay open, as their lines could not be split into cells. Mend the "
-                "input and load it again, or fill in their cells in an export and replay that.",
-                unsplit,
+                "%s could not be split into cells, and will stay open. Mend the input and load "
+                "it again, or fill in the cells in an export and replay that.",
+                counted(unsplit, "rejected line"),
             )
 
     def _check_steps(self, reject: Reject) -> None:
@@ -137,8 +137,8 @@ class ReplaySource(DataSource):
                 check.mended(reject, line)
         if check.undone:
             log.warning(
-                "A spreadsheet had changed %d cells, such as %s. They keep their saved values. %s",
-                *(check.undone, check.example, USE_XLSX),
+                "A spreadsheet had changed %s, such as %s. They keep their saved values. %s",
+                *(counted(check.undone, "cell"), check.example, USE_XLSX),
             )
         for line in mending.lines(file.rows()):
             number = mending.number(line)

@@ -102,8 +102,8 @@ class Report:
         counts = {name.replace("_", " "): getattr(self, name) for name in COUNTS}
         return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
 
-    def totals(self) -> str:
-        """The line that ends a run."""
+    def totals(self, label: str | None = None) -> str:
+        """The line that ends a run. It starts with `label`, or else the source name."""
         if self.loads:
             return "\n".join(one.totals() for one in self.loads)
         counts = [f"{self.read:,} read", f"{self.delivered:,} delivered"]
@@ -113,7 +113,7 @@ class Report:
         if self.repeated:
             counts.append(f"{self.repeated:,} with a repeated id")
         outcome = {"unchanged": "unchanged, ", "failed": "failed after "}.get(self.status, "")
-        line = f"{self.source_name} -> {self.destination}: {outcome}{', '.join(counts)}"
+        line = f"{label or self.source_name} -> {self.destination}: {outcome}{', '.join(counts)}"
         line += f" in {self.seconds:.1f} s"
         if self.dry_run:
             return f"{line} (dry run: nothing was written)"

@@ -9,7 +9,7 @@ from contextlib import ExitStack, redirect_stdout, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from dataloader.errors import ConfigError, JobLockedError, LoadError
+from dataloader.errors import ConfigError, JobLockedError, LoadError, counted
 from dataloader.mapping.steps.chain import Steps
 from dataloader.plugins.session import SourceSession
 from dataloader.run.child_routes import with_child_tables
@@ -64,7 +64,10 @@ def run_streams(setups: Sequence[Setup], report: Report) -> Report:
                     one.add_up([replace(earlier, open_rejects=0), replace(one)])
                     report.streams[name] = one
         report.job_id, report.dry_run = parts[0].job_id, parts[0].dry_run
-        report.source_name, report.destination = report.job_id, f"{len(report.streams)} streams"
+        report.source_name, report.destination = (
+            report.job_id,
+            counted(len(report.streams), "stream"),
+        )
         report.add_up(list(report.streams.values()))
         for failed in (part for part in parts if part.error):
             kinds = {kind.exit_code: kind for kind in (ConfigError, JobLockedError)}

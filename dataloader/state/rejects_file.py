@@ -14,7 +14,7 @@ from dataloader.errors import ConfigError
 from dataloader.formats import spreadsheet
 from dataloader.frames import distinct_names
 from dataloader.state.rejects import Reject, Rejects
-from dataloader.values import encode
+from dataloader.values import encode, shown
 
 NOTES = ("_reject", "_place", "_column", "_reason", "_text")
 """The columns that follow the row's own."""
@@ -55,7 +55,7 @@ class Export:
     def _rows(self) -> Iterator[list[str | None]]:
         yield [*self.columns, *NOTES]
         for reject in self._rejects:
-            cells = [encode((reject.row or {}).get(name))[1] for name in self.columns.values()]
+            cells = [shown((reject.row or {}).get(name)) or None for name in self.columns.values()]
             # Whatever takes cells for numbers drops the plus sign, and so gives itself away.
             number = f"+{reject.number}"
             yield [*cells, number, reject.place, reject.column, reject.reason, reject.text]
@@ -115,9 +115,8 @@ class Mending:
         was_converted = not line[NOTES[0]].startswith("+")
         for name, cell in cells.items():
             before, after = encode(row.get(name))[1] or "", spreadsheet.from_text(cell)
-            if before not in (cell, after) and self._is_edit(
-                reject, name, before, after, was_converted
-            ):
+            is_same = before in (cell, after) or after == shown(row.get(name))
+            if not is_same and self._is_edit(reject, name, before, after, was_converted):
                 row[name] = after or None
             row.setdefault(name, None)
         return replace(reject, row=row)

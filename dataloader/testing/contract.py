@@ -13,7 +13,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-from dataloader.errors import LoadError
+from dataloader.errors import LoadError, counted
 from dataloader.frames import Chunk, chunk_from_rows, find_column, row_texts, to_column
 from dataloader.mapping.mapper import Mapper
 from dataloader.options import secrets
@@ -122,7 +122,7 @@ class _Contract:
             return "failed", "The source gave no rows. Check it with options that give some."
         if small.largest_batch > size:
             return "warning", f"Asked for {size} rows, it gave {small.largest_batch} at once."
-        return "passed", f"{count} rows{'' if self.first.is_whole else ' and more'}."
+        return "passed", f"{counted(count, 'row')}{'' if self.first.is_whole else ' and more'}."
 
     def schema(self) -> _Result:
         schema = self.first.schema
@@ -135,7 +135,7 @@ class _Contract:
             return "failed", f"Rows have {_listed(unlisted)}, which getSchema() does not list."
         if absent := [name for name in schema if name not in keys]:
             return "warning", f"No row has {_listed(absent)}, which getSchema() lists."
-        return "passed", f"{len(schema)} columns."
+        return "passed", f"{counted(len(schema), 'column')}."
 
     def incremental(self) -> _Result:
         named = self._options.incremental_column or next(iter(self.first.cursors), None)
@@ -162,7 +162,10 @@ class _Contract:
             )
         if lost:
             return "failed", f"Given the mark {mark!r}, it leaves out {lost.total()} later rows."
-        return "passed", f"{len(second.rows)} rows given the mark {mark!r}, ties among them."
+        return (
+            "passed",
+            f"{counted(len(second.rows), 'row')} given the mark {mark!r}, with its ties.",
+        )
 
     def disconnect(self) -> _Result:
         session = self._trial.new_session(1)
@@ -180,7 +183,9 @@ class _Contract:
 
     def load(self, *, whole: bool) -> _Result:
         first, second = (self._trial.load(whole=whole) for _ in range(2))
-        detail = f"{first.delivered} rows delivered, and {second.delivered} in a second run."
+        detail = (
+            f"{counted(first.delivered, 'row')} delivered, and {second.delivered} in a second run."
+        )
         if first.rejected:
             return (
                 "warning" if first.delivered else "failed",
@@ -243,7 +248,7 @@ class StreamsContract:
                 return "failed", f"The schema of '{stream.name}' lacks {sorted(unlisted)}."
         if not (rows := self.first.rows().total()):
             return "failed", "The source gave no rows. Check it with options that give some."
-        return "passed", f"{len(streams)} streams, {rows} rows."
+        return "passed", f"{counted(len(streams), 'stream')}, {counted(rows, 'row')}."
 
     def checkpoints(self) -> _Result:
         positions, resumes = self.first.positions, self._trial.new_session().has_checkpoints
@@ -259,7 +264,10 @@ class StreamsContract:
         second = self._read(stored)
         if lost := (self.first.rows(before) - second.rows()).total():
             return "failed", f"Resumed from {position!r}, it leaves out {lost} later rows."
-        return "passed", f"{second.rows().total()} rows from the position {position!r} on."
+        return (
+            "passed",
+            f"{counted(second.rows().total(), 'row')} from the position {position!r} on.",
+        )
 
     def _read(self, position: Any) -> _Read:
         session = self._trial.new_session()

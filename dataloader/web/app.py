@@ -9,7 +9,7 @@ from flask import Flask, Response
 from jinja2 import StrictUndefined
 from werkzeug.exceptions import HTTPException
 
-from dataloader.errors import ConfigError, LoadError
+from dataloader.errors import ConfigError, LoadError, counted
 from dataloader.state.folder import StateFolder
 from dataloader.web import chart, formats, jobs, metrics, rejects, search
 from dataloader.web.access import AccessRules
@@ -38,6 +38,7 @@ def create_app(folder: StateFolder, access: AccessRules) -> Flask:
     app.jinja_env.globals.update(
         link=formats.link,
         chart=chart,
+        counted=counted,
         COUNTS=formats.COUNTS,
         OUTCOMES=formats.OUTCOMES,
         VERDICTS=formats.VERDICTS,

@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 from flask import request
 
 from dataloader.state.overview import TONES
-from dataloader.values import encode
+from dataloader.values import shown
 
 OUTCOMES = ("delivered", "unchanged", "dropped", "rejected")
 COUNTS = ("read", *OUTCOMES, "deleted")
@@ -26,10 +26,6 @@ _TONE_OF = {
 
 def tone(status: str) -> str:
     return _TONE_OF.get(status, "bad")
-
-
-def text(value: Any) -> str:
-    return encode(value)[1] or ""
 
 
 def amount(value: Any) -> str:
@@ -75,7 +71,7 @@ def link(changes: Mapping[str, Any] | None = None, *, toggle: tuple[str, str] | 
 
 FILTERS: dict[str, Callable[..., Any]] = {
     "tone": tone,
-    "text": text,
+    "text": shown,
     "amount": amount,
     "duration": duration,
     "moment": moment,

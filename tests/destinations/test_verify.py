@@ -58,7 +58,7 @@ def test_a_table_that_is_restored_or_loses_rows_is_mended(db, load):
     db.sql("DELETE FROM t", "INSERT INTO t SELECT * FROM backup")
     report = load(db, *MIRROR)
     assert (db.rows(), report["delivered"], report["deleted"]) == (rows, 2, 1)
-    assert "1 rows are missing and 1 differ" in report["notes"][-1]
+    assert "it lacks 1 row and differs in 1." in report["notes"][-1]
     db.sql("DELETE FROM t WHERE id = '5'")
     assert (load(db, *MIRROR)["delivered"], db.rows()) == (1, rows)
     report = load(db, *MIRROR)

@@ -54,7 +54,7 @@ def test_inspect_surveys_each_sheet_and_prints_a_command_that_loads_them(cli):
     source = ("--source-file", xlsx(Orders=ORDERS, People=PEOPLE, Blank=[]), "--excel-sheet", "*")
     source += ("--destination", "sqlite:///out.db")
     shown = cli("inspect", *source).out
-    assert "People: 1 rows, 2 columns" in shown
+    assert "People: 1 row, 2 columns" in shown
     cli(*shlex.split(shown.partition("To load:")[2].replace("\\\n", ""))[1:])
     assert table("SELECT name FROM pragma_table_info('Orders') WHERE pk") == [("id",)]
     assert list(cli("inspect", *source, "--stream", "People", "--json").json["streams"]) == [
