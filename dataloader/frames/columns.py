@@ -20,6 +20,7 @@ TEXT = "$text"
 MIXED = pl.Struct({KIND: pl.String, TEXT: pl.String})
 """The type of a column that no polars type holds exactly: each value as `values.encode` has it."""
 
+_SPARE_ZEROS = r"\.0{9}|(\.\d{6})000"
 _NATIVE: dict[type, type[pl.DataType]] = {
     str: pl.String,
     int: pl.Int64,
@@ -85,10 +86,17 @@ def _to_text(column: pl.Series) -> pl.Series:
 
 
 def _clock_text(column: pl.Series) -> pl.Series:
-    day = "" if column.dtype == pl.Time else "%Y-%m-%dT"
-    zone = "%:z" if getattr(column.dtype, "time_zone", None) else ""
-    if not column.dt.nanosecond().max():
-        return column.dt.to_string(f"{day}%H:%M:%S{zone}")
-    # A fraction has six digits, or nine where it needs them.
-    text = column.dt.to_string(f"{day}%H:%M:%S%.9f{zone}")
-    return text.str.replace(r"\.0{9}|(\.\d{6})000", "${1}")
+    """A fraction has six digits, or nine where it needs them."""
+    dtype, cell = column.dtype, pl.first()
+    if not isinstance(dtype, pl.Datetime):
+        return column.dt.to_string("%H:%M:%S%.9f").str.replace(_SPARE_ZEROS, "${1}")
+    # A cast takes a quarter of the time of a format.
+    local = cell.dt.replace_time_zone(None)
+    if dtype.time_unit == "ns":
+        text = local.cast(pl.String).str.replace(_SPARE_ZEROS, "${1}")
+    else:
+        text = local.cast(pl.Datetime("us")).cast(pl.String).str.strip_suffix(".000000")
+    text = text.str.replace(" ", "T", literal=True)
+    if dtype.time_zone:
+        text += "+00:00" if dtype.time_zone == "UTC" else cell.dt.to_string("%:z")
+    return column.to_frame().select_seq(text).to_series()

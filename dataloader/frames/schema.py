@@ -134,7 +134,8 @@ def type_of(column: pl.Series) -> ColumnType | None:
         return FLOAT
     if isinstance(dtype, pl.Decimal):
         return ColumnType("decimal", (dtype.precision or 38) - dtype.scale, dtype.scale)
-    if isinstance(dtype, pl.Datetime | pl.Time) and (column.dt.nanosecond() % 1000).max():
+    in_nanoseconds = dtype == pl.Time or getattr(dtype, "time_unit", None) == "ns"
+    if in_nanoseconds and dtype != pl.Duration and (column.to_physical() % 1000).max():
         return TEXT
     if isinstance(dtype, pl.Datetime):
         return ColumnType("instant" if dtype.time_zone else "datetime")

@@ -73,6 +73,7 @@ POSTGRESQL = SqlDialect(
     # libpq's own errors have no SQLSTATE.
     lost_connection="57P0[125]|25P0[34]|080|InterfaceError|(Database|Operational)Error",
     write_fixes={
+        "42501 .*temporary": "Rows pass through such a table. GRANT TEMPORARY ON DATABASE.",
         "42501": _GRANT,
         "55006": "A replace cannot change columns while a deferred foreign key waits to be "
         "checked. Change them first, or use --mode upsert.",

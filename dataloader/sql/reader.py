@@ -25,8 +25,23 @@ BLOCK_BYTES = 2 << 20
 _SAMPLED_ROWS = 100
 _BYTES_PER_CELL = 50
 _VALUE_KINDS = {"instant": "datetime", "array": "json", "any": None}
-# Python has no year 0 and none after 9999.
-_IN_RANGE = r"^(?:[1-9]\d{3}|0[1-9]\d\d|00[1-9]\d|000[1-9])-[^B]*$"
+# Python has no year 0. A year BC or after 9999 does not parse.
+_DATES = pl.when(pl.col(TEXT) >= "0001").then(
+    pl.col(TEXT).str.to_date("%Y-%m-%d", strict=False, cache=False)
+)
+# polars reads a format of fixed length five times as fast as one with a fraction.
+_MOMENTS = pl.when(pl.col(TEXT) >= "0001").then(
+    pl.col(TEXT)
+    .str.head(16)
+    .str.to_datetime("%Y-%m-%d %H:%M", time_unit="us", strict=False, cache=False)
+    .to_physical()
+    + pl.col(TEXT)
+    .str.slice(17)
+    .str.strip_suffix("+00")
+    .cast(pl.Decimal(8, 6), strict=False)
+    .to_physical()
+    .cast(pl.Int64)
+)
 
 
 class ResultColumn(NamedTuple):
@@ -245,15 +260,8 @@ def _parse(column: ResultColumn, text: pl.Series) -> pl.Series:
         return text.str.to_time("%H:%M:%S%.f", strict=False)
     if not column.is_time:
         return text.cast(column.dtype, strict=False)
-    if not (in_range := text.str.contains(_IN_RANGE)).all():
-        text = pl.select(pl.when(in_range).then(text)).to_series()
-    if column.kind == "date":
-        return text.str.to_date("%Y-%m-%d", strict=False, cache=False)
-    return (
-        text.str.strip_suffix("+00")
-        .str.to_datetime("%Y-%m-%d %H:%M:%S%.f", time_unit="us", strict=False, cache=False)
-        .cast(column.dtype)
-    )
+    moments = _DATES if column.kind == "date" else _MOMENTS
+    return text.to_frame(TEXT).select_seq(moments).to_series().cast(column.dtype)
 
 
 def _mixed(kinds: pl.Expr, text: pl.Series) -> pl.Series:

@@ -13,7 +13,15 @@ import orjson
 import polars as pl
 
 from dataloader import frames, values
-from dataloader.frames.schema import FLOAT_DIGITS, TEXT, ColumnType, digits_of, type_of, unnamed
+from dataloader.frames.schema import (
+    FLOAT_DIGITS,
+    INT,
+    TEXT,
+    ColumnType,
+    digits_of,
+    type_of,
+    unnamed,
+)
 from dataloader.mapping.typing.conversion import read_truths
 
 # No zero in front: `00420` is a code, which a number would not give back.
@@ -35,7 +43,9 @@ def fit(column: pl.Series, target: ColumnType, zone: str = "UTC") -> pl.Series:
     Integers, floats, booleans, bytes, dates and datetimes (in UTC) come as their polars type,
     all else as text. `zone` is that of times that name none, on their way into an instant.
     """
-    if target.kind in ("date", "datetime", "instant"):
+    if target.kind in ("json", "uuid") and _is_all_of(target.kind, column):
+        fitted = frames.to_text(column)
+    elif target.kind in ("date", "datetime", "instant"):
         fitted = _moments(unnamed(column), target, zone)
     elif target.kind in ("array", "record"):
         fitted = _nested(unnamed(column), target, zone)
@@ -75,6 +85,10 @@ def without_nan(column: pl.Series) -> pl.Series:
         is_text = cells.struct.field(frames.KIND) == "text"
         cells = _where(cells, is_text | (frames.to_text(cells) != "NaN"))
     return cells.alias(column.name)
+
+
+def _is_all_of(kind: str, column: pl.Series) -> bool:
+    return column.dtype == frames.MIXED and (unnamed(column).struct[frames.KIND] == kind).all()
 
 
 def _where(column: pl.Series, keep: pl.Series) -> pl.Series:
@@ -118,6 +132,8 @@ def _integers(column: pl.Series, target: ColumnType) -> pl.Series:
         if target.choices:
             texts = read_truths(texts).cast(pl.Int8).cast(pl.String).fill_null(texts)
         column = _plain_numbers(texts).str.replace(r"\.0*$", "")
+    if column.dtype == pl.Int64 and target.bounds == INT.bounds:
+        return column
     wide = column.cast(pl.Int128, strict=False)
     inside = _where(wide, wide.is_between(*target.bounds))
     return inside.cast(pl.Int64 if target.bounds[0] < 0 else pl.UInt64)
@@ -292,9 +308,10 @@ def _moments(column: pl.Series, target: ColumnType, zone: str) -> pl.Series:
     if column.dtype == pl.Date and target.kind == "date":
         return column
     zone = zone if target.kind == "instant" else "UTC"
-    if isinstance(column.dtype, pl.Datetime):
-        exact = _where(column, column.dt.nanosecond() % 1000 == 0).dt.cast_time_unit("us")
-        moments = _in_utc(exact, zone)
+    if isinstance(dtype := column.dtype, pl.Datetime):
+        if dtype.time_unit == "ns":
+            column = _where(column, column.to_physical() % 1000 == 0)
+        moments = _in_utc(column.cast(pl.Datetime("us", dtype.time_zone)), zone)
     else:
         moments = _read_moments(_trimmed(column), zone)
     if target.kind == "date":
@@ -304,9 +321,9 @@ def _moments(column: pl.Series, target: ColumnType, zone: str) -> pl.Series:
 
 
 def _in_utc(moments: pl.Series, zone: str) -> pl.Series:
-    if not getattr(moments.dtype, "time_zone", None):
+    if zone != "UTC" and not getattr(moments.dtype, "time_zone", None):
         moments = moments.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
-    return moments.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+    return moments.to_physical().cast(pl.Datetime("us"))
 
 
 def _read_moments(texts: pl.Series, zone: str) -> pl.Series:

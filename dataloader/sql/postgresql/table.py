@@ -1,11 +1,10 @@
-"""Writes a PostgreSQL table through COPY, whose text polars writes."""
+"""Writes a PostgreSQL table through COPY."""
 
 from __future__ import annotations
 
-import io
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Final
+from typing import Any
 
 import polars as pl
 import psycopg2.errors
@@ -15,16 +14,15 @@ from dataloader.errors import ConfigError
 from dataloader.frames.schema import TEXT, ColumnType, unnamed
 from dataloader.sql import VALUE
 from dataloader.sql.databases import translated_errors
+from dataloader.sql.postgresql.copy_input import CopyInput
 from dataloader.sql.table import EncodedRows, RowsLeftOut, SqlTable, TableColumn, TableInfo
 from dataloader.sql.type_names import (
     postgresql_name_fault,
     postgresql_type_name,
     read_postgresql_type,
-    spell_bytes,
 )
 
-_STAGE = "pg_temp.dataloader_stage"
-_COPY_BLOCK = 1 << 20
+_STAGE, _TEXT_STAGE = "pg_temp.dataloader_stage", "pg_temp.dataloader_text"
 _HAS_DEPENDANTS = "0A000"
 _FIRST_USER_TYPE = 16384
 _FAR_TIMES = r"^-?infinity$|^\d{5,6}-\d\d-\d\d|^\d{4}-\d\d-\d\d.* BC$"
@@ -121,6 +119,16 @@ _UNIQUE = f"""
       AND indpred IS NULL AND indexprs IS NULL
     GROUP BY indexrelid
 """
+# Without domains and lengths: a cast to those would cut a value that an insert refuses.
+_BASE_TYPES = f"""
+    WITH RECURSIVE types (name, id) AS (
+        SELECT attname, atttypid FROM pg_attribute WHERE attrelid = {VALUE}::regclass AND attnum > 0
+        UNION ALL
+        SELECT name, typbasetype FROM types JOIN pg_type ON oid = id WHERE typtype = 'd'
+    )
+    SELECT name, format_type(id, -1), typreceive::text
+    FROM types JOIN pg_type ON oid = id WHERE typtype <> 'd'
+"""
 _CHECKS = f"SELECT conname FROM pg_constraint WHERE conrelid = {VALUE} AND contype = 'c'"
 
 
@@ -160,12 +168,8 @@ class PostgresqlTable(SqlTable):
         found = self._found
         if mode == "replace" and found.has_policies and not found.has_delete_policy:
             raise self._cannot_empty()
-        # COPY goes past rules.
-        if found.instead_of_writes and (mode == "upsert" or found.has_policies):
-            raise ConfigError(
-                f"The rule {found.instead_of_writes[0]} does something else instead of writing "
-                f"{self.sql}. Drop it, or give --table the table that it writes."
-            )
+        if mode == "upsert" or found.has_policies:  # else COPY may go past the rules
+            self._refuse_rules()
         self._needs_replica_identity = mode != "append" and bool(found.published_without_key)
         if self._needs_replica_identity and not ours:
             raise ConfigError(
@@ -248,7 +252,7 @@ class PostgresqlTable(SqlTable):
         return column.to_list()
 
     def encode(self, rows: pl.DataFrame, types: Sequence[ColumnType]) -> EncodedRows:
-        return EncodedRows(rows, types, pl.DataFrame(list(map(spell_bytes, rows))))
+        return EncodedRows(rows, types, None)
 
     def insert(self, batch: EncodedRows) -> None:
         # A trigger may put a row into a table that inherits from this one, where it is seen too.
@@ -303,6 +307,13 @@ class PostgresqlTable(SqlTable):
         tables = self._found.published_without_key
         return "; ".join(f"ALTER TABLE {table} REPLICA IDENTITY FULL" for table in tables)
 
+    def _refuse_rules(self) -> None:
+        if self._found and self._found.instead_of_writes:
+            raise ConfigError(
+                f"The rule {self._found.instead_of_writes[0]} does something else instead of "
+                f"writing {self.sql}. Drop it, or give --table the table that it writes."
+            )
+
     def _user_type(self, declared: str, oid: int) -> ColumnType:
         """A domain is read as its base type. An enum, like any unknown type, takes text."""
         if oid < _FIRST_USER_TYPE:
@@ -352,7 +363,8 @@ class PostgresqlTable(SqlTable):
         return self._copy(self.sql, batch)
 
     def _stage(self, batch: EncodedRows) -> None:
-        self._make_stage(self.listed(batch.rows.columns), batch.types)
+        query = f"SELECT {self.listed(batch.rows.columns)} FROM {self.sql}"
+        self._make_stage(_STAGE, query, batch.types)
         self._copy(_STAGE, batch)
 
     def _insert_staged(self, batch: EncodedRows, ending: str = "") -> int:
@@ -362,40 +374,40 @@ class PostgresqlTable(SqlTable):
             f"SELECT {names} FROM {_STAGE} staged {ending}"
         ).rowcount
 
-    def _make_stage(self, names: str, types: Sequence[ColumnType]) -> None:
+    def _make_stage(self, stage: str, query: str, types: Sequence[ColumnType]) -> None:
         # A transaction holds a lock on every table that it made, so one stage serves it all.
-        shape = repr((names, types))
-        comment = f"SELECT obj_description(to_regclass('{_STAGE}'), 'pg_class')"
+        shape = repr((query, types))
+        comment = f"SELECT obj_description(to_regclass('{stage}'), 'pg_class')"
         if self.run(comment).scalar() == shape:
-            self.run(f"TRUNCATE {_STAGE}")
+            self.run(f"TRUNCATE {stage}")
             return
         self.run(
-            f"DROP TABLE IF EXISTS {_STAGE}; CREATE TEMPORARY TABLE {_STAGE} ON COMMIT DROP "
-            f"AS SELECT {names} FROM {self.sql} WITH NO DATA; "
-            f"COMMENT ON TABLE {_STAGE} IS {VALUE}",
+            f"DROP TABLE IF EXISTS {stage}; CREATE TEMPORARY TABLE {stage} ON COMMIT DROP "
+            f"AS {query} WITH NO DATA; COMMENT ON TABLE {stage} IS {VALUE}",
             [shape],
         )
 
     def _copy(self, into: str, batch: EncodedRows) -> int:
-        names = self.listed(batch.rows.columns)
-        statement = f"COPY {into} ({names}) FROM STDIN (FORMAT csv)"
+        # Without the lock, a column could change its type and take the bytes for another value.
+        found = self.run(f"LOCK TABLE ONLY {into} IN ROW EXCLUSIVE MODE; {_BASE_TYPES}", [into])
+        stored = {name: about for name, *about in found}
+        names, gone = self.listed(batch.rows.columns), ["text", ""]
+        types, receivers = zip(*(stored.get(one, gone) for one in batch.rows.columns), strict=True)
+        rows = CopyInput(batch, receivers)
+        if not any(rows.as_text):
+            return self._send(f"{into} ({names})", rows)
+        self._refuse_rules()
+        sent = (
+            "text" if is_text else one for one, is_text in zip(types, rows.as_text, strict=True)
+        )
+        columns = ", ".join(f"NULL::{one} AS c{at}" for at, one in enumerate(sent))
+        self._make_stage(_TEXT_STAGE, f"SELECT {columns}", ())
+        self._send(_TEXT_STAGE, rows)
+        values = ", ".join(f"c{at}::{one}" for at, one in enumerate(types))
+        insert = f"INSERT INTO {into} ({names}) OVERRIDING SYSTEM VALUE"
+        return self.run(f"{insert} SELECT {values} FROM {_TEXT_STAGE}").rowcount
+
+    def _send(self, into: str, rows: CopyInput) -> int:
         with self.connection.driver.cursor() as cursor:
-            cursor.copy_expert(statement, _CopyInput(batch.encoded))
+            cursor.copy_expert(f"COPY {into} FROM STDIN (FORMAT binary)", rows)
             return int(cursor.rowcount)
-
-
-class _CopyInput:
-    """Rows as a file for COPY. The server works on one block while the next is written."""
-
-    def __init__(self, rows: pl.DataFrame) -> None:
-        blocks = int(rows.estimated_size()) // _COPY_BLOCK + 1
-        self._blocks = rows.iter_slices(rows.height // blocks + 1)
-
-    def read(self, size: int) -> bytes:
-        """psycopg2 sends what it gets, whatever size it asked for."""
-        text = io.BytesIO()
-        if (rows := next(self._blocks, None)) is not None:
-            # A bare `\.` alone on a line would end the COPY.
-            quoted: Final = "necessary" if rows.width > 1 else "non_numeric"
-            rows.write_csv(text, include_header=False, quote_style=quoted)
-        return text.getvalue()
