@@ -184,6 +184,13 @@ def test_the_guide_to_a_source_module(write):
     assert query("plant.db", "SELECT id FROM events ORDER BY id") == [("17",), ("18",), ("19",)]
 
 
+@pytest.mark.parametrize("number", [0, 1])
+def test_the_flows_are_valid(number, cli, write, monkeypatch):
+    monkeypatch.setenv("GAUGES_KEY", "made-up-word")
+    flow = blocks(ROOT / "docs/extending/flows.md", "yaml")[number]
+    cli("flow", write("flow.yaml", flow), "--check")
+
+
 def test_the_readme_s_python_works(samples, capsys):
     exec(blocks(ROOT / "README.md", "python")[0])
     assert capsys.readouterr().out == "12 12 0\n"
