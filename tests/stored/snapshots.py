@@ -28,10 +28,14 @@ def load(path, texts):
 
 def files_in(*patterns):
     paths = sorted(path for pattern in patterns for path in Path().glob(pattern))
-    return {
-        str(path): _dump(path) if path.suffix == ".db" else path.read_bytes().decode("latin-1")
-        for path in paths
-    }
+    # `_dump` takes in what a killed run left in the log.
+    files = [path for path in paths if path.is_file() and path.name[-4:] not in ("-wal", "-shm")]
+    return {str(path): _content(path) for path in files}
+
+
+def _content(path):
+    content = path.read_bytes()
+    return _dump(path) if content.startswith(b"SQLite format") else content.decode("latin-1")
 
 
 def restore(files):

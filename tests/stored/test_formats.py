@@ -40,6 +40,20 @@ def test_the_jobs_go_on_where_they_were(folder, cli):
     assert cli("search", "--json").json["total"] == 4
 
 
+def test_a_stored_folder_ends_with_the_tables_of_a_new_one(folder):
+    """If this fails, a schema has changed without a new version and its migration."""
+    load_both(folder)
+    load_both("new")
+    for path in Path("new").rglob("*.db"):
+        assert columns_in(Path(folder, path.relative_to("new"))) == columns_in(path)
+
+
+def columns_in(path):
+    query = "SELECT t.name, c.name FROM sqlite_schema t, pragma_table_info(t.name) c ORDER BY 1, 2"
+    with closing(sqlite3.connect(path)) as database:
+        return database.execute(query).fetchall()
+
+
 @pytest.mark.parametrize("files", ["state.db", "state.db.jobs/*.db", "store.db"])
 def test_a_newer_format_is_refused(folder, files):
     for path in Path(folder).glob(files):
