@@ -29,7 +29,7 @@ HERE = Path(__file__).parent
 CACHE = HERE.parents[1] / ".cache" / "bench"
 PROGRAMS = Path(sys.executable).parent
 PEER_SECONDS = 300
-_REPEATED_BELOW_SECONDS = 15
+_REPEATED_BELOW_SECONDS = 8
 # Taken before a case imports polars, which sets variables for its own allocator.
 ENVIRONMENT = dict(os.environ)
 

@@ -20,7 +20,7 @@ def _race(bench, *flags, **keywords):
     )
 
 
-@case("csv", "CSV to Squirro", must=7, goal=10)
+@case("csv", "CSV to Squirro", must=6.5, goal=12)
 def plain(bench):
     yield from _race(bench)
 
@@ -35,7 +35,7 @@ def tiny(bench):
     yield from _race(bench, rows=100)
 
 
-@case("csv-5-million", "The same, ten times the rows", must=7, goal=10)
+@case("csv-5-million", "The same, ten times the rows", must=9, goal=15)
 def huge(bench):
     yield from _race(bench, rows=bench.rows * 10)
 

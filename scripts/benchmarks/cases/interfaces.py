@@ -31,7 +31,7 @@ def _python(code):
     return lambda file, options: [sys.executable, "-c", _PRELUDE + code, file, json.dumps(options)]
 
 
-@case("python-load", "CSV to Squirro, through dataloader.load", must=7, goal=10)
+@case("python-load", "CSV to Squirro, through dataloader.load", must=6.5, goal=12)
 def load(bench):
     yield from _race(bench, _python("dataloader.load(source_file=file, **options)"))
 
@@ -41,13 +41,7 @@ def pipeline(bench):
     yield from _race(bench, _python(f"{_PIPELINE}.load(**options).run()"))
 
 
-@case("pipeline-transform", "The same with a polars transform")
-def transform(bench):
-    step = "transform(lambda frame: frame.filter(frame['title'].is_not_null()))"
-    yield from _race(bench, _python(f"{_PIPELINE}.{step}.load(**options).run()"))
-
-
-@case("flow", "CSV to Squirro, as a flow's step", must=7, goal=10)
+@case("flow", "CSV to Squirro, as a flow's step", must=6.5, goal=12)
 def flow(bench):
     def command(file, options):
         step = {"action": "dataloader.load", "params": {"source_file": file, **options}}

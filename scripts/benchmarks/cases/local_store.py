@@ -66,7 +66,7 @@ def _search_race(bench, word):
     return Race(*commands, PEER, outcome=lambda side: _found(bench, side, word))
 
 
-@case("store", "CSV to the local store, index included", must=4, goal=6)
+@case("store", "CSV to the local store, index included", must=4.5, goal=8)
 def load(bench):
     yield _load_race(bench, before=lambda side: _empty(bench, side))
 

@@ -56,7 +56,7 @@ def _into_postgresql(bench, reload):
         yield race
 
 
-@case("sqlite-dlt", "CSV to a SQLite table, upsert", must=3.5, goal=6)
+@case("sqlite-dlt", "CSV to a SQLite table, upsert", must=5, goal=8)
 def sqlite_beside_dlt(bench):
     yield _into_sqlite(bench, "dlt")
 
@@ -66,7 +66,7 @@ def sqlite_beside_pandas(bench):
     yield _into_sqlite(bench, "pandas")
 
 
-@case("postgresql-dlt", "CSV to a PostgreSQL table, upsert", must=2, goal=3)
+@case("postgresql-dlt", "CSV to a PostgreSQL table, upsert", must=2.5, goal=5)
 def postgresql(bench):
     with _into_postgresql(bench, reload=False) as race:
         yield race
