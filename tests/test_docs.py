@@ -26,7 +26,7 @@ GUIDES = sorted(ROOT.glob("docs/guides/*.md"))
 PAGES = [ROOT / "README.md", *sorted(set(ROOT.glob("docs/**/*.md")) - set(GUIDES))]
 # These name another host or a file of the reader's, or run until they are stopped.
 NOT_RUN = re.compile(
-    r"(?<!sqlite):/{2}|--watch|--config|--source-script|--source-type (database|squirro)"
+    r"(?<!sqlite):/{2}|--watch|--config|--source-script|--source-type (database|singer|squirro)"
     r"|--cluster|--input-|\b(run|serve|schedule|flow|handle|plugin) "
 )
 

@@ -16,27 +16,27 @@ FOR_SOURCES = {
     "dataloader.files.gathering": "Gathered",
     "dataloader.files.http": "HttpClient RefusedError basic_auth charset_of credentials_digest "
     "is_private_header parse_headers parse_links refusal",
-    "dataloader.files.locations": "file_name is_http public_name split_url",
+    "dataloader.files.locations": "file_name is_http local_path public_name scheme_of split_url",
     "dataloader.files.packing.names": "EXTENSIONS",
     "dataloader.formats.json.layouts": "holds_records",
     "dataloader.formats.json.reader": "RecordReader faults_explained is_lines_name read_json",
     "dataloader.formats.json.records": "chunks_from_records flat_fields",
     "dataloader.formats.json.scanner": "JsonError JsonText TooLongError",
-    "dataloader.formats.json.shape": "Shape all_entries leading_lines",
+    "dataloader.formats.json.shape": "Record Shape all_entries leading_lines",
     "dataloader.formats.text": "BINARY UTF_8 UTF_8_IN_WESTERN WESTERN codec_name decode "
     "encoding_of read_text text_of",
     "dataloader.formats.xml": "read_xml",
     "dataloader.frames": "Chunk KIND MIXED Spool Unreadable chunk_from_rows distinct_names "
     "find_column loose_name match_column to_column to_rows to_text to_values",
-    "dataloader.frames.schema": "Schema",
+    "dataloader.frames.schema": "ColumnType DECIMAL Definition INT Schema TEXT",
     "dataloader.frames.spool": "Lookahead",
     "dataloader.mapping.typing.times": "UNSORTED_DATE format_of parse_time",
     "dataloader.options.declaring": "seconds",
-    "dataloader.options.secrets": "is_secret_header is_secret_name redact remember "
+    "dataloader.options.secrets": "harmless is_secret_header is_secret_name redact remember "
     "without_credentials",
     "dataloader.options.streams": "options_of",
     "dataloader.plugins.source": "DataSource job_id",
-    "dataloader.plugins.streams": "Index Stream",
+    "dataloader.plugins.streams": "Checkpoint Complete Index Stream",
     "dataloader.retry": "DEFAULT_SECONDS Retry",
     "dataloader.sql": "VALUE",
     "dataloader.sql.catalog": "ListedTable list_tables",
@@ -48,7 +48,7 @@ FOR_SOURCES = {
     "dataloader.sql.snapshots": "CANCEL_SECONDS Readers snapshot",
     "dataloader.squirro_api": "Client cluster_url",
     "dataloader.threads": "BoundedPool prefetch start_thread",
-    "dataloader.values": "encode from_json to_json",
+    "dataloader.values": "encode exact_number from_json to_json",
 }
 
 

@@ -65,6 +65,8 @@ class DataSource:
     """Set it where that depends on the options. None: whether `getStreams` is defined."""
     reads_streams_at_once = False
     """True where `openStream` and the sources that it gives may run on several threads."""
+    deletes_missing = False
+    """Of what `openStream` gives: True to delete the rows that it lacks, as after `Complete`."""
     stream_name: str | None = None
     """For a source of one stream, the default of `--table` and the value of `{stream}`."""
     has_checkpoints: bool | None = None

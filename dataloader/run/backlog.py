@@ -10,6 +10,7 @@ import polars as pl
 
 from dataloader.errors import LoadError, suggestion
 from dataloader.frames import Chunk, Spool, chunk_from_rows
+from dataloader.frames.schema import ColumnType
 from dataloader.plugins.session import Rows
 from dataloader.plugins.snapshot import detached_rows
 from dataloader.plugins.source import DataSource
@@ -21,7 +22,7 @@ class _Held(DataSource):
     """One stream's share, as a source."""
 
     spool: Spool[Chunk]
-    columns: dict[str, None]
+    columns: dict[str, ColumnType | None]
     sizes: dict[int, int] = field(default_factory=dict)
     """By its index in the spool, how many rows each chunk has."""
     outdated: int = 0
@@ -41,7 +42,7 @@ class Backlog:
 
     def __init__(self, streams: Sequence[Stream]) -> None:
         self._known = {stream.name: stream for stream in streams}
-        self._columns = {stream.name: dict.fromkeys(stream.schema) for stream in streams}
+        self._columns = {one.name: {**dict.fromkeys(one.schema), **one.types} for one in streams}
         self._numbered = Counter[str]()
         self._spool = Spool[Chunk]()
         self.streams: dict[str, _Held] = {}
@@ -67,7 +68,8 @@ class Backlog:
             message = replace(message, numbering=self._numbered[name] + 1)
         self._numbered[name] += len(message)
         self.rows += len(message)
-        held.columns.update(dict.fromkeys(message.rows.columns))
+        for column in message.rows.columns:
+            held.columns.setdefault(column, None)
         held.sizes[len(self._spool)] = len(message)
         self._spool.append(message)
 

@@ -194,7 +194,9 @@ class Streams:
             args = getattr(source, "args", self._session.source.args)
             own = {one: getattr(options, one) for one in ("incremental_column", "key", "map_id")}
             source.args = Namespace(**{**vars(args), **own, **route.setup.source_values})
-            run = StreamRun(route, self._session_of(source))
+            if source.deletes_missing and _can_lose_rows(route):
+                options = replace(options, delete_missing=True)
+            run = StreamRun(route, self._session_of(source), options)
             run.cluster = self._cluster
             run.postpones_deletes = is_referred and not route.children  # theirs follow its ledger
             if route.stream.is_table:
@@ -290,7 +292,7 @@ class Streams:
             given,
             # After a kill, rows come again from the last checkpoint. The ledger knows them.
             changed_only=given.wants_ledger or self._session.has_checkpoints,
-            delete_missing=given.delete_missing or is_whole,
+            delete_missing=given.delete_missing or (is_whole and _can_lose_rows(route)),
             reset=given.reset and is_new,
             incremental_column=None,
         )
@@ -332,6 +334,12 @@ class Streams:
         more = f" {len(others)} more failed too; see `dataloader status`." if others else ""
         kind = ConfigError if is_harmless else LoadError
         return kind(f"The stream '{name}' failed: {first}{more}")
+
+
+def _can_lose_rows(route: Route) -> bool:
+    """Else the rows are appended, or replace all others anyway."""
+    mode = route.setup.options.destination_args.get("mode")
+    return route.destination.can_delete and mode != "append"
 
 
 def _parents_first(streams: Sequence[Stream], parents: dict[str, set[str]]) -> Sequence[Stream]:

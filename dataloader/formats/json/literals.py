@@ -23,7 +23,7 @@ _NOT_FINITE = {number: float(name) for name, number in STAND_INS.items()}
 _NOT_FINITE[f"-1{_UNHEARD_OF}"] = -math.inf
 
 # By first character. A family's values sort next to each other.
-_FAMILIES = {'"': "text", "[": "list", "f": "bool", "t": "bool", "{": "empty"}
+_FAMILIES = {'"': "text", "[": "list", "f": "bool", "t": "bool", "{": "object"}
 _FAMILIES |= dict.fromkeys("-0123456789", "number")
 _STRINGS_ONLY = r'^\[(?:"(?:[^"\\]|\\.)*",?)*\]$'
 _LONGEST_PLAIN = 1000
@@ -47,7 +47,7 @@ _IS_RESPELLED_LIST = _text.str.contains(r'["{]|[0-9][eE]|-0[^.]|(?s:.)\[|[0-9]{4
 
 
 def column_of(literals: pl.Series, depth: int) -> pl.Series:
-    """`literals` hold no `null`, and no object but `{}`. They lie `depth` levels down."""
+    """`literals` hold no `null`. They lie `depth` levels down."""
     if not literals.count():
         return pl.Series(dtype=pl.Null).clear(len(literals))
     first, last = (_FAMILIES[str(end)[0]] for end in (literals.min(), literals.max()))

@@ -104,8 +104,9 @@ def _with_stand_ins(record: Record) -> bytes:
 class Shape:
     """The keys that records have had so far, and the shapes of the objects within."""
 
-    def __init__(self, depth: int = 1) -> None:
-        self._depth = depth
+    def __init__(self, depth: int = 1, *, flattens: bool = True) -> None:
+        """Unless it `flattens`, an object within a record is one value."""
+        self._depth, self._flattens = depth, flattens
         self._inner: dict[str, Shape] = {}
         self._expect([])
 
@@ -125,7 +126,7 @@ class Shape:
         if self._depth > _MAX_DEPTH:
             raise RecursionError
         for key, literals in self._literals(records).items():
-            has_objects = str(literals.max()).startswith("{")  # they sort last
+            has_objects = self._flattens and str(literals.max()).startswith("{")  # they sort last
             if has_objects and (is_filled := literals.str.contains(r'^\{\s*"')).any():
                 objects = literals.zip_with(is_filled, _NO_MEMBERS).cast(pl.Binary)
                 if key not in self._inner:
