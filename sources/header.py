@@ -311,7 +311,8 @@ class _Finder:
         if evidence.role is not Role.DATA and len(below) > 1:
             # Whatever it holds, a row that fills just the gaps of the header may be part of it.
             fills_gaps = first[0] and not below[0][0] and _spans(first, below[0])
-            if fills_gaps and all(row[0] for row in below[1:]):
+            is_dashes = set(below[0].filled) <= set("-–—")  # in a row of units, "none"
+            if (fills_gaps or is_dashes) and all(row[0] for row in below[1:]):
                 self._refuse_second_header(1)
             self._check_words(first, below[0], below[1:])
         return int(evidence.role is not Role.DATA)
@@ -337,7 +338,7 @@ class _Finder:
             recurs = evidence.echoes or (index > 1 and set(row.filled) & set(upper.filled))
             if recurs and evidence.names == 1 and not _continues(upper, row):
                 continue
-            enough = (2 if _continues(upper, row) else 5) * index
+            enough = 2 * index if _continues(upper, row) else 3 if index == 1 else 5 * index
             if evidence.names > 1 or evidence.depth >= enough:
                 self._refuse_second_header(index)
         return count

@@ -184,6 +184,9 @@ def test_the_table_is_found(text, table, is_sheet):
         "Name,,Address,/First,Last,Street,City/Ann,Lee,Main,Bern",
         "Region,2024,/,1,2/North,10,30/South,12,31",
         "Sales,2024/id,amount/1,5/2,6",
+        "Details,Values/name,age/Ann,36/Bob,41/Cy,29",
+        "name,city,age/text,text,years/Ann,Bern,36/Bob,Rome,41/Cy,Oslo,29",
+        "name,city,age/,,-/Ann,Bern,36/Bob,Rome,41/Cy,Oslo,29",
     ],
 )
 def test_two_readings_are_refused(text, is_sheet):

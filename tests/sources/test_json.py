@@ -421,6 +421,24 @@ def test_a_first_row_that_may_be_data_is_not_guessed(write):
     assert (report.delivered, report.rejected) == (2, 1)
 
 
+@pytest.mark.parametrize(
+    ("text", "first"),
+    [
+        ('[["land",2019,2020],["CH",5,6]]', {"land": "CH", "2019": 5, "2020": 6}),
+        ('[[2025,2020],[1.5,2000],[2.5,7]]', {"2025": 1.5, "2020": 2000}),
+        ('[["Ann",1990],["Bob",1985],["Cy",null]]', {"column_1": "Ann", "column_2": 1990}),
+    ],
+)
+def test_years_head_columns_of_other_numbers(write, text, first):
+    assert rows(write("a.json", text))[0] == first
+
+
+def test_one_year_may_be_a_name_or_a_value(write):
+    write("a.json", '[["land",2019],["CH",5]]')
+    assert "--json-columns" in failure("a.json", 2)
+    assert rows("a.json", json_columns=["land", "2019"]) == [{"land": "CH", "2019": 5}]
+
+
 def test_an_object_of_records_at_the_path(write):
     write("a.json", json.dumps({"users": USERS}))
     assert "'users.*'" in failure("a.json", 2, json_record_path="users")

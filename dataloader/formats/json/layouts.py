@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from typing import Any
 
 from dataloader.errors import ConfigError
@@ -15,6 +15,7 @@ KEY_COLUMN = "_key"
 HEADER_KEY = re.compile(r"col(umn)?s|column_?(names|headers)|fields|headers?", re.IGNORECASE)
 _RECORDS_KEY = re.compile(r"data|items|results|records|rows|objects|entries|values?", re.IGNORECASE)
 _NUMBER_OR_DATE = re.compile(r"[-+]?\d[\d.,:/TZ +-]*")
+_WEIGHED_ROWS = 20
 
 
 def holds_records(value: Any) -> bool:
@@ -70,12 +71,21 @@ def header_in(value: Any) -> list[str] | None:
 
 
 def named_rows(rows: Iterator[Any], names: Sequence[str] | None, label: str) -> Iterator[Any]:
-    """Lists of cells as records. Without `names`, a first row of text is the header."""
-    start = list(islice(rows, 2))
-    header = start[0] if start and header_in(start[0]) == start[0] else None
+    """Lists of cells as records. Without `names`, a first row of text or years is the header."""
+    start = list(islice(rows, _WEIGHED_ROWS))
+    first, *below = [row if isinstance(row, list) else [None] for row in start] or [[]]
+    years = [at for at, cell in enumerate(first) if _is_year(cell)]
+    is_names = all(isinstance(cell, str) or _is_year(cell) for cell in first)
+    header = list(map(str, first)) if is_names else None
+    cells = [row[at] for row in below for at in years if at < len(row) and row[at] is not None]
+    if years and not names and 2 * sum(map(_is_year, cells)) >= len(cells):
+        header = None  # they are values, like those below them
     if header and not names:
-        is_text_too = header_in(start[-1]) == start[-1]
-        if is_text_too and any(map(_NUMBER_OR_DATE.fullmatch, header)):
+        second = below[0] if below else first
+        is_text_too = header_in(second) == second and any(map(_NUMBER_OR_DATE.fullmatch, header))
+        steps = {first[right] - first[left] for left, right in pairwise(years)}
+        is_series = len(steps) == 1 and steps != {0}
+        if not is_series if years else is_text_too:
             raise ConfigError(
                 f"{label}: the first row, {ascii(header)[:100]}, could be a header or data. Name "
                 "the columns with --json-columns; a first row of those names is skipped."
@@ -94,6 +104,10 @@ def named_rows(rows: Iterator[Any], names: Sequence[str] | None, label: str) -> 
             yield Unreadable(None, reason, as_text(row))
         elif row:
             yield dict(zip(columns, row, strict=False))
+
+
+def _is_year(cell: Any) -> bool:
+    return isinstance(cell, int) and 1900 <= cell < 2100
 
 
 def as_text(value: Any) -> str:
