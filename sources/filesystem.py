@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
     from dataloader.frames import Chunk
 
+_LARGE = 2 << 20
 _MORE_TYPES = {
     ".md": "text/markdown",
     ".docx": "application/vnd.openxmlformats-officedocument.wordprocessingml.document",
@@ -121,8 +122,11 @@ class FilesystemSource(FileSource):
 
         from dataloader.frames import Chunk
 
-        cells = zip(*rows, strict=True) if rows else repeat(())
-        columns = list(map(pl.Series, self._schema.names(), cells, self._schema.dtypes()))
+        cells, schema = zip(*rows, strict=True) if rows else repeat(()), dict(self._schema)
+        # polars copies the bytes of a frame's only row in every operation on that frame.
+        if self._files_are_only_parsed and len(rows) == 1 and len(rows[0][-1] or b"") > _LARGE:
+            schema["data"] = pl.Object()
+        columns = list(map(pl.Series, schema, cells, schema.values()))
         frame = pl.DataFrame(columns).with_columns(pl.col("body").cast(pl.String))
         return Chunk(frame, has_nulls=True)
 

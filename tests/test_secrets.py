@@ -107,6 +107,9 @@ def places(api, dead):
         yield {**http, "api_key": "{}", "key_param": "k"}
         for name in ("source_user", "source_password", "bearer_token"):
             yield {**http, name: "{}"}
+        for end in ("{}", "{}/", "{}?page=1"):
+            yield {"source_type": "csv", "source_file": f"{api}/{path}.csv/{end}"}
+            yield {**http, "source_url": f"{api}/{path}/{end}"}
     yield {"source_file": f"http://{dead}/a.csv?code={{}}"}
     yield {"source_type": "feed", "source_file": f"{api}/feed.xml?code={{}}"}
     for scheme in ("postgresql", "mysql"):

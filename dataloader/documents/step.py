@@ -90,7 +90,7 @@ class ExtractText(Step):
     def to_digest(self, rows: pl.DataFrame) -> pl.DataFrame:
         """A hash stands for each file, whose text form would take several times its room."""
         name = match_column(self.column, rows.columns)
-        if not name or rows[name].dtype != pl.Binary:
+        if not name or rows[name].dtype not in (pl.Binary, pl.Object):
             return rows
         hashes = [None if one is None else xxh3_128_hexdigest(one) for one in rows[name]]
         return rows.with_columns(pl.Series(name, hashes, pl.String))
@@ -98,12 +98,10 @@ class ExtractText(Step):
     def announce(self, chunk: Chunk, unwanted: Collection[int]) -> None:
         tasks = {}
         column = match_column(self.column, chunk.rows.columns)
-        if column and chunk.rows[column].null_count() < chunk.rows.height:
-            files, origins = chunk.rows[column], chunk.row_origins()
-            for row in files.is_not_null().arg_true():
-                if row not in unwanted:
-                    task = partial(self._outcome, files.slice(row, 1), origins[row])
-                    tasks[row] = self._pool.submit(task)
+        origins = chunk.row_origins()
+        for row, file in enumerate(to_values(chunk.rows[column]) if column else ()):
+            if file is not None and row not in unwanted:
+                tasks[row] = self._pool.submit(partial(self._outcome, file, origins[row]))
         self._started[id(chunk.rows)] = (chunk.rows, tasks)
 
     def apply(self, chunks: Chunks) -> Chunks:
@@ -128,9 +126,9 @@ class ExtractText(Step):
                 done = done.take(good)
             yield done
 
-    def _outcome(self, cell: pl.Series, name: str) -> Outcome:
+    def _outcome(self, file: object, name: str) -> Outcome:
         try:
-            content = file_bytes(to_values(cell)[0] or b"")
+            content = file_bytes(file or b"")
         except ValueError as error:
             return str(error)
         if len(content) > MOST_FILE_MB * 10**6:

@@ -57,8 +57,8 @@ class Slot:
     """The place of one URL's copy. Use it only while it is locked."""
 
     def __init__(self, folder: Path, url: str) -> None:
-        name = re.sub(r"[^\w.-]", "_", file_name(url), flags=re.ASCII)[-100:].lstrip(".")
         self.url = stored_name(url)
+        name = re.sub(r"[^\w.-]", "_", file_name(self.url), flags=re.ASCII)[-100:].lstrip(".")
         self.path = folder / (name or "download")
         self._record = folder / _RECORD
 

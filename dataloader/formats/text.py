@@ -22,6 +22,7 @@ _LIKELY = (
     *(f"cp{page}" for page in (*range(1250, 1258), 850, 874, 932, 949)),
     *("gb18030", "big5", "euc_jp", "koi8-r", "iso8859-2", "mac_roman"),
 )
+_START_BYTES = 1 << 20
 BINARY = "application/octet-stream"
 # These can be all ASCII, and still are not text to read.
 _NEVER_TEXT = (
@@ -87,9 +88,11 @@ def text_of(content: bytes, mime_type: str | None = None) -> tuple[bytes | None,
             return content.removeprefix(codecs.BOM_UTF8), mime_type
     import chardet
 
-    found = chardet.detect(content, prefer_superset=True, max_bytes=max(len(content), 1))
-    if not found["encoding"]:
-        return None, found["mime_type"] or BINARY
+    # The start tells most binary files, and chardet copies what it reads.
+    for part in [content[:_START_BYTES]] * (len(content) > _START_BYTES) + [content]:
+        found = chardet.detect(part, prefer_superset=True, max_bytes=max(len(part), 1))
+        if not found["encoding"]:
+            return None, found["mime_type"] or BINARY
     # chardet is this sure where the text declares its encoding, as HTML and XML do.
     text = decode(content, "the file", found["encoding"] if found["confidence"] > 0.9 else None)
     return (None, BINARY) if "\0" in text else (text.encode(), found["mime_type"] or "text/plain")

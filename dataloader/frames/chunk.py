@@ -6,11 +6,14 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import accumulate, groupby
+from itertools import accumulate, chain, groupby
 from operator import itemgetter
+from sys import getsizeof
 from typing import Any
 
 import polars as pl
+
+from dataloader.frames.columns import to_column
 
 
 @dataclass(frozen=True)
@@ -133,7 +136,20 @@ class Chunk:
 
     def __getstate__(self) -> dict[str, Any]:
         # A source's numbering function and a plugin's own objects may not pickle.
-        return {**vars(self), "numbering": partial(list, self.numbers), "originals": None}
+        state = vars(self) | {"numbering": partial(list, self.numbers), "originals": None}
+        if objects := self._object_columns():
+            columns = [to_column(name, self.rows[name].to_list()) for name in objects]
+            state["rows"] = self.rows.with_columns(columns)
+        return state
+
+    def size(self) -> int:
+        """In bytes, with those that a column of Python objects refers to."""
+        objects = map(self.rows.get_column, self._object_columns())
+        return int(self.rows.estimated_size()) + sum(map(getsizeof, chain.from_iterable(objects)))
+
+    def _object_columns(self) -> list[str]:
+        dtypes = zip(self.rows.columns, self.rows.dtypes, strict=True)
+        return [name for name, dtype in dtypes if type(dtype) is pl.Object]
 
 
 def can_merge(first: Chunk, second: Chunk) -> bool:

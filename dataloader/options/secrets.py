@@ -198,6 +198,13 @@ def stored_id(job_id: str) -> str:
     return _ADDRESS_IN_TEXT.sub(lambda match: _address(match[0], [], digests=True), job_id)
 
 
+def without_token(label: str) -> str:
+    """A source name or job id, or a digest of it if it shows the token that ends an address."""
+    token = _TOKEN.search(label)
+    is_hidden = token and any(token[0] in secret for secret in registry().copy())
+    return f"url-{_digest(label)}" if is_hidden else label
+
+
 def stored_place(identity: str) -> str:
     """The same for a destination, whose path is known to be harmless."""
     if "://" not in identity:
@@ -233,11 +240,7 @@ def _address(url: str, hidden: list[tuple[str, str]], *, digests: bool) -> str:
             return value
         hidden.append((name, value))
         hidden.append((name, unquote_plus(value)))
-        if not digests or is_secret_name(name):
-            return MASK
-        import hashlib  # OpenSSL adds to the start of every command
-
-        return MASK + hashlib.sha256(value.encode(errors="backslashreplace")).hexdigest()[:12]
+        return MASK if not digests or is_secret_name(name) else MASK + _digest(value)
 
     def parameter(match: re.Match[str]) -> str:
         name, value = match[1] or "", match[2]
@@ -272,6 +275,12 @@ def _address(url: str, hidden: list[tuple[str, str]], *, digests: bool) -> str:
         else "?" + re.sub(r"([^&=]*=)?([^&]*)", parameter, parts["query"])
     )
     return scheme + user + path + query
+
+
+def _digest(text: str) -> str:
+    import hashlib  # OpenSSL adds to the start of every command
+
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:12]
 
 
 def _masked(text: str, secrets: Iterable[str]) -> str:

@@ -25,6 +25,7 @@ import polars as pl
 from dataloader.errors import ConfigError, LoadError
 from dataloader.frames import Chunk, chunk_from_rows, distinct_names, match_column
 from dataloader.frames.schema import ColumnType, Schema
+from dataloader.options import secrets
 from dataloader.plugins.discovery import blamed_on, file_of
 from dataloader.plugins.snapshot import detached_rows
 from dataloader.plugins.source import DataSource, Input
@@ -71,7 +72,8 @@ class SourceSession:
 
     def source_name(self) -> str | None:
         with self.blamed():
-            return self.source.getSourceName()
+            name = self.source.getSourceName()
+        return name and secrets.without_token(name)
 
     def primary_key(self) -> list[str]:
         with self.blamed():

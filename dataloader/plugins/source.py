@@ -76,6 +76,8 @@ class DataSource:
     """On a Dask worker, the entry of `getPartitions` to read. Set before `connect`."""
 
     _on_unreadable: Callable[[Chunk], None] | None = None
+    _files_are_only_parsed = False
+    """With `reads_documents`: no step or destination reads `data`, so it may be of type Object."""
 
     def getArguments(self) -> list[dict[str, Any]]:
         """The source's options. The keys of each dict are the fields of `Argument`."""

@@ -46,6 +46,8 @@ class Extraction:
             return None  # only rows that have passed every step are replayed by the command
         if not column or column.lower() == "none":
             return None
+        is_unread = destination.attached_files == "ignored" and not steps.digest
+        source._files_are_only_parsed = is_unread and column == "data"
         return cls(setup, destination, column)
 
     def default_mapping(self, of_source: dict[str, Any]) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from dataloader.threads import start_thread
 
 _CHUNK_BYTES = 4_000_000
 _SMALL_BYTES = _CHUNK_BYTES // 4
+_LARGE_ROW_BYTES = 16 << 20
 _MOST_ROWS = 1000
 _LINGER_SECONDS = 0.25
 
@@ -24,6 +25,9 @@ _LINGER_SECONDS = 0.25
 class Receiver(Protocol):
     def put(self, make: Maker) -> None:
         """Queue a chunk. Once one has failed, every later call must fail too."""
+
+    def drain(self) -> None:
+        """Wait until the queued chunks take no more memory."""
 
     def look_ahead(self, chunk: Chunk) -> bool:
         """See rows past the limit. Return whether more are needed."""
@@ -129,6 +133,8 @@ class ChunkReader:
         self._chunk_bytes += 2 * size if chunk.originals else size
         if not is_small or self._chunk_bytes > _CHUNK_BYTES or len(self._chunks) >= 1000:
             self._send()
+        if size > _LARGE_ROW_BYTES * max(1, len(chunk)):  # each stage would hold one such file
+            self._receiver.drain()
 
     def _send(self) -> None:
         if chunks := self._chunks:
@@ -151,4 +157,4 @@ class ChunkReader:
 
 def _size(chunk: Chunk) -> int:
     # A cell takes 16 bytes however short it is.
-    return int(chunk.rows.estimated_size()) + 16 * chunk.rows.height * chunk.rows.width
+    return chunk.size() + 16 * chunk.rows.height * chunk.rows.width

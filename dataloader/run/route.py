@@ -178,9 +178,10 @@ class Route:
         self._holder = digest_of(job_id, account, *([self.stream.name] if parent else ()))
         if self.parent:  # a replay, which lacks the source, must come to the same key
             self._holder = digest_of(self.parent.job.key, self.stream.name)
+        shown = secrets.stored_id(job_id)
         job = Job(
             digest_of(self._holder, identity, options.source_name, options.source_id),
-            secrets.stored_id(job_id),
+            shown if options.job_id else secrets.without_token(shown),
             destination=secrets.stored_place(identity),
             options=setup.shown_options() | self._of_steps,
             parent=parent.key if parent else None,

@@ -127,6 +127,11 @@ class Stages:
         """Take a chunk that a Dask worker has mapped, with the readings that it has settled."""
         self._typist.submit(partial(self._take_mapped, chunk, mapped, settled))
 
+    def drain(self) -> None:
+        self._typist.submit(self._apply_costly_steps)
+        for pool in self._pools:
+            pool.drain()
+
     def look_ahead(self, chunk: Chunk) -> bool:
         """Show rows past --limit to the mapper. Return whether it needs to see more."""
         self._typist.submit(self._apply_costly_steps)
@@ -147,8 +152,7 @@ class Stages:
     def finish(self) -> None:
         """Deliver what was held back, and wait for every answer."""
         self._typist.submit(self._finish)
-        for pool in self._pools:
-            pool.drain()
+        self.drain()
 
     def close(self, stop: threading.Event) -> None:
         stop.set()
@@ -180,7 +184,7 @@ class Stages:
         """Leave `keep` chunks waiting, or more if they are small."""
         ahead = self._ahead
         while len(ahead) > keep:
-            size = sum(chunk.rows.estimated_size() for chunk in ahead)
+            size = sum(chunk.size() for chunk in ahead)
             if len(ahead) <= 8 * keep and size < _AHEAD_BYTES:
                 return
             chunk = ahead.popleft()

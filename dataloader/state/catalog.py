@@ -303,7 +303,8 @@ class Catalog(Database):
             self.sql(
                 "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, NULL, ?, ?, ?, ?, NULL) "
                 "ON CONFLICT (key) DO UPDATE SET name = excluded.name, options = excluded.options, "
-                "owner = excluded.owner, within = coalesce(excluded.within, within)",
+                "job_id = excluded.job_id, owner = excluded.owner, "
+                "within = coalesce(excluded.within, within)",
                 [
                     *(job.key, job.job_id, job.kind, job.name, job.destination, options),
                     *(job.parent, job.stream, owner, job.within),

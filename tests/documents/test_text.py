@@ -1,4 +1,5 @@
 import base64
+import io
 import json
 import os
 import random
@@ -6,6 +7,9 @@ import re
 import shutil
 import signal
 import sqlite3
+import subprocess
+import sys
+import zipfile
 from contextlib import closing
 from datetime import date
 from pathlib import Path
@@ -343,3 +347,35 @@ def test_the_subfolder_is_the_path_below_what_was_named(location, write):
         write(f"share/{team}/policies/a.txt", team)
     items = load(location, source_type="filesystem").items
     assert [item["keywords"]["subfolder"] for item in items] == [["hr/policies"], ["it/policies"]]
+
+
+def with_picture(content, megabytes):
+    padded = io.BytesIO(content)
+    with zipfile.ZipFile(padded, "a") as package:
+        package.writestr("word/media/large.png", random.Random(1).randbytes(megabytes * 10**6))
+    return padded.getvalue()
+
+
+def test_large_files_take_flat_memory(samples, write):
+    large = with_picture(samples["docx"], 40)
+    for number in range(6):
+        write(f"share/{number}.docx", large)
+    measure = Path(__file__).parents[2] / "scripts/benchmarks/peak_memory.py"
+    command = [Path(sys.executable).with_name("dataloader"), "--source-file", "share"]
+    subprocess.run([sys.executable, measure, "used", *command], check=True)
+    assert float(Path("used").read_text().split()[-1]) < 250
+
+
+def test_a_large_file_is_filtered_rejected_and_compared_like_any(cli, samples, write):
+    large = with_picture(samples["docx"], 3)
+    write("share/good.docx", large), write("share/cut.docx", large[:-50])
+    write("share/left.docx", large), write("share/note.txt", "text")
+    words = ["--source-file", "share", "--delete-missing", "--json"]
+    words += ["--filter", "data is not null and name != 'left.docx'"]
+    first = cli(*words, code=None).json
+    assert (first["delivered"], first["rejected"], first["dropped"]) == (1, 1, 2)
+    assert list(reasons()) == ["cut.docx"]
+    os.remove("share/cut.docx")
+    again = cli(*words, "--reset", code=None).json
+    assert (again["error"], again["delivered"] + again["unchanged"]) == (None, 1)
+    assert cli("verify", "share", "--json").json

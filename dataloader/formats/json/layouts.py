@@ -73,7 +73,8 @@ def header_in(value: Any) -> list[str] | None:
 def named_rows(rows: Iterator[Any], names: Sequence[str] | None, label: str) -> Iterator[Any]:
     """Lists of cells as records. Without `names`, a first row of text or years is the header."""
     start = list(islice(rows, _WEIGHED_ROWS))
-    first, *below = [row if isinstance(row, list) else [None] for row in start] or [[]]
+    lists: list[list[Any]] = [row if isinstance(row, list) else [None] for row in start]
+    first, *below = lists or [[]]
     years = [at for at, cell in enumerate(first) if _is_year(cell)]
     is_names = all(isinstance(cell, str) or _is_year(cell) for cell in first)
     header = list(map(str, first)) if is_names else None

@@ -151,6 +151,9 @@ class _Receiver:
     def put(self, make: Maker) -> None:
         self.pool.submit(partial(self._map, make))
 
+    def drain(self) -> None:
+        self.pool.drain()
+
     def look_ahead(self, chunk: Chunk) -> bool:
         return False
 
