@@ -24,7 +24,11 @@ class Sql:
     def __call__(self, statement, rows=None):
         import psycopg2
 
-        db = psycopg2.connect(self.url) if self.is_postgres else sqlite3.connect("out.db", 60)
+        db = (
+            psycopg2.connect(self.url)
+            if self.is_postgres
+            else sqlite3.connect("out.db", timeout=60)
+        )
         with closing(db), db:
             cursor = db.cursor()
             if rows is not None:

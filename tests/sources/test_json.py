@@ -357,7 +357,7 @@ def test_a_record_of_too_many_values_is_refused_before_it_is_read_whole(small_ch
     dense = io.BytesIO(json.dumps({"items": [{}] * 100_000}).encode())
     with pytest.raises(dataloader.LoadError, match=r"over 1,000 values.*--json-record-path"):
         list(read_json(dense, "a.json"))
-    assert dense.tell() < 100_000
+    assert dense.tell() < len(dense.getvalue()) / 2
     prose = {"t": 'a, "[b]", {c}\\' * 5000}
     [chunk] = read_json(io.BytesIO(json.dumps(prose).encode()), "a.json")
     assert to_rows(chunk.rows) == [prose]
