@@ -1,6 +1,6 @@
 """Runs the command again and again without paying for its imports, and kills it on request.
 
-Each line of input is `[arguments, seconds until kill -9]`; each line of output the exit code.
+Each line of input holds the arguments of `run`; each line of output the exit code.
 """
 
 import json
@@ -25,11 +25,16 @@ MODULES = [
 ]
 
 
-def run(arguments, seconds):
+def run(arguments, seconds, folder=".", variables=(), out="run.log", err=None):
+    """Kill -9 after `seconds`. Without `err`, both outputs go to `out`."""
     ended, held = os.pipe()
     if not (child := os.fork()):
-        os.dup2(os.open("run.log", os.O_WRONLY | os.O_CREAT | os.O_TRUNC), 1)
-        os.dup2(1, 2)
+        os.chdir(folder)
+        os.environ.update(variables)
+        anew = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(os.open(out, anew), 1)
+        os.dup2(os.open(err, anew) if err else 1, 2)
         sys.argv = ["dataloader", *arguments]
         main()
     os.close(held)

@@ -13,6 +13,8 @@ from tests.destinations.tables import Database
 from tests.servers import mysql as mysql_server
 from tests.servers import postgres as postgres_server
 
+pytestmark = pytest.mark.usefixtures("forked")
+
 
 @pytest.fixture
 def pg(postgres_url):

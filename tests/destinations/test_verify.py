@@ -12,6 +12,8 @@ import pytest
 import dataloader
 from tests.destinations.tables import Database
 
+pytestmark = pytest.mark.usefixtures("forked")
+
 JOURNAL = Path(__file__).parents[2] / "examples/journal_source.py"
 MIRROR = ("--key", "id", "--changed-only", "--delete-missing")
 KINDS = ("missing", "different", "extra")

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.usefixtures("forked")
+
 TABLE = ("--destination", "sqlite:///o.db", "--table", "t", "--json")
 
 

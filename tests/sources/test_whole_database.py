@@ -15,6 +15,8 @@ from tests.destinations.tables import Database
 from tests.sources import awkward_tables as awkward
 from tests.sources.awkward_tables import comparable, postgres_columns, postgres_values
 
+pytestmark = pytest.mark.usefixtures("forked")
+
 MIRROR = ("--changed-only", "--delete-missing")
 
 
