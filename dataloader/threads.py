@@ -5,10 +5,10 @@ from __future__ import annotations
 import queue
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future
 from contextvars import copy_context
-from typing import Any, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 T = TypeVar("T")
 _Task = tuple[Callable[[], Any], Future[Any]]
@@ -53,6 +53,53 @@ def prefetch(values: Iterable[T]) -> Generator[T, None, None]:
         abandoned.set()
         taken.release()
         producer.join(1)
+
+
+class Consumer(Generic[T]):
+    """Feeds a function that wants an iterator, on another thread and one value early."""
+
+    def __init__(self, consume: Callable[[Iterator[T]], object], name: str) -> None:
+        self._waiting: list[T] = []
+        self._changed = threading.Condition()
+        self._has_ended = False
+        self._failure: BaseException | None = None
+        self._thread = start_thread(lambda: self._run(consume), name)
+
+    def put(self, value: T) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._waiting or self._has_ended)
+            if self._failure is not None:
+                raise self._failure
+            self._waiting = [value]
+            self._changed.notify_all()
+
+    def finish(self) -> None:
+        self._end()
+        self._thread.join()
+        if self._failure is not None:
+            raise self._failure
+
+    def _run(self, consume: Callable[[Iterator[T]], object]) -> None:
+        try:
+            consume(self._values())
+        except BaseException as error:
+            self._failure = error
+        self._end()
+
+    def _values(self) -> Iterator[T]:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._waiting or self._has_ended)
+                if not self._waiting:
+                    return
+                value = self._waiting.pop()
+                self._changed.notify_all()
+            yield value
+
+    def _end(self) -> None:
+        with self._changed:
+            self._has_ended = True
+            self._changed.notify_all()
 
 
 class BoundedPool:

@@ -8,13 +8,19 @@ from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from polars.testing import assert_frame_equal
 
 from dataloader import ConfigError, LoadError
+from dataloader.destinations.files import parquet
+from dataloader.frames import chunk_from_rows
+from dataloader.run import reading
+from dataloader.values import to_json
 from tests.destinations.tables import break_off, load
 
 FILES = ["out.csv", "out.tsv", "out.parquet"]
@@ -80,12 +86,52 @@ def test_parquet_has_the_narrowest_type_that_holds_every_value():
     assert frame.to_dicts() == rows
 
 
-def test_a_late_type_leaves_nothing_of_the_file_that_was_begun():
-    def numbers(start):
-        return pl.DataFrame({"v": range(start, start + 50_000)})
+CELLS = [
+    *(None, 1, 2**70, 0.5, 3.4567891234567e-05, Decimal("0.10"), "=x", "", 'a\r\n"', True),
+    *(date(2024, 1, 2), [], [1], [0.5, None], [Decimal("1.50")], ["a"], [{"a": 1}], [[1]]),
+]
 
-    load("out.parquet", numbers(0), numbers(50_000), [{"v": "x"}])
-    assert pl.read_parquet("out.parquet")["v"].to_list() == [*map(str, range(100_000)), "x"]
+
+@settings(max_examples=25)
+@given(st.lists(st.dictionaries(st.sampled_from(["^a$", "*"]), st.sampled_from(CELLS)), max_size=4))
+def test_a_file_begun_in_another_form_ends_the_same(rows):
+    rows = [{"id": number, "n": -1} | row for number, row in enumerate([*rows, {}])]
+    batches = [chunk_from_rows([row]).rows for row in rows]
+    load("whole.parquet", *batches)
+    load("whole.csv", rows)
+    with patch.object(parquet, "_SAMPLE_BYTES", 0), patch.object(reading, "_SMALL_BYTES", 0):
+        load("begun.parquet", *batches)
+        load("begun.csv", *batches)
+    assert_frame_equal(pl.read_parquet("begun.parquet"), pl.read_parquet("whole.parquet"))
+    assert Path("begun.csv").read_bytes() == Path("whole.csv").read_bytes()
+
+
+def test_a_late_type_leaves_nothing_of_the_file_that_was_begun(monkeypatch):
+    monkeypatch.setattr(parquet, "_SAMPLE_BYTES", 500_000)
+    monkeypatch.setattr(parquet, "_ROW_GROUP_BYTES", 300_000)
+    numbers = pl.DataFrame({"v": range(200_000)})
+    load("out.parquet", *numbers.iter_slices(50_000), [{"v": "x"}])
+    assert pl.read_parquet("out.parquet")["v"].to_list() == [*map(str, range(200_000)), "x"]
+
+
+@pytest.mark.parametrize(
+    ("lists", "dtype"),
+    [
+        ([[], [1, None], None, [2]], pl.List(pl.Int64)),
+        ([[1], [0.5692038748222122, 3.4567891234567891e-05, 2], [1e-07]], pl.List(pl.Float64)),
+        ([[Decimal("0.10")], [], [Decimal("12.340")]], pl.List(pl.Decimal(38, 3))),
+        ([[True], [None, False]], pl.List(pl.Boolean)),
+        ([["a"], ['",', "", None, "null"]], pl.List(pl.String)),
+        *(([[1], other], pl.String) for other in (["a"], [[1]], [{"a": 1}], 1)),
+    ],
+)
+def test_lists_of_one_kind_reach_parquet_as_lists(lists, dtype):
+    rows = [{"id": 1, "v": one} for one in lists]
+    for batches in ([rows], [chunk_from_rows([row]).rows for row in rows]):
+        load("out.parquet", *batches)
+        column = pl.read_parquet("out.parquet")["v"]
+        assert column.dtype == dtype
+        assert column.to_list() == (list(map(to_json, lists)) if dtype == pl.String else lists)
 
 
 def test_a_value_that_fits_only_the_final_type_is_written():
@@ -128,11 +174,12 @@ def test_changed_only_writes_every_row(name):
 
 
 def test_a_full_temporary_folder_is_named_and_leaves_the_file(monkeypatch):
-    load("out.csv", [{"id": 1}])
+    name = "out.parquet"
+    load(name, [{"id": 1}])
     monkeypatch.setattr(tempfile, "TemporaryFile", partial(open, "/dev/full", "w+b"))
     with pytest.raises(LoadError, match=r"No space left.* TMPDIR"):
-        load("out.csv", [{"id": 2}])
-    assert (read("out.csv"), sorted(os.listdir())) == ([["id"], ["1"]], ["meta", "out.csv"])
+        load(name, [{"id": 2}])
+    assert (read(name), sorted(os.listdir())) == ([["id"], ["1"]], ["meta", name])
 
 
 def test_items_added_to_a_file_without_a_last_line_break_get_their_own_line(write):

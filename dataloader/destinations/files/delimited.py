@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import csv
 import io
+import os
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import BinaryIO, NamedTuple
 
 import polars as pl
 
 from dataloader import frames
-from dataloader.destinations.base import Scope
+from dataloader.destinations.base import Refusal, Scope
 from dataloader.destinations.files.table_file import TableFile
 from dataloader.destinations.options import RAW_CELLS
 from dataloader.destinations.output_file import BLOCK_BYTES
@@ -19,7 +21,7 @@ from dataloader.destinations.tabular.spelling import Spelling
 from dataloader.errors import ConfigError
 from dataloader.formats import spreadsheet
 from dataloader.frames.schema import TEXT, unnamed
-from dataloader.mapping.records import Facet
+from dataloader.mapping.records import CELLS, Facet
 
 
 class _Form(NamedTuple):
@@ -27,12 +29,17 @@ class _Form(NamedTuple):
     needs_header: bool
 
 
-class CsvDestination(TableFile[_Form]):
+class CsvDestination(TableFile):
     arguments = (*TableFile.arguments, RAW_CELLS)
     can_append = True
     separator = ","
     _first_row: tuple[object, list[str]] | None = None
     """With the status of the file that it was read from."""
+
+    @cached_property
+    def _batches(self) -> list[tuple[_Form, int, int]]:
+        """The form of each batch in the draft, and where it starts and ends."""
+        return []
 
     def check_facets(self, facets: Sequence[Facet]) -> None:
         self._column_order(facets)
@@ -41,31 +48,34 @@ class CsvDestination(TableFile[_Form]):
         self.check_facets(facets)
         super().open(facets, key)
 
-    def form(self) -> _Form:
-        return _Form(self._column_order(self.facets), needs_header=not self._adds_to_file)
+    def write(self, records: pl.DataFrame) -> Sequence[Refusal]:
+        form = self._form()
+        columns = columns_named(records[CELLS].struct.unnest(), form.names)
+        with self.writing():
+            start = self._batches[-1][2] if self._batches else self._begin(form)
+            self._batches.append((form, start, self._write(list(map(self._text, columns)))))
+        self.written += records.height
+        return ()
 
-    def write_draft(self, form: _Form, batches: Iterator[pl.DataFrame]) -> None:
-        if not form.names:
-            return
-        if form.needs_header:
-            self._write([pl.Series([name]) for name in form.names])
-        for cells in batches:
-            self._write(columns_named(cells, form.names))
+    def commit(self) -> None:
+        form = self._form()
+        if not self._batches or any(its != form for its, _, _ in self._batches):
+            with self.set_aside() as earlier:
+                self._begin(form)
+                for its, start, end in self._batches:
+                    earlier.seek(start)
+                    rows = self._parse(earlier.read(end - start), len(its.names))
+                    rows.columns = its.names
+                    self._write([one.cast(pl.String) for one in columns_named(rows, form.names)])
+        super().commit()
 
     def held(self, scope: Scope) -> Iterator[pl.DataFrame]:
         names = self._header(scope.columns)
         spelling = Spelling(dict.fromkeys(names, TEXT), scope, "UTC")
-        numbers = self.separator.join(map(str, range(len(names)))).encode() + b"\n"
         with self.content() as file:
             _to_end_of_row(file, file.readline())
             while block := _to_end_of_row(file, file.read(BLOCK_BYTES) + file.readline()):
-                rows = pl.read_csv(
-                    numbers + block,
-                    separator=self.separator,
-                    infer_schema=False,
-                    truncate_ragged_lines=True,
-                    encoding="utf8-lossy",
-                )
+                rows = self._parse(block, len(names))
                 columns = [rows.to_series(names.index(name)) for name in spelling.wanted]
                 yield spelling.of_table([one.replace("", None) for one in columns], is_stored=True)
 
@@ -78,6 +88,9 @@ class CsvDestination(TableFile[_Form]):
     @property
     def _adds_to_file(self) -> bool:
         return not self.replaces and self.incarnation() is not None
+
+    def _form(self) -> _Form:
+        return _Form(self._column_order(self.facets), needs_header=not self._adds_to_file)
 
     def _column_order(self, facets: Sequence[Facet]) -> list[str]:
         names = [facet.name for facet in facets]
@@ -116,13 +129,28 @@ class CsvDestination(TableFile[_Form]):
             return text
         return text.to_frame().select(spreadsheet.as_text(pl.nth(0))).to_series()
 
-    def _write(self, columns: list[pl.Series]) -> None:
-        texts = [self._text(column) for column in columns]
+    def _begin(self, form: _Form) -> int:
+        header = [self._text(pl.Series([name])) for name in form.names]
+        return self._write(header if form.needs_header else [])
+
+    def _write(self, texts: list[pl.Series]) -> int:
+        """Returns the size of the draft."""
         if len(texts) == 1:
             texts = [texts[0].fill_null("")]  # written as "", since readers skip an empty line
-        rows = pl.DataFrame({str(position): text for position, text in enumerate(texts)})
         self.draft.flush()  # polars writes to the file's descriptor
-        rows.write_csv(self.draft, include_header=False, separator=self.separator)
+        if texts:
+            rows = pl.DataFrame({str(position): text for position, text in enumerate(texts)})
+            rows.write_csv(self.draft, include_header=False, separator=self.separator)
+        return os.fstat(self.draft.fileno()).st_size
+
+    def _parse(self, lines: bytes, width: int) -> pl.DataFrame:
+        return pl.read_csv(
+            self.separator.join(map(str, range(width))).encode() + b"\n" + lines,
+            separator=self.separator,
+            infer_schema=False,
+            truncate_ragged_lines=True,
+            encoding="utf8-lossy",
+        )
 
 
 class TsvDestination(CsvDestination):

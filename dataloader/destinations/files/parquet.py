@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
+from pathlib import Path
 from typing import NamedTuple, cast
 
 import polars as pl
@@ -15,12 +16,16 @@ from polars.io.plugins import register_io_source
 from dataloader import frames, values
 from dataloader.destinations.base import Refusal, Scope
 from dataloader.destinations.files.table_file import TableFile
+from dataloader.destinations.options import DestinationOptions
 from dataloader.destinations.tabular.fitting import fit, misfits
 from dataloader.destinations.tabular.matching import columns_named
 from dataloader.destinations.tabular.spelling import Spelling
 from dataloader.errors import LoadError
+from dataloader.formats.json.lists import flattened, lists_of, regrouped
 from dataloader.frames.schema import (
+    DECIMAL,
     DECIMAL_DIGITS,
+    FLOAT,
     INT,
     TEXT,
     ColumnType,
@@ -30,8 +35,12 @@ from dataloader.frames.schema import (
     unnamed,
 )
 from dataloader.mapping.records import CELLS, Facet
+from dataloader.mapping.series import nulls, of_kind
+from dataloader.threads import Consumer
 
 _ROW_GROUP_BYTES = 8 << 20
+_SAMPLE_BYTES = 8 << 20
+"""Rows wait until there are this many, so that a file is seldom begun in the wrong form."""
 _READ_ROWS = 50_000
 _ZSTD_LEVEL = 1  # the default, 3, takes far longer for a slightly smaller file
 
@@ -43,6 +52,8 @@ class _Seen:
     dtypes: set[pl.DataType] = field(default_factory=set)
     type: ColumnType | None = None
     empty_dtype: pl.DataType | None = None
+    entries: _Seen | None = None
+    """Of its lists."""
 
     def add(self, column: pl.Series) -> None:
         if column.null_count() == len(column):
@@ -51,18 +62,34 @@ class _Seen:
             return
         self.dtypes.add(column.dtype)
         brought = type_of(column) or TEXT
+        # A number too long for its kind, such as 0.00001234567890123456, may still be a float.
+        is_mixed = brought == DECIMAL and of_kind(unnamed(column), "float").any()
+        if is_mixed and not misfits(column, fit(column, FLOAT)):
+            brought = FLOAT
         self.type = join(self.type, brought) if self.type else brought
+        if isinstance(column.dtype, pl.List):
+            self.entries = self.entries or _Seen()
+            self.entries.add(flattened(column))
 
     def decide(self, facet: Facet) -> pl.DataType:
         if not self.dtypes and facet.type and (dtype := _list_dtype(facet) or facet.type.dtype):
             return dtype
         wanted = self.type or declared_type(facet.data_type)
         dtypes = self.dtypes or set(filter(None, [self.empty_dtype]))
-        if len(dtypes) == 1 and not dtypes & {frames.MIXED, pl.Object()}:
+        if len(dtypes) == 1 and not dtypes & {frames.MIXED, pl.List(frames.MIXED), pl.Object()}:
             return next(iter(dtypes))
+        are_lists = all(isinstance(dtype, pl.List) for dtype in dtypes)
+        if self.entries and are_lists and self.entries.are_alike:
+            return pl.List(self.entries.decide(Facet(facet.name)))
         if wanted.is_decimal_within(DECIMAL_DIGITS):
             return pl.Decimal(DECIMAL_DIGITS, wanted.scale or 0)
         return wanted.dtype or pl.String()
+
+    @property
+    def are_alike(self) -> bool:
+        """Whether the values are all texts, all numbers or the like, and none is nested."""
+        kind = self.type and self.type.kind
+        return kind != "json" and (kind != "text" or self.dtypes == {pl.String()})
 
 
 def _list_dtype(facet: Facet) -> pl.List | None:
@@ -76,47 +103,63 @@ class _Form(NamedTuple):
     rows_per_group: int
 
 
-class ParquetDestination(TableFile[_Form]):
-    _bytes = 0
-    _rows_per_group = 1
+class ParquetDestination(TableFile):
+    def __init__(self, options: DestinationOptions, data_folder: Path) -> None:
+        super().__init__(options, data_folder)
+        self._seen: defaultdict[str, _Seen] = defaultdict(_Seen)
+        self._bytes, self._rows_per_group = 0, 1
+        self._form = _Form({}, 0)
+        """Of the draft."""
+        self._writer: Consumer[pl.DataFrame] | None = None
+        self._heights: list[int] = []
+        """Of the batches in the draft, which are the first ones."""
 
     @cached_property
-    def _seen(self) -> defaultdict[str, _Seen]:
-        return defaultdict(_Seen)
+    def _held(self) -> frames.Spool[pl.DataFrame]:
+        """Of each batch, the columns that the draft cannot give back as they came."""
+        return frames.Spool()
 
     def write(self, records: pl.DataFrame) -> Sequence[Refusal]:
-        cells = records[CELLS].struct.unnest()
-        arrays = {facet.name: dtype for facet in self.facets if (dtype := _list_dtype(facet))}
-        for column in cells:
-            if column.name in arrays:
-                # Several dimensions, or a date such as `infinity`, leave the column JSON.
-                with suppress(LoadError, ValueError):
-                    cells = cells.with_columns(self._convert(column, arrays[column.name]))
-        records = records.with_columns(cells.to_struct(CELLS)) if arrays else records
-        for column in cells:
-            self._seen[column.name].add(column)
-        self._bytes += int(cells.estimated_size())
-        fitting = max(_ROW_GROUP_BYTES * (self.written + cells.height) // (self._bytes or 1), 1)
+        facets = {facet.name: facet for facet in self.facets}
+        given, typed = {}, {}
+        for column in records[CELLS].struct.unnest():
+            name = column.name
+            given[name], typed[name] = self._with_lists(column, facets.get(name, Facet(name)))
+            self._seen[name].add(typed[name])
+            self._bytes += int(column.estimated_size())
+        self.written += records.height
+        fitting = max(_ROW_GROUP_BYTES * self.written // (self._bytes or 1), 1)
         if not fitting / 2 <= self._rows_per_group <= fitting * 2:
             self._rows_per_group = fitting
-        return super().write(records)
+        form = self._wanted_form()
+        if not self._writer and self._bytes > _SAMPLE_BYTES:
+            self._form, self._writer = form, Consumer(partial(self._write_draft, form), "write")
+            sample, self._held = self._held, frames.Spool()
+            with closing(sample):
+                for cells in sample:
+                    self._put(cells, cells, form)
+        lists = {name: one for name, one in typed.items() if form.dtypes.get(name) == pl.List}
+        cells, parsed = (pl.DataFrame(one, height=records.height) for one in (given, given | lists))
+        self._put(cells, parsed, form)
+        return ()
 
-    def form(self) -> _Form:
-        dtypes = {facet.name: self._seen[facet.name].decide(facet) for facet in self.facets}
-        return _Form(dtypes, self._rows_per_group)
+    def commit(self) -> None:
+        if self._writer:
+            self._writer.finish()
+        form = self._wanted_form()
+        if form != self._form or len(self._held) > len(self._heights):
+            with self.set_aside() as earlier:
+                batches = self._batches(pl.scan_parquet(earlier))
+                self._write_draft(form, (self._stored(cells, form) for cells in batches))
+        super().commit()
 
-    def write_draft(self, form: _Form, batches: Iterator[pl.DataFrame]) -> None:
-        def converted(*_: object) -> Iterator[pl.DataFrame]:
-            for cells in batches:
-                columns = columns_named(cells, form.dtypes)
-                yield pl.DataFrame(list(map(self._convert, columns, form.dtypes.values())))
-
-        try:
-            register_io_source(converted, schema=form.dtypes).sink_parquet(
-                self.draft, compression_level=_ZSTD_LEVEL, row_group_size=form.rows_per_group
-            )
-        except pl.exceptions.PolarsError as error:
-            raise LoadError(f"Cannot write {self.identity}: {error}") from error
+    def close(self) -> None:
+        if self._writer:
+            with suppress(Exception):
+                self._writer.finish()
+        if "_held" in vars(self):
+            self._held.close()
+        super().close()
 
     def held(self, scope: Scope) -> Iterator[pl.DataFrame]:
         spelling = self._spelling(scope)
@@ -133,6 +176,72 @@ class ParquetDestination(TableFile[_Form]):
         except LoadError:  # `held` tells of a damaged file, which a repair need not read
             return records
         return spelling.of_records(records)
+
+    def _with_lists(self, column: pl.Series, facet: Facet) -> tuple[pl.Series, pl.Series]:
+        """The column as it is kept until its type is sure, and with its JSON lists as lists."""
+        if dtype := _list_dtype(facet):
+            # Several dimensions, or a date such as `infinity`, leave the column JSON.
+            with suppress(LoadError):
+                column = self._convert(column, dtype)
+        seen = self._seen[facet.name]
+        if (
+            facet.type
+            or column.dtype != frames.MIXED
+            or (seen.type and seen.decide(facet) != pl.List)
+        ):
+            return column, column
+        lists = lists_of(column)
+        return column, column if lists is None else lists
+
+    def _put(self, cells: pl.DataFrame, parsed: pl.DataFrame, form: _Form) -> None:
+        stored = None
+        if form == self._form and len(self._held) == len(self._heights):
+            with suppress(LoadError):  # `commit` meets it again, unless a later form avoids it
+                stored = self._stored(parsed, form)
+        if self._writer and stored is not None:
+            self._writer.put(stored)
+            self._heights.append(cells.height)
+            # A column of text stays one, whatever comes later.
+            kept = [one for one in cells if form.dtypes.get(one.name) not in (one.dtype, pl.String)]
+            cells = pl.DataFrame(kept)
+        self._held.append(cells)
+
+    def _wanted_form(self) -> _Form:
+        dtypes = {facet.name: self._seen[facet.name].decide(facet) for facet in self.facets}
+        return _Form(dtypes, self._rows_per_group)
+
+    def _stored(self, cells: pl.DataFrame, form: _Form) -> pl.DataFrame:
+        """For cells that the form was made to hold."""
+        return pl.DataFrame(
+            [
+                frames.to_text(column).cast(dtype)
+                if column.dtype == frames.MIXED and dtype.is_decimal()
+                else self._convert(column, dtype)
+                for column, dtype in zip(
+                    columns_named(cells, form.dtypes), form.dtypes.values(), strict=True
+                )
+            ]
+        )
+
+    def _batches(self, drafted: pl.LazyFrame) -> Iterator[pl.DataFrame]:
+        """Every batch again, as it came."""
+        held, rows, start = iter(self._held), pl.DataFrame(schema=self._form.dtypes), 0
+        for height in self._heights:
+            if rows.height < height:
+                more = drafted.slice(start, max(height, self._form.rows_per_group)).collect()
+                rows, start = rows.vstack(more), start + more.height
+            yield rows.head(height).with_columns(next(held).get_columns())
+            rows = rows.slice(height)
+        yield from held
+
+    def _write_draft(self, form: _Form, batches: Iterator[pl.DataFrame]) -> None:
+        try:
+            with self.writing():
+                register_io_source(lambda *_: batches, schema=form.dtypes).sink_parquet(
+                    self.draft, compression_level=_ZSTD_LEVEL, row_group_size=form.rows_per_group
+                )
+        except pl.exceptions.PolarsError as error:
+            raise LoadError(f"Cannot write {self.identity}: {error}") from error
 
     def _scan(self) -> pl.LazyFrame:
         return pl.scan_parquet(self.output.local_path(), glob=False, hive_partitioning=False)
@@ -155,7 +264,7 @@ class ParquetDestination(TableFile[_Form]):
         if column.dtype == dtype:
             return column
         if column.null_count() == len(column):
-            return pl.Series(column.name, dtype=dtype).clear(len(column))
+            return nulls(len(column), dtype).alias(column.name)
         if isinstance(dtype, pl.List):
             return self._lists(column, dtype)
         wanted = INT if dtype == pl.Int64 else type_of(pl.Series(dtype=dtype)) or TEXT
@@ -172,22 +281,17 @@ class ParquetDestination(TableFile[_Form]):
         return fitted.cast(dtype)
 
     def _lists(self, column: pl.Series, dtype: pl.List) -> pl.Series:
-        arrays = frames.to_values(unnamed(column))
-        given = [value for array in arrays if array for value in array]
-        if list in map(type, given):
-            raise ValueError("an array has several dimensions")
-        elements = frames.to_column("cell", given)
+        lists = lists_of(column)
+        entries = None if lists is None else flattened(lists)
+        if lists is None or entries is None or _holds_lists(entries):
+            raise LoadError(f"Cannot write {self.identity}: {column.name!r} does not fit {dtype}.")
         if dtype.inner == pl.Binary:
-            elements = frames.to_text(elements).str.decode("base64")
-        rows = pl.DataFrame({"size": [(array and len(array)) or 0 for array in arrays]})
-        owners = pl.Series([row for row, size in enumerate(rows["size"]) for _ in range(size)])
-        lists = (
-            pl.DataFrame({"row": owners.cast(pl.UInt32)})
-            .with_columns(self._convert(elements, cast(pl.DataType, dtype.inner)))
-            .group_by("row")
-            .agg("cell")
-        )
-        joined = rows.with_row_index("row").join(lists, "row", "left", maintain_order="left")
-        filled = pl.col("cell").fill_null(pl.lit([], dtype))
-        present = pl.when(unnamed(column).is_not_null()).then(filled)
-        return joined.select(present).to_series().alias(column.name)
+            entries = frames.to_text(entries).str.decode("base64")
+        entries = self._convert(entries.alias(column.name), cast(pl.DataType, dtype.inner))
+        return regrouped(entries, unnamed(lists).list.len()).alias(column.name)
+
+
+def _holds_lists(entries: pl.Series) -> bool:
+    if entries.dtype != frames.MIXED:
+        return isinstance(entries.dtype, pl.List)
+    return (of_kind(entries, "json") & frames.to_text(entries).str.starts_with("[")).any()

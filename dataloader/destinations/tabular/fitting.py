@@ -161,7 +161,8 @@ def _floats(column: pl.Series, target: ColumnType) -> pl.Series:
         texts = _decimals(column, ColumnType("decimal"))
         numbers = texts.cast(pl.Float64, strict=False)
         stored = numbers.cast(pl.Float32) if single else numbers
-        doubtful = (texts.str.len_bytes() > (6 if single else FLOAT_DIGITS)).arg_true()
+        is_long = texts.str.len_bytes() > (6 if single else FLOAT_DIGITS)
+        doubtful = (is_long & (stored.cast(pl.String) != texts)).arg_true()
         compared = zip(doubtful, texts[doubtful], stored[doubtful], strict=True)
         changed = [index for index, text, number in compared if not _gives_back(number, text)]
         numbers = numbers.scatter(changed, None) if changed else numbers

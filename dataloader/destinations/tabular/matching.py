@@ -51,9 +51,8 @@ def warn_of_text(facet: Facet, cure: str) -> None:
 def columns_named(cells: pl.DataFrame, names: Iterable[str]) -> list[pl.Series]:
     """These columns, with nulls for each that the rows lack."""
     brought = dict(zip(cells.columns, cells, strict=True))
-    return [
-        brought[name] if name in brought else pl.Series(name).clear(cells.height) for name in names
-    ]
+    nothing = pl.Series().clear(cells.height)
+    return [brought[name] if name in brought else nothing.alias(name) for name in names]
 
 
 def key_columns(ids: Sequence[str], types: Sequence[ColumnType]) -> list[pl.Series]:

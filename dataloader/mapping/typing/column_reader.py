@@ -10,6 +10,7 @@ from typing import Any
 import polars as pl
 
 from dataloader.errors import ConfigError
+from dataloader.formats.json.lists import flattened, lists_of
 from dataloader.frames import MIXED, Chunk, to_column, to_text, to_values
 from dataloader.mapping.facets_file import TIME_TYPES, Rule
 from dataloader.mapping.faults import Cells, quoted
@@ -46,7 +47,7 @@ class ColumnReader:
             values = self._checked(self._typed(column, readings, cells), column, cells)
             result = self._with_default(values)
         else:
-            flat, owners = _flattened(lists), partial(_owners, lists)
+            flat, owners = flattened(lists), partial(_owners, lists)
             inner = replace(cells, owners=owners)
             values = self._checked(self._typed(flat, readings, inner, True), flat, inner)
             is_unchanged = values is flat and not flat.has_nulls() and lists.list.len().min()
@@ -134,7 +135,7 @@ class ColumnReader:
             return None
         column = to_column("", given if isinstance(given, list) else [given])
         if delimiter and column.dtype in (pl.String, MIXED):
-            column = _flattened(_split(column, delimiter))
+            column = flattened(_split(column, delimiter))
         if self._is_text:
             values = tidied(texts_of(column))
         else:
@@ -172,13 +173,9 @@ def as_lists(values: pl.Series) -> pl.Series:
     return without(values.reshape((len(values), 1)).arr.to_list(), values.is_null())
 
 
-def _flattened(lists: pl.Series) -> pl.Series:
-    return lists.explode(empty_as_null=False, keep_nulls=False)
-
-
 def _owners(lists: pl.Series) -> pl.Series:
-    """The row of each value in `_flattened`."""
-    return _flattened(row_numbers(len(lists)).repeat_by(lists.list.len()))
+    """The row of each value in `flattened`."""
+    return flattened(row_numbers(len(lists)).repeat_by(lists.list.len()))
 
 
 def _split(column: pl.Series, delimiter: str | None) -> pl.Series:
@@ -187,6 +184,8 @@ def _split(column: pl.Series, delimiter: str | None) -> pl.Series:
         return column.str.split(delimiter)
     if isinstance(column.dtype, pl.Array):
         column = column.arr.to_list()
+    if column.dtype == MIXED and not delimiter and (lists := lists_of(column)) is not None:
+        return lists
     if column.dtype != MIXED and not (delimiter and column.dtype == pl.List(pl.String)):
         return as_lists(column)
     rows: list[int] = []

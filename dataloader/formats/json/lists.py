@@ -1,0 +1,59 @@
+"""JSON lists as polars lists, without a Python value for each entry."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+import msgspec
+import polars as pl
+
+from dataloader.formats.json.literals import column_of
+from dataloader.frames import KIND, MIXED, TEXT
+
+_LISTS = msgspec.json.Decoder(list[list[msgspec.Raw]])
+_NEXT_ENTRY = "\x01"  # JSON has no bare control characters
+
+
+def lists_of(column: pl.Series) -> pl.Series | None:
+    """The column with its entries in the type that holds them all, if it holds only lists."""
+    if column.dtype != MIXED:
+        return column if isinstance(column.dtype, pl.List) else None
+    cells = column.struct.unnest()
+    texts = cells[TEXT]
+    if not ((cells[KIND] == "json").all() and str(texts.min())[0] == str(texts.max())[0] == "["):
+        return None
+    with suppress(ValueError, ArithmeticError, RecursionError, pl.exceptions.ComputeError):
+        literals = _split(texts)
+        entries = flattened(literals)
+        entries = entries.filter(entries != "").replace("null", None)
+        sizes = literals.list.len() - (literals.list.first() == "")
+        return regrouped(_typed(entries), sizes).alias(column.name)
+    return None
+
+
+def flattened(lists: pl.Series) -> pl.Series:
+    return lists.alias("").explode(empty_as_null=False, keep_nulls=False)
+
+
+def regrouped(entries: pl.Series, sizes: pl.Series) -> pl.Series:
+    """The entries in lists of these sizes. A size of null gives null."""
+    ends = sizes.cum_sum()
+    places = pl.int_ranges(ends - sizes, ends, dtype=pl.UInt32)
+    return pl.select(pl.lit(entries.alias("").implode()).list.gather(places)).to_series()
+
+
+def _split(texts: pl.Series) -> pl.Series:
+    """Each list's entries as they were written. An empty list has one that is empty."""
+    if texts.str.contains(r"^\[[0-9,.e+-]*\]$").all():
+        return texts.str.strip_chars("[]").str.split(",")
+    lists = _LISTS.decode(f"[{texts.fill_null('[]').str.join(',').item()}]")
+    joined = pl.Series(list(map(_NEXT_ENTRY.encode().join, lists))).cast(pl.String)
+    return joined.zip_with(texts.is_not_null(), texts).str.split(_NEXT_ENTRY)
+
+
+def _typed(entries: pl.Series) -> pl.Series:
+    # `values.to_json` spells a float as polars does, which for 0.00001 is not as Python does.
+    floats = entries.cast(pl.Float64, strict=False)
+    if floats.count() and floats.cast(pl.String).equals(entries):
+        return floats
+    return column_of(entries, 1)
