@@ -136,7 +136,8 @@ class Chunk:
 
     def __getstate__(self) -> dict[str, Any]:
         # A source's numbering function and a plugin's own objects may not pickle.
-        state = dict(vars(self), numbering=partial(list, self.numbers), originals=None)
+        state: dict[str, Any] = {**vars(self), "originals": None}
+        state["numbering"] = partial(list, self.numbers)
         if objects := self._object_columns():
             columns = [to_column(name, self.rows[name].to_list()) for name in objects]
             state["rows"] = self.rows.with_columns(columns)
