@@ -1,4 +1,4 @@
-"""Where bytes come from: paths, URLs, the download cache and archives."""
+"""Where bytes come from and go: paths, URLs, the download cache and archives."""
 
 from typing import TYPE_CHECKING, Any
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -52,12 +53,13 @@ class Entry:
 
     @property
     def cursor(self) -> Any:
-        return self._either("replication_key", "replication-key")
+        return self._root.get("replication-key") or self._fields.get("replication_key")
 
     @property
     def method(self) -> str | None:
         """None where the tap does not say, and so may well go by its state."""
-        said = self._either("replication_method", "replication-method", "forced-replication-method")
+        said = self._root.get("replication-method")  # where users choose it
+        said = said or self._either("replication_method", "forced-replication-method")
         if isinstance(said, str):
             return said.upper()
         if self.cursor:
@@ -80,11 +82,12 @@ class Entry:
         return Stream(self.name, self.types, self.key, deletes=deletes, is_table=self.is_whole)
 
     def read_by(self, column: str) -> None:
-        self._fields |= {"replication_key": column, "replication_method": "INCREMENTAL"}
         self._root |= {"replication-key": column, "replication-method": "INCREMENTAL"}
 
     def for_tap(self, *, selected: bool) -> dict[str, Any]:
         self._root["selected"] = self._fields["schema"]["selected"] = selected
+        if self.cursor:
+            self._root["replication-key"] = self._fields["replication_key"] = self.cursor
         if self.method:
             self._root["replication-method"] = self._fields["replication_method"] = self.method
         return self._fields
@@ -129,8 +132,8 @@ class Catalog:
         """Under each name that a message may have. An alias that several share names none."""
         found: dict[str, Entry] = {}
         for entries in (self.entries, selected):
-            aliases = [entry.alias for entry in entries]
-            found |= {one.alias: one for one in entries if aliases.count(one.alias) == 1}
+            aliases = Counter(entry.alias for entry in entries)
+            found |= {one.alias: one for one in entries if aliases[one.alias] == 1}
         return found | {entry.name: entry for entry in self.entries}
 
 

@@ -53,7 +53,8 @@ class Sync:
 
     def read(self, state: str | None = None) -> Generator[Chunk | str, None, None]:
         """Each state comes after the records before it. If this ends, the tap has succeeded."""
-        files = {"catalog": self._catalog.text(self._entries)} | ({"state": state} if state else {})
+        files = {"catalog": self._catalog.text(set(self._entries))}
+        files |= {"state": state} if state else {}
         waiting, yielded, yielded_at = 0, state, time.monotonic()
         with closing(self._tap.output(**files)) as output:
             for lines in output:
@@ -118,7 +119,8 @@ class Sync:
                 continue
             last, kind = None, message.type.upper()
             if kind == "STATE":
-                self.state = bytes(message.value).decode(errors="replace") or self.state
+                if (value := bytes(message.value)) not in (b"", b"null"):
+                    self.state = value.decode(errors="replace")
                 continue
             if kind not in ("RECORD", "SCHEMA", "BATCH", "ACTIVATE_VERSION"):
                 raise self._tap.failure(

@@ -50,7 +50,7 @@ class Records:
         records, self.waiting = self.waiting, []
         if not records:
             return
-        is_raw = not any(isinstance(one, dict | Unreadable) for one in records)
+        is_raw = dict not in set(map(type, records))
         rows = self._shape.parse(records) if is_raw else None
         first = self.count + 1
         yield from self._finished(
@@ -91,7 +91,7 @@ class Records:
     def _one_by_one(self, records: Sequence[Record]) -> Chunk:
         rows, unreadable = {}, []
         for number, record in enumerate(records, self.count + 1):
-            row = record if isinstance(record, dict | Unreadable) else parsed(bytes(record))
+            row = record if isinstance(record, dict) else parsed(bytes(record))
             if isinstance(row, dict):
                 rows[number] = row
             else:

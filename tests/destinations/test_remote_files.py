@@ -8,6 +8,7 @@ import lzma
 import os
 import random
 import signal
+import sys
 from pathlib import Path
 
 import asyncssh
@@ -302,3 +303,11 @@ def test_other_packing_is_refused(name):
     with pytest.raises(ConfigError, match=r"\.gz, \.bz2 or \.xz"):
         dataloader.load(Batches(numbered(1)), destination=name)
     assert not os.path.exists(name)
+
+
+@pytest.mark.parametrize(("extra", "library"), [("s3", "s3fs"), ("sftp", "paramiko")])
+def test_a_missing_extra_gives_its_install_command(extra, library, monkeypatch):
+    monkeypatch.setitem(sys.modules, library, None)
+    monkeypatch.delitem(sys.modules, f"dataloader.files.places.{extra}", raising=False)
+    with pytest.raises(ConfigError, match=rf"pip install .*\[{extra}\]"):
+        dataloader.load(Batches(numbered(1)), destination=f"{extra}://127.0.0.1/o.csv")

@@ -19,6 +19,8 @@ from hypothesis import strategies as st
 import dataloader
 from dataloader import ConfigError, LoadError, Stream
 from dataloader.frames import to_rows
+from dataloader.plugins.session import SourceSession
+from dataloader.run.setup import configure
 from dataloader.testing import assert_source
 from dataloader.values import from_json, to_json
 from dataloader_sources.singer.records import Records
@@ -176,6 +178,18 @@ def test_the_state_outlives_a_new_token_but_not_another_account_or_a_lost_table(
     assert (given_state(account=2), ids()) == (None, [1])
 
 
+def test_a_position_of_format_1_is_read_and_a_newer_one_is_refused(tap):
+    tap.has(entry(**BY_CURSOR))
+    tap.prints(schema())
+    saved = {"format": 1, "reading": "job-be258ab1b6", "state": '{"mark": 7}', "versions": {}}
+    session = SourceSession(configure(SOURCE).source, 1)
+    with session.connected():
+        session.resume_from(saved)
+        assert [one.position for one in session.messages()] == [saved]
+        with pytest.raises(LoadError, match="newer dataloader"):
+            session.resume_from({"format": 2})
+
+
 def test_a_row_that_an_incremental_run_lacks_stays(tap):
     """As one does whose replication key is null."""
     tap.has(entry(replication_key="v"))
@@ -190,7 +204,7 @@ def test_a_full_table_gets_no_state_and_loads_as_a_table_does(tap):
     tap.load(*records(1, 2), *others, delete_missing=True)
     report = tap.load(*records(2), *others, delete_missing=True)
     assert (report.deleted, ids(), ids("new"), ids("keyless")) == (1, [2], [7], [5, 5])
-    assert (tap.selected(-2), tap.selected()) == ({"t": None, "keyless": None}, {"new": None})
+    assert (tap.selected(-2), tap.selected()) == ({"t": None, "keyless": None}, {"new": "id"})
     assert ["state" in call for call in tap.calls] == [False, False, False, True]
 
 
@@ -282,6 +296,14 @@ def test_values_keep_each_digit_and_take_their_schemas_types(tap, way, postgres_
     assert db.rows("pg_typeof(never)::text")[0] == ("boolean",)
 
 
+def test_a_long_number_in_a_later_run_changes_no_earlier_one(tap, postgres_url):
+    numbers = [Decimal("0.14285714285714285"), Decimal("12345678901234567890.0123456789")]
+    tap.has(entry(columns={"n": {"type": "number"}}, **BY_CURSOR))
+    for at, number in enumerate(numbers):
+        tap.load(record({"id": at, "n": number}), state(at), destination=postgres_url)
+    assert Database(postgres_url).rows("n") == [(number,) for number in numbers]
+
+
 def test_a_time_that_does_not_fit_stays_text_and_changes_no_other(tap):
     tap.has(entry(columns={"at": {"type": "string", "format": "date-time"}}, **FULL))
     odd = ["0000-00-00T00:00:00Z", "2024-02-30T00:00:00Z", "2024-01-01T00:00:00.123456789Z"]
@@ -349,7 +371,7 @@ def test_the_incremental_column_becomes_the_replication_key(tap):
 def test_an_own_catalog_keeps_its_selection_and_a_logs_deletes_are_carried_out(tap, write):
     root = {"breadcrumb": [], "metadata": {"selected": True, "replication-method": "LOG_BASED"}}
     left_out = {"breadcrumb": ["properties", "v"], "metadata": {"selected": False}}
-    catalog = {"streams": [entry(metadata=[left_out, root]), entry("other")]}
+    catalog = {"streams": [entry(metadata=[left_out, root], **FULL), entry("other")]}
     gone = [record({"id": one, "_sdc_deleted_at": "2024-01-01T00:00:00Z"}) for one in (1, 2)]
     file = write("catalog.json", json.dumps(catalog))
     tap.load(*records(1, 2, 3), state(1), tap_catalog=file)
@@ -417,6 +439,15 @@ def test_verify_reads_the_tap_from_its_start(tap, way, cli):
         connection.execute("UPDATE t SET id = 3 WHERE id = 1")
     found = cli("verify", report.job_id, "--json", code=None).json
     assert (found["missing"], found["extra"], tap.given_state) == (1, 1, None)
+
+
+@WAYS
+def test_a_repair_brings_what_the_tap_missed_and_deletes_what_is_gone(tap, way, cli):
+    tap.has(entry(**way))
+    report = tap.load(schema(), *records(*range(10)), state(9))
+    tap.prints(schema(), record({"id": 1, "v": "new"}), *records(*range(2, 10)), state(9))
+    cli("verify", report.job_id, "--repair")
+    assert query("SELECT * FROM t ORDER BY id") == [(1, "new"), *((n, None) for n in range(2, 10))]
 
 
 @WAYS
