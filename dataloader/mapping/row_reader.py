@@ -101,10 +101,19 @@ class RowReader:
             for source, column in self._layout.columns.items()
             if column.name is not None or column.reader.rule.has_checks or source in filtered
         }
-        plain = [source for source, reader in readers.items() if reader.only_tidies]
+        # Most columns of sparse records are missing from a chunk, and must cost next to nothing.
+        absent = readers.keys() - live.columns - filtered.keys()
+        lacking = {source for source in absent if readers[source].keeps_gaps}
+        plain = [
+            one for one, reader in readers.items() if one not in lacking and reader.only_tidies
+        ]
         tidy = _tidied_together(live, plain + (self._items.text_columns if self._items else []))
-        typed = {}
+        typed, nothing = {}, nulls(live.height, pl.Null)
         for source, reader in readers.items():
+            if source in lacking:
+                if self._shape == "rows":
+                    typed[source] = nothing
+                continue
             if (values := (tidy if reader.only_tidies else key_cells).get(source)) is None:
                 cells = Cells(chunk, source, filter_faults if source in filtered else faults)
                 values = reader.read(column_of(live, source), readings, cells)

@@ -6,6 +6,8 @@ import random
 import uuid
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from itertools import cycle, islice
+from typing import NamedTuple
 
 from scripts.benchmarks.articles import ACCENTED, SYLLABLES
 
@@ -39,15 +41,29 @@ KINDS = {
 """By PostgreSQL's name for the type."""
 
 
+class Mix(NamedTuple):
+    """In place of a seed: so many columns of a few kinds, so that a slow kind stands out."""
+
+    seed: int
+    width: int = WIDTH
+
+
 def columns(seed):
-    """Each column's name, kind, size and share of NULLs. Every kind is there, and some twice."""
-    rng = random.Random(seed)
-    kinds = [*KINDS, *rng.choices(list(KINDS), k=WIDTH - 1 - len(KINDS))]
-    rng.shuffle(kinds)
+    """Each column's name, kind, size and share of NULLs. A plain seed brings every kind."""
+    rng = _random(seed)
+    if isinstance(seed, Mix):
+        kinds = list(islice(cycle(rng.sample(list(KINDS), 5)), seed.width - 1))
+    else:
+        kinds = [*KINDS, *rng.choices(list(KINDS), k=WIDTH - 1 - len(KINDS))]
+        rng.shuffle(kinds)
     return [
         (f"{kind.partition('(')[0]}_{n}", kind, rng.randint(3, 12), rng.choice((0, 0, 0.05, 0.3)))
         for n, kind in enumerate(kinds)
     ]
+
+
+def _random(seed):
+    return random.Random(seed.seed if isinstance(seed, Mix) else seed)
 
 
 def kinds(seed):
@@ -55,7 +71,7 @@ def kinds(seed):
 
 
 def records(count, seed):
-    rng, layout = random.Random(seed), columns(seed)
+    rng, layout = _random(seed), columns(seed)
     for number in range(1, count + 1):
         yield {"id": number} | {
             name: None if rng.random() < nulls else KINDS[kind](rng, size)
@@ -86,7 +102,7 @@ def write_amounts(count, seed, path):
 
 def write_dumps(count, seed, path, *, shuffled=False):
     """JSON Lines as `json.dumps` writes them: full doubles, lists of numbers, optional keys."""
-    rng = random.Random(seed)
+    rng = _random(seed)
     with open(path, "w", encoding="utf-8") as out:
         for record in records(count, seed):
             record["readings"] = [rng.random() for _ in range(rng.randrange(5))]

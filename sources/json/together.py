@@ -87,6 +87,12 @@ def _like_sample(texts: list[str], sample: list[_Records]) -> Gathered | None:
     heights = [len(block.records) for block in blocks]
     if not all(heights) or (is_one_each and max(heights) > 1):
         return None
+    # A file of one object with more inside may be the envelope of records.
+    for text, height in zip(texts, heights, strict=True):
+        if unit == "line" and height == 1 and (text.rfind("{") > 0 or "[" in text):
+            alone = _records(text, None, "")
+            if alone is None or alone.unit != unit:
+                return None
     rows = Shape().parse([record for block in blocks for record in block.records])
     if rows is None:
         return None

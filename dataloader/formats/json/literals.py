@@ -30,17 +30,12 @@ _LONGEST_PLAIN = 1000
 """`values.encode` may spell a longer number with an exponent."""
 
 _text = pl.first()
-_is_long = _text.str.len_bytes() > _LONGEST_PLAIN
-_is_tiny = _text.str.starts_with("0.0000") | _text.str.starts_with("-0.0000")  # Python has 1e-05
-_NUMBER_KIND = (
-    pl.when(_text.str.contains("[eE]") | (_text == "-0") | _is_long)
+_KIND_OF_OTHER_NUMBER = (
+    pl.when(_text.str.contains("[eE]") | (_text == "-0") | (_text.str.len_bytes() > _LONGEST_PLAIN))
     .then(pl.lit("respelled"))
-    .when((_text.cast(pl.Float64).cast(pl.String) == _text) & ~_is_tiny)
-    .then(pl.lit("float"))
     .when(_text.str.contains(".", literal=True))
     .then(pl.lit("decimal"))
-    .when(_text.is_not_null())
-    .then(pl.lit("int"))
+    .otherwise(pl.lit("int"))
 )
 # In a flat list of plain numbers and truths, only the spaces differ from `values.to_json`.
 _IS_RESPELLED_LIST = _text.str.contains(r'["{]|[0-9][eE]|-0[^.]|(?s:.)\[|[0-9]{40}')
@@ -73,7 +68,7 @@ def _narrowest(literals: pl.Series, family: str, depth: int) -> pl.Series:
         return texts
     if family == "bool":
         return texts == "true"
-    if family == "number" and kinds.min() == kinds.max() == "float":
+    if family == "number" and (kinds == "float").all():
         return texts.cast(pl.Float64)
     is_of_texts = family == "list" and str(texts.min())[1] in '"]'
     if is_of_texts and texts.str.contains(_STRINGS_ONLY).all():
@@ -105,10 +100,18 @@ def _one(kind: str) -> pl.Series:
 
 
 def _numbers(literals: pl.Series) -> tuple[pl.Series, pl.Series]:
-    kinds = literals.to_frame().select(_NUMBER_KIND).to_series()
-    if kinds.max() != "respelled":
+    floats = literals.cast(pl.Float64)
+    sizes = floats.abs()
+    # Outside these bounds Python writes an exponent, and not as polars does.
+    is_plain = ((sizes >= 1e-4) & (sizes < 1e16)) | (sizes == 0)
+    places = (~(is_plain & (floats.cast(pl.String) == literals))).arg_true()
+    kinds = _one("float").new_from_index(0, len(literals))
+    if places.is_empty():
         return kinds, literals
-    places = (kinds == "respelled").arg_true()
+    others = literals.gather(places).to_frame().select_seq(_KIND_OF_OTHER_NUMBER).to_series()
+    kinds, places = kinds.scatter(places, others), places.filter(others == "respelled")
+    if places.is_empty():
+        return kinds, literals
     cells = map(encode, map(_number, literals.gather(places).to_list()))
     new_kinds, texts = map(pl.Series, zip(*cells, strict=True))
     return kinds.scatter(places, new_kinds), literals.clone().scatter(places, texts)

@@ -179,7 +179,7 @@ class RecordReader:
                 if not parsing or (records := parsing[0][0].result()) is None:
                     break
                 block, line = parsing.popleft()[1], text.line
-                text.advance(block.length)
+                text.advance(block.length, block.line_ends)
                 yield records, _shifted(block.lines, line)
         self._next_try = text.offset + _CHUNK_CHARS
 

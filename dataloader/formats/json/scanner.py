@@ -140,7 +140,10 @@ class JsonText:
             pass
         return self._text[self._at + start : self._at + end]
 
-    def advance(self, count: int) -> None:
+    def advance(self, count: int, line_ends: int | None = None) -> None:
+        """Giving the `line_ends` that are passed saves counting them."""
+        if line_ends is not None:
+            self._line, self._counted = self.line + line_ends, self._at + count
         self._at += count
 
     def entries(self, closer: str) -> Iterator[None]:

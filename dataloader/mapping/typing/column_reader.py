@@ -39,6 +39,12 @@ class ColumnReader:
         has_more = rule.has_checks or rule.delimiter or self._default is not None
         return self._shape == "items" and self._is_text and not has_more
 
+    @property
+    def keeps_gaps(self) -> bool:
+        """Whether a column that is missing stays empty and without a type."""
+        rule = self.rule
+        return not (rule.data_type or rule.has_checks or rule.delimiter) and self._default is None
+
     def read(self, column: pl.Series, readings: Readings, cells: Cells) -> pl.Series:
         """One value for each row or, where cells hold several, a list. Null for none."""
         rule = self.rule

@@ -10,6 +10,7 @@ from functools import partial
 
 from scripts.benchmarks import typed
 from scripts.benchmarks.harness import PROGRAMS, Race, case, dataloader, peer
+from scripts.benchmarks.squirro import race_to_squirro
 from tests.servers.postgres import USER, start_postgres
 
 VERSION = "1.5.5"
@@ -197,3 +198,32 @@ _json_lines("dumps", "JSON Lines as `json.dumps` writes them to Parquet", typed.
 _json_lines(
     "shuffled", "The same, keys shuffled", partial(typed.write_dumps, shuffled=True), _LISTS
 )
+
+
+def _to_squirro(name, title, write):
+    @case(f"typed-{name}-squirro", title, must=3, goal=6)
+    def race(bench):
+        def file(rows):
+            return _file(replace(bench, rows=rows), f"{name}.jsonl", write)
+
+        types = {"readings": "float"} if name == "dumps" else {}
+        for column, kind in list(typed.kinds(bench.seed).items())[1:]:
+            if kind == "jsonb":
+                types |= {f"{column}.n": "int", f"{column}.tag": "string"}
+            else:
+                types[column] = FACET_TYPES.get(kind, "string")
+        body = next(column for column in types if column.startswith("text"))
+        del types[body]
+        facets = json.dumps({column: {"data_type": one} for column, one in types.items()})
+        mapping = ["--map-id", "id", "--map-body", body, "--facets", facets]
+        yield from race_to_squirro(
+            bench,
+            lambda rows: ["--source-file", file(rows), *mapping],
+            lambda rows, url: peer("typed_itemuploader", file(rows), url, body, json.dumps(types)),
+            "orjson + ItemUploader",
+        )
+
+
+FACET_TYPES = DATA_TYPES | {"numeric(14,4)": "float", "boolean": "string", "date": "datetime"}
+_to_squirro("amounts", "JSON Lines with amounts such as 0.0100 to Squirro", typed.write_amounts)
+_to_squirro("dumps", "JSON Lines as `json.dumps` writes them to Squirro", typed.write_dumps)
