@@ -75,7 +75,7 @@ def to_text(column: pl.Series) -> pl.Series:
 def _to_text(column: pl.Series) -> pl.Series:
     dtype = column.dtype
     if dtype == MIXED:
-        return column.struct.field(TEXT)
+        return column.struct.unnest()[TEXT]
     if dtype == pl.Binary:
         return column.bin.encode("base64")
     if isinstance(dtype, pl.Datetime | pl.Time):

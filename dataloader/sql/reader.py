@@ -21,7 +21,7 @@ from dataloader.sql.query import SqlQuery
 from dataloader.sql.table import SqlTable, TableColumn
 from dataloader.values import encode
 
-BLOCK_BYTES = 2 << 20
+BLOCK_BYTES = 3 << 20
 _SAMPLED_ROWS = 100
 _BYTES_PER_CELL = 50
 _VALUE_KINDS = {"instant": "datetime", "array": "json", "any": None}

@@ -82,13 +82,14 @@ def without_nan(column: pl.Series) -> pl.Series:
     if cells.dtype.is_float():
         cells = cells.fill_nan(None)
     elif cells.dtype == frames.MIXED:
-        is_text = cells.struct.field(frames.KIND) == "text"
-        cells = _where(cells, is_text | (frames.to_text(cells) != "NaN"))
+        kinds, texts = cells.struct.unnest()
+        if (is_nan := texts == "NaN").any():
+            cells = _where(cells, (kinds == "text") | ~is_nan)
     return cells.alias(column.name)
 
 
 def _is_all_of(kind: str, column: pl.Series) -> bool:
-    return column.dtype == frames.MIXED and (unnamed(column).struct[frames.KIND] == kind).all()
+    return column.dtype == frames.MIXED and (column.struct.unnest()[frames.KIND] == kind).all()
 
 
 def _where(column: pl.Series, keep: pl.Series) -> pl.Series:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import binascii
 import io
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
-from typing import cast
 
 import polars as pl
 from polars.datatypes import DataTypeClass
@@ -16,17 +16,20 @@ from dataloader.frames.schema import DECIMAL_DIGITS, unnamed
 from dataloader.sql.table import EncodedRows
 from dataloader.sql.type_names import spell_bytes
 
-_BLOCK_BYTES = 2 << 20
-_CELL_BYTES = 16
+_BLOCK_BYTES = 1 << 20
+_PART_BYTES = 16
 _OPENING, _CLOSING, _NULL = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff" * 2, b"\xff" * 4
 _DAYS_TO_2000 = 10_957
 _MINUS = 0x4000
 _WIDTHS: dict[type, int] = {pl.Int8: 1, pl.Int16: 2, pl.Int32: 4, pl.Int64: 8}
 _WIDTHS |= {pl.Float32: 4, pl.Float64: 8}
 _ARROW_ALIGNMENT, _ARROW_CLOSING, _ARROW_ROWS = 64, 8, 1 << 16
+_BYTE_LIST = pl.List(pl.UInt8)
 
-Parts = list[pl.Series]
-"""Columns of bytes, without nulls, that are joined row by row."""
+Fixed = list[bytes | int]
+"""Values of one size. For each of their bytes, that of every row, or the one that all share."""
+Field = Fixed | pl.Series
+"""A column's values without their lengths. A Series holds bytes of any size."""
 
 
 class CopyInput:
@@ -37,29 +40,58 @@ class CopyInput:
         rows = batch.rows
         self.as_text: list[bool] = []
         """The columns that go as text: only the server can read their type, or some value."""
-        parts = [pl.Series([struct.pack("!h", rows.width)]).new_from_index(0, rows.height)]
+        self._height = rows.height
+        self._parts: list[pl.Series] = []
+        """Bytes that are joined row by row."""
+        self._open: Fixed = [*struct.pack("!h", rows.width)]
         for column, type_, receiver in zip(map(unnamed, rows), batch.types, receivers, strict=True):
             kind, write = _FIELDS.get(receiver, (None, _strings))
             field = write(column) if kind == type_.kind else None
             self.as_text.append(field is None)
-            parts += field or _strings(to_text(spell_bytes(column)))
-        size = int(rows.estimated_size()) + _CELL_BYTES * rows.height * len(parts)
-        self._blocks = _joined(parts, min(max(rows.height * _BLOCK_BYTES // size, 1), rows.height))
+            self._add(column, _strings(to_text(spell_bytes(column))) if field is None else field)
+        self._end_part()
+        self._blocks = self._joined()
 
     def read(self, size: int) -> bytes:
         """psycopg2 sends what it gets, whatever size it asked for."""
         return next(self._blocks, b"")
 
+    def _add(self, column: pl.Series, field: Field) -> None:
+        """Neighbours of a fixed size share one part, since each part costs the same to join."""
+        if isinstance(field, pl.Series):
+            self._open += _big_endian(_or(field.bin.size().cast(pl.Int32), column, -1))
+            self._end_part()
+            self._parts.append(_or(field, column, b""))
+        elif column.has_nulls():
+            self._end_part()
+            self._open += [*struct.pack("!i", len(field)), *field]
+            self._end_part()
+            self._parts[-1] = _or(self._parts[-1], column, _NULL)
+        else:
+            self._open += [*struct.pack("!i", len(field)), *field]
 
-def _joined(parts: Parts, count: int) -> Iterator[bytes]:
-    yield _OPENING
-    count = 1 << count.bit_length() - 1  # so that the batches share one order
-    for start in range(0, len(parts[0]), count):
-        block = [part.slice(start, count) for part in parts]
-        cells = pl.concat(block, rechunk=True).gather(_row_by_row(len(block[0]), len(block)))
-        flat = cells.cast(pl.List(pl.UInt8)).explode(empty_as_null=False)
-        yield flat.implode().cast(pl.Binary)[0]
-    yield _CLOSING
+    def _end_part(self) -> None:
+        fixed, self._open = self._open, []
+        if not fixed:
+            return
+        rows = bytearray(one if isinstance(one, int) else 0 for one in fixed) * self._height
+        for place, one in enumerate(fixed):
+            if not isinstance(one, int):
+                rows[place :: len(fixed)] = one
+        flat = pl.Series([bytes(rows)]).cast(_BYTE_LIST)[0]
+        self._parts.append(flat.reshape((-1, len(fixed))).cast(_BYTE_LIST).cast(pl.Binary))
+
+    def _joined(self) -> Iterator[bytes]:
+        size = sum(part.estimated_size() + _PART_BYTES * self._height for part in self._parts)
+        # A power of two, so that the batches share one order.
+        count = 1 << int(self._height * _BLOCK_BYTES // size).bit_length()
+        yield _OPENING
+        for start in range(0, self._height, count):
+            block = [part.slice(start, count) for part in self._parts]
+            cells = pl.concat(block, rechunk=True).gather(_row_by_row(len(block[0]), len(block)))
+            flat = cells.cast(_BYTE_LIST).explode(empty_as_null=False)
+            yield flat.reshape((1, -1)).cast(_BYTE_LIST).cast(pl.Binary)[0]
+        yield _CLOSING
 
 
 @lru_cache(maxsize=4)
@@ -68,100 +100,80 @@ def _row_by_row(height: int, width: int) -> pl.Series:
     return pl.select(place % width * height + place // width).to_series()
 
 
-def _numbers(dtype: DataTypeClass, column: pl.Series, zero: int = 0) -> Parts | None:
+def _or(values: pl.Series, column: pl.Series, null: object) -> pl.Series:
+    """The values, with `null` where the column has none."""
+    if not column.has_nulls():
+        return values
+    return values.zip_with(column.is_not_null(), pl.Series([null], dtype=values.dtype))
+
+
+def _big_endian(numbers: pl.Series) -> Fixed:
+    """The values end an Arrow stream, if they need no padding. `array` takes 20 times as long."""
+    width, blocks = _WIDTHS[type(numbers.dtype)], []
+    filled = numbers.clone().append(numbers.new_from_index(0, -len(numbers) % _ARROW_ALIGNMENT))
+    for start in range(0, len(filled), _ARROW_ROWS):
+        part, stream = filled.slice(start, _ARROW_ROWS).rechunk(), io.BytesIO()
+        part.to_frame().write_ipc_stream(stream, compression="uncompressed")
+        blocks.append(stream.getvalue()[-len(part) * width - _ARROW_CLOSING : -_ARROW_CLOSING])
+    given = b"".join(blocks)
+    return [given[byte : len(numbers) * width : width] for byte in reversed(range(width))]
+
+
+def _numbers(dtype: DataTypeClass, column: pl.Series, zero: int = 0) -> Fixed | None:
     if column.dtype == pl.String:  # for a value such as `infinity`
         return None
     values = (column.to_physical() - zero if zero else column).cast(dtype, strict=False)
-    return _fixed(column, [values]) if values.null_count() == column.null_count() else None
+    return _big_endian(values) if values.null_count() == column.null_count() else None
 
 
-def _strings(column: pl.Series, opening: bytes = b"") -> Parts:
-    values = column.cast(pl.Binary)
-    lengths = _packed(b"", [values.bin.size().cast(pl.Int32) + len(opening)], opening)
-    if not column.has_nulls():
-        return [lengths, values]
-    return [_or(lengths, column, _NULL), _or(values, column, b"")]
+def _strings(column: pl.Series) -> pl.Series:
+    return column.cast(pl.Binary)
 
 
-def _times(column: pl.Series) -> Parts | None:
+def _jsonb(column: pl.Series) -> pl.Series:
+    return pl.Series([b"\1"]) + _strings(column)  # the format's version
+
+
+def _times(column: pl.Series) -> Fixed | None:
     times = column.str.to_time("%H:%M:%S%.f", strict=False, cache=False).to_physical() // 1000
-    return _fixed(column, [times]) if times.null_count() == column.null_count() else None
+    return _big_endian(times) if times.null_count() == column.null_count() else None
 
 
-def _uuids(column: pl.Series) -> Parts:
-    digits = column.fill_null("0" * 32).str.join("").item().replace("-", " ")
-    given = bytes.fromhex(digits)
-    rows = bytearray(struct.pack("!i16x", 16)) * len(column)
-    for byte in range(16):
-        rows[4 + byte :: 20] = given[byte::16]
-    return [_or(_cut(rows, 20), column, _NULL)]
+def _uuids(column: pl.Series) -> Fixed:
+    digits = _or(column, column, "0" * 32).str.join("").cast(pl.Binary)[0].translate(None, b"-")
+    given = binascii.unhexlify(digits)
+    return [given[byte::16] for byte in range(16)]
 
 
-def _decimals(column: pl.Series) -> Parts | None:
+def _decimals(column: pl.Series) -> Fixed | None:
     """A count of digits to the base 10,000, the first one's power, a sign, a scale, the digits."""
-    if not column.str.contains(r"^[+-]?[0-9]+(\.[0-9]+)?$").all():
-        return None
-    lengths = column.str.len_bytes().cast(pl.Int32)
-    points = column.str.find(".", literal=True).cast(pl.Int32).fill_null(lengths)
-    scales = (lengths - points - 1).clip(0)
-    before, after = (-(-cast(int, sizes.max() or 0) // 4) for sizes in (points, scales))
-    count = before + after
-    if not 0 < 4 * count <= DECIMAL_DIGITS:
+    shapes = column.to_frame().select_seq(_DECIMAL_SHAPE)
+    is_odd, whole, scale = shapes.max().row(0)
+    before, after = -(-(whole or 0) // 4), -(-(scale or 0) // 4)
+    if is_odd or not 0 < 4 * (count := before + after) <= DECIMAL_DIGITS:
         return None
     units = column.cast(pl.Decimal(DECIMAL_DIGITS, 4 * after)).to_physical()
     units = units.cast(pl.Int64) if count <= 4 else units
-    rest, digits = units.abs(), list[pl.Series]()
-    base = pl.Series([10_000], dtype=units.dtype)
-    for _ in range(count):
-        higher = rest // base
-        digits.insert(0, rest - higher * base)
-        rest = higher
-    words = [(units != units.abs()).cast(pl.Int16) * _MINUS, scales, *digits]
-    return _fixed(
-        column, [one.cast(pl.Int16) for one in words], struct.pack("!hh", count, before - 1)
-    )
+    size = pl.first().abs()
+    powers = (pl.lit(10_000**place, units.dtype) for place in reversed(range(count)))
+    words = [(pl.first() < 0) * _MINUS, pl.lit(shapes["scale"])]
+    words += [size // power % 10_000 for power in powers]
+    numbered = (word.cast(pl.Int16).alias(str(place)) for place, word in enumerate(words))
+    fixed: Fixed = [*struct.pack("!hh", count, before - 1)]
+    for word in units.to_frame().select_seq(numbered):
+        fixed += _big_endian(word)
+    return fixed
 
 
-def _fixed(column: pl.Series, numbers: Sequence[pl.Series], opening: bytes = b"") -> Parts:
-    length = len(opening) + sum(_WIDTHS[type(one.dtype)] for one in numbers)
-    return [_or(_packed(struct.pack("!i", length) + opening, numbers), column, _NULL)]
-
-
-def _or(cells: pl.Series, column: pl.Series, null: bytes) -> pl.Series:
-    """The cells, with `null` where the column has no value."""
-    return cells.zip_with(column.is_not_null(), pl.Series([null])) if column.has_nulls() else cells
-
-
-def _packed(opening: bytes, numbers: Sequence[pl.Series], closing: bytes = b"") -> pl.Series:
-    """For each row, its numbers with the highest byte first."""
-    widths = [_WIDTHS[type(one.dtype)] for one in numbers]
-    row = bytearray(opening + bytes(sum(widths)) + closing)
-    packed, end = row * len(numbers[0]), len(opening)
-    for column, width in zip(numbers, widths, strict=True):
-        given, end = _little_endian(column, width), end + width
-        for byte in range(width):
-            packed[end - 1 - byte :: len(row)] = given[byte::width]
-    return _cut(packed, len(row))
-
-
-def _cut(rows: bytearray, width: int) -> pl.Series:
-    flat: pl.Series = pl.Series([bytes(rows)]).cast(pl.List(pl.UInt8))[0]
-    return flat.reshape((-1, width)).cast(pl.List(pl.UInt8)).cast(pl.Binary)
-
-
-def _little_endian(numbers: pl.Series, width: int) -> bytes:
-    """The values end an Arrow stream, if they need no padding. `array` takes 20 times as long."""
-    filled = numbers.clone().append(numbers.new_from_index(0, -len(numbers) % _ARROW_ALIGNMENT))
-    found = []
-    for start in range(0, len(filled), _ARROW_ROWS):
-        part, stream = filled.slice(start, _ARROW_ROWS).rechunk().to_frame(), io.BytesIO()
-        part.write_ipc_stream(stream, compression="uncompressed")
-        found.append(stream.getvalue()[-part.height * width - _ARROW_CLOSING : -_ARROW_CLOSING])
-    return b"".join(found)[: len(numbers) * width]
-
-
+_LENGTH = pl.first().str.len_bytes().cast(pl.Int32)
+_POINT = pl.first().str.find(".", literal=True).cast(pl.Int32).fill_null(_LENGTH)
+_DECIMAL_SHAPE = [
+    pl.first().str.contains(r"^[+-]?[0-9]+(\.[0-9]+)?$").not_().alias("is_odd"),
+    _POINT.alias("whole"),
+    (_LENGTH - _POINT - 1).clip(0).alias("scale"),
+]
 _MOMENTS = partial(_numbers, pl.Int64, zero=_DAYS_TO_2000 * 86_400 * 10**6)
-_FIELDS: dict[str, tuple[str, Callable[[pl.Series], Parts | None]]] = {
+_FIELDS: dict[str, tuple[str, Callable[[pl.Series], Field | None]]] = {
     "boolrecv": ("bool", partial(_numbers, pl.Int8)),
     "int2recv": ("int", partial(_numbers, pl.Int16)),
     "int4recv": ("int", partial(_numbers, pl.Int32)),
@@ -176,7 +188,7 @@ _FIELDS: dict[str, tuple[str, Callable[[pl.Series], Parts | None]]] = {
     "uuid_recv": ("uuid", _uuids),
     "bytearecv": ("bytes", _strings),
     "json_recv": ("json", _strings),
-    "jsonb_recv": ("json", partial(_strings, opening=b"\1")),
+    "jsonb_recv": ("json", _jsonb),
     **dict.fromkeys(("textrecv", "varcharrecv", "bpcharrecv", "enum_recv"), ("text", _strings)),
 }
 """By receiver, the kind that the values must have been fitted to, and what writes them."""
