@@ -6,10 +6,12 @@ import base64
 import gzip
 import io
 import mimetypes
+import re
 import zlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 
 import orjson
 import polars as pl
@@ -47,6 +49,9 @@ _FILE_OPTIONS = ("map_file_name", "map_file_mime", "map_file_data", "map_file_co
 COLUMN_OPTIONS = (*_TEXT_FIELDS, "map_created_at", *_FILE_OPTIONS)
 _TITLE_NAMES = ("title", "headline", "subject", "name", "full_name", "label")
 _LONGEST_PICKED_TITLE = 200
+_MOST_GAPS = 0.7
+"""Up to this share of empty keywords, it is quicker to write them all and cut those out."""
+_PLAIN_NAME = re.compile(r"\w[\w .-]*")
 Members = Mapping[str, pl.Series]
 LARGEST_UNPACKED = 100 * 2**20
 _FILE = pl.Struct(dict.fromkeys(("name", "mime_type", "content"), pl.String))
@@ -193,12 +198,19 @@ def item_json(fields: Members, keywords: Members) -> pl.Series:
     members = {name: one for name, one in fields.items() if name == "id" or not is_empty(one)}
     full = {name: _listed(one) for name, one in keywords.items() if not one.has_nulls()}
     gapped = {name: one for name, one in keywords.items() if 0 < one.null_count() < len(one)}
+    empty = [name for name, values in members.items() if values.has_nulls()]
+    gaps = sum(one.null_count() for one in gapped.values())
+    has_few_gaps = gaps < _MOST_GAPS * len(gapped) * len(fields["id"])
+    if full and has_few_gaps and all(map(_PLAIN_NAME.fullmatch, gapped)):
+        names = list(chain.from_iterable(_by_type(gapped)))
+        full |= {name: _listed(gapped.pop(name)) for name in names}
+        empty += map(pl.escape_regex, names)
     if full:
         members["keywords"] = _struct(full)
     item = pl.col("item").struct.json_encode()
     # The pattern below cannot match inside a value, where every quote follows a backslash.
-    if empty := [name for name, values in members.items() if values.has_nulls()]:
-        item = item.str.replace_all(f',"(?:{"|".join(empty)})":null', "")
+    if empty:
+        item = item.str.replace_all(rf',"(?:{"|".join(empty)})":(?:null|\[null\])', "")
     columns = {"item": _struct(members)}
     if gapped:
         columns["more"] = _present_keywords(gapped, len(fields["id"]))
@@ -208,13 +220,17 @@ def item_json(fields: Members, keywords: Members) -> pl.Series:
     return frame_of(columns).select(item).to_series()
 
 
+def _by_type(keywords: Members) -> list[list[str]]:
+    names = defaultdict(list)
+    for name, values in keywords.items():
+        names[values.dtype].append(name)
+    return list(names.values())
+
+
 def _present_keywords(keywords: Members, height: int) -> pl.Series:
     """Each row's `"name":[values]`, joined. The work grows with the values, not with the gaps."""
-    by_type = defaultdict(list)
-    for name, values in keywords.items():
-        by_type[values.dtype].append(name)
     parts = []
-    for names in by_type.values():
+    for names in _by_type(keywords):
         stacked = pl.concat([keywords[name] for name in names], rechunk=False)
         positions = stacked.is_not_null().arg_true()
         keys = pl.Series([orjson.dumps(name).decode() for name in names])

@@ -68,8 +68,12 @@ def unwrapped(column: pl.Series) -> pl.Series:
 
 
 def read_truths(texts: pl.Series) -> pl.Series:
-    words = texts.str.strip_chars().str.to_lowercase()
-    return words.replace_strict(_TRUTHS, default=None, return_dtype=pl.Boolean)
+    def read_words(texts: pl.Series) -> pl.Series:
+        words = texts.str.strip_chars().str.to_lowercase()
+        return words.replace_strict(_TRUTHS, default=None, return_dtype=pl.Boolean)
+
+    truths = texts == "true"
+    return fill_from(without(truths, ~truths & (texts != "false")), texts, read_words)
 
 
 def convert(
@@ -84,7 +88,7 @@ def convert(
     elif rule.data_type in NUMBER_TYPES:
         values = _to_numbers(column, rule, options, readings, cells)
     else:
-        values = read_truths(to_text(column))
+        values = column if column.dtype == pl.Boolean else read_truths(to_text(column))
     if values.null_count() > column.null_count():
         positions = unread(values, column)
         texts = texts_of(column.gather(positions))
@@ -140,6 +144,8 @@ def _to_numbers(
 ) -> pl.Series:
     if column.dtype.is_integer() and rule.data_type == "int":
         return column.cast(pl.Int64, strict=False)
+    if column.dtype == pl.Float64 and rule.data_type == "float":
+        return numbers.to_floats(column)
     if column.dtype.is_numeric():
         plain = texts_of(column)
     else:

@@ -56,6 +56,10 @@ _CLOCK = (
     r"(?P<fraction>\.[0-9]+)?(?P<half> ?[AP]M)?(?P<zone> ?(?:Z|[+-][0-9]{2}(?::?[0-9]{2})?))?)?"
 )
 _DOTNET = r"^\s*\\?/Date\((-?[0-9]+)(?:([+-])([0-9]{2})([0-9]{2}))?\)\\?/\s*$"
+_ENDING = re.compile(
+    r":[0-9]{2}(?:\.(?P<fraction>[0-9]{6}|[0-9]{3}))?"
+    r"(?P<zone>Z|[+-](?P<hours>[01][0-9])(?::?(?P<minutes>[0-5][0-9]))?)?$"
+)
 _ANY_MONTH = f"(?:{'|'.join(_MONTHS)})"
 UNSORTED_DATE = (
     r"(?i)^\s*(?:\d\d?[./-] ?\d\d?[./-] ?\d{2,4}\b|\d{4}[./-](?:\d[./-]\d|\d\d[./-]\d(?:\D|$))"
@@ -330,15 +334,24 @@ def _parse_columnwise(texts: pl.Series, pattern: str) -> pl.Series:
     def parse(texts: pl.Series, chrono: str) -> pl.Series:
         return texts.str.strptime(TIME, chrono, strict=False, cache=False)
 
-    # polars is four times as quick where it knows the length of the fraction.
-    digits = len(str(texts.first(ignore_nulls=True)).rpartition(".")[2])
-    if chrono.endswith("%.f") and digits in (3, 6):
-        times = parse(texts, f"{chrono[:-3]}.%{digits}f")
-        times = fill_from(times, texts, partial(parse, chrono=chrono))
+    def parse_fully(texts: pl.Series) -> pl.Series:
+        return parse(texts, chrono).cast(pl.Int64).cast(TIME)
+
+    # polars is five times as quick where it knows the fraction's length and meets no offset.
+    ending = _ENDING.search(str(texts.first(ignore_nulls=True)))
+    fixed, ahead = chrono, 0
+    if ending and chrono.endswith("%#z") and ending["zone"]:
+        fixed = chrono.removesuffix("%#z") + ending["zone"]
+        ahead = (int(ending["hours"] or 0) * 60 + int(ending["minutes"] or 0)) * 60_000_000
+        ahead *= -1 if ending["zone"].startswith("-") else 1
+    if ending and ending["fraction"]:
+        fixed = fixed.replace("%.f", f".%{len(ending['fraction'])}f")
+    if fixed == chrono:
+        times = parse_fully(texts)
     else:
-        times = parse(texts, chrono)
-    if "%z" in pattern:
-        times = times.cast(pl.Int64).cast(TIME)
+        times = fill_from(
+            (parse(texts, fixed).cast(pl.Int64) - ahead).cast(TIME), texts, parse_fully
+        )
     if "%y" in pattern:  # as in Python, 69 is 1969
         late = times.dt.year() == 2069
         return times.dt.offset_by("-100y").zip_with(late, times) if late.any() else times
