@@ -20,7 +20,7 @@ MODULES = [
     *("dataloader.destinations.files", "dataloader_sources.json", "dataloader.cli.verify"),
     *("sqlalchemy.dialects.sqlite", "dataloader.cli.load", "dataloader.run.verify"),
     *(f"dataloader.sql.{name}.table" for name in ("sqlite", "postgresql", "mysql")),
-    "dataloader.destinations.opensearch",
+    *("dataloader.destinations.opensearch", "dataloader.destinations.staged.destination"),
     *("sqlalchemy.dialects.postgresql", "sqlalchemy.dialects.mysql", "filelock", "tenacity"),
 ]
 

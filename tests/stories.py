@@ -9,6 +9,8 @@ from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
+import pyarrow as pa
+
 MIRROR = ["--changed-only", "--delete-missing", "--max-deletes=999"]
 
 
@@ -37,6 +39,10 @@ class Sql:
             cursor.execute(statement)
             return cursor.fetchall() if cursor.description else None
 
+    def create(self):
+        key = "uuid" if self.is_postgres else "integer"
+        self(f'CREATE TABLE t (id {key} PRIMARY KEY, v text, w text, "owner.name" text)')
+
     def held(self):
         return Counter(self.back_up())
 
@@ -49,6 +55,39 @@ class Sql:
 
     def empty(self):
         self("DELETE FROM t")
+
+
+class Columnar:
+    """A table of DuckDB or Delta Lake, through its own library."""
+
+    is_postgres = False
+
+    def __init__(self, lake, mode):
+        self.lake, self.mode = lake, mode
+        self.flags = [f"--destination={lake.url}", "--table=t"]
+        self.flags += [] if mode == "upsert" else [f"--mode={mode}", "--changed-only"]
+
+    def create(self):
+        texts = dict.fromkeys(("v", "w", "owner.name"), pa.string())
+        self.lake.put(pa.schema({"id": pa.int32(), **texts}).empty_table())
+
+    def held(self):
+        columns = ("id", "v", "w", "owner.name") if self.mode == "upsert" else "ab"
+        return Counter(self.lake.rows(*columns) if self.lake.exists() else ())
+
+    def back_up(self):
+        return shutil.copytree("lake", f"backups/{uuid.uuid4()}")
+
+    def restore(self, backup):
+        shutil.rmtree("lake")
+        shutil.copytree(backup, "lake")
+
+    def empty(self):
+        if self.mode == "upsert":
+            self.create()
+        else:
+            shutil.rmtree("lake")
+            Path("lake").mkdir()
 
 
 class File:
@@ -151,8 +190,7 @@ class SharedTable:
 
     def __init__(self, rng, table):
         self.rng, self.table, self.rows = rng, table, {}
-        key = "uuid" if table.is_postgres else "integer"
-        table(f'CREATE TABLE t (id {key} PRIMARY KEY, v text, w text, "owner.name" text)')
+        table.create()
         self.events = [self.insert, self.insert, self.delete, self.move, self.respell]
         self.events += [self.update, self.null, self.remove_field, self.remove_column]
         for _ in range(12):

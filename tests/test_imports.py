@@ -40,7 +40,7 @@ FOR_SOURCES = {
     "dataloader.retry": "DEFAULT_SECONDS Retry",
     "dataloader.sql": "VALUE",
     "dataloader.sql.catalog": "ListedTable list_tables",
-    "dataloader.sql.databases": "create_engine identity parse_url sqlite_file translated_errors",
+    "dataloader.sql.databases": "create_engine identity parse_url database_file translated_errors",
     "dataloader.sql.definitions": "defined_schema indexes",
     "dataloader.sql.dialects": "dialect_of",
     "dataloader.sql.query": "SqlQuery is_wildcard parse_query",

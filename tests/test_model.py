@@ -21,6 +21,7 @@ from pathlib import Path
 import pytest
 
 from tests import stories
+from tests.destinations.lakes import LAKES
 from tests.sources.databases import opened
 
 KILLS = int(os.environ.get("MODEL_KILLS", 4))
@@ -269,6 +270,13 @@ class Mishaps:
         if self.load(self.rng.choice(self.source.jobs), *flags, seconds=seconds):
             self.counts["kill"] += 1
 
+    def kill_until(self, count):
+        while self.counts["kill"] < count:
+            self.rng.choice(self.source.events)()
+            self.source.write(False)
+            self.kill()
+            self.finish()
+
     def finish(self):
         """Run each job to its end, as an operator would after losing the state too."""
         jobs = self.rng.sample(self.source.jobs, len(self.source.jobs))
@@ -329,6 +337,20 @@ def test_the_destination_is_mended_and_verify_agrees(kind, squirro, killer, wait
     Mishaps(rng, source, destination, killer, settle).tell()
 
 
+@pytest.mark.parametrize("mode", ["upsert", "replace", "append"])
+@pytest.mark.parametrize("kind", LAKES)
+def test_a_columnar_table_is_mended_and_verify_agrees(kind, mode, killer):
+    rng = random.Random(f"{SEED} {kind} {mode}")
+    table = stories.Columnar(LAKES[kind](), mode)
+    if mode == "upsert":
+        source = stories.SharedTable(rng, table)
+    else:
+        source = stories.DailyFiles(rng, only_grows=mode == "append")
+    mishaps = Mishaps(rng, source, table, killer, lambda: None)
+    mishaps.tell()
+    mishaps.kill_until(KILLS)
+
+
 @pytest.mark.xdist_group("opensearch")
 @pytest.mark.parametrize("mode", ["upsert", "replace"])
 def test_an_index_is_mended_and_verify_agrees(mode, opensearch, killer, wait_until):
@@ -337,9 +359,5 @@ def test_an_index_is_mended_and_verify_agrees(mode, opensearch, killer, wait_unt
     index = stories.Index(opensearch, f"--mode={mode}")
     mishaps = Mishaps(rng, source, index, killer, lambda: wait_until(index.is_idle))
     mishaps.tell()
-    while mishaps.counts["kill"] < KILLS:
-        source.edit()
-        source.write(False)
-        mishaps.kill()
-        mishaps.finish()
+    mishaps.kill_until(KILLS)
     assert len(opensearch.indexes()) == 1

@@ -72,9 +72,8 @@ class Audit:
     def _appends(self) -> bool:
         """Whether a record that is sent again is added again."""
         destination = self._destination
-        return not destination.replaces and (
-            destination.acknowledges_on_commit or not destination.upserts
-        )
+        keeps_versions = destination.acknowledges_on_commit and not destination.can_delete
+        return not destination.replaces and (keeps_versions or not destination.upserts)
 
     @property
     def _goes_by_id(self) -> bool:
@@ -221,7 +220,7 @@ class Audit:
             is_first = not self._written
             self._written += ids.sample(min(len(ids), _SAMPLE // 2)).to_list()
             self._written = random.sample(self._written, min(len(self._written), _SAMPLE // 2))
-            if is_first:
+            if is_first and not self._destination.acknowledges_on_commit:
                 self._take_sample(self._written)
 
     def remember(self, *, is_replay: bool) -> None:

@@ -12,6 +12,7 @@ import polars as pl
 
 from dataloader.destinations.base import Destination, Scope
 from dataloader.frames import Spool, to_text
+from dataloader.frames.partitions import Partitions, bucket_of
 from dataloader.mapping.records import CELLS, DELETE, ID, JSON
 from dataloader.run.delivery import HELD, MappedChunk
 from dataloader.run.report import Differences
@@ -24,8 +25,6 @@ SIDE, CONTENT, NUMBER, NAME = "side", "content", "number", "name"
 _PARTS = "parts"
 """For partial rows, a number for each cell: that of its column, and then 48 bits of its hash."""
 _COLUMNS = {ID: pl.String, CONTENT: pl.UInt64, NUMBER: pl.Int64, NAME: pl.String}
-_BUCKETS = 64
-_BUFFER_BYTES = 8 << 20
 _WITHIN = "SELECT json_group_array(number) FROM temp.differing WHERE number >= ? AND number < ?"
 _EXAMPLES = 5
 _EXAMPLE_CHARACTERS = 100
@@ -46,10 +45,7 @@ class Buckets:
     """Rows on disk, in parts that each fit into memory and have all the rows of their ids."""
 
     def __init__(self) -> None:
-        self._waiting: list[pl.DataFrame] = []
-        self._bytes = 0
-        self._spool: Spool[pl.DataFrame] = Spool()
-        self._places: dict[object, list[int]] = {}
+        self._parts = Partitions(bucket_of(ID))
 
     def add(self, rows: pl.DataFrame, side: Side | pl.Expr) -> None:
         refuse_to_go_on()
@@ -60,31 +56,15 @@ class Buckets:
                 for n, t in _COLUMNS.items()
             ),
         ).select(SIDE, *_COLUMNS, pl.selectors.by_name(_PARTS, require_all=False))
-        self._waiting.append(rows)
-        self._bytes += int(rows.estimated_size())
-        if self._bytes > _BUFFER_BYTES:
-            self._spill()
+        self._parts.add(rows)
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
-        if self._waiting and not self._places:
-            yield pl.concat(self._waiting, how="diagonal")
-        elif self._waiting:
-            self._spill()
-        for places in self._places.values():
+        for part in self._parts:
             refuse_to_go_on()
-            yield pl.concat([self._spool[place] for place in places], how="diagonal")
+            yield part
 
     def close(self) -> None:
-        self._spool.close()
-
-    def _spill(self) -> None:
-        rows = pl.concat(self._waiting, how="diagonal")
-        rows = rows.with_columns(bucket=pl.col(ID).hash() % _BUCKETS)
-        self._waiting, self._bytes = [], 0
-        for bucket, part in rows.partition_by("bucket", as_dict=True, include_key=False).items():
-            self._places.setdefault(bucket, []).append(len(self._spool))
-            # A new buffer, or each part would be stored with the texts of all.
-            self._spool.append(part.with_columns(pl.col(ID, NAME) + ""))
+        self._parts.close()
 
 
 def of_side(bucket: pl.DataFrame, *sides: Side) -> pl.DataFrame:

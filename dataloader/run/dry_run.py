@@ -81,5 +81,9 @@ class DryRunDestination(Destination):
     def delete(self, ids: Sequence[str]) -> Deleted:
         return Deleted()
 
+    @property
+    def can_delete(self) -> bool:
+        return self._real.can_delete
+
     def close(self) -> None:
         self._real.close()

@@ -44,9 +44,9 @@ def parse_url(text: str) -> sa.URL:
     return url.set(drivername=f"{dialect.name}+{dialect.driver}" if dialect.driver else scheme)
 
 
-def sqlite_file(url: sa.URL) -> str | None:
-    """The absolute path that a SQLite URL names, or None."""
-    if url.get_backend_name() != "sqlite" or "uri" in url.query:
+def database_file(url: sa.URL) -> str | None:
+    """The absolute path that a SQLite or DuckDB URL names, or None."""
+    if url.get_backend_name() not in ("sqlite", "duckdb") or "uri" in url.query:
         return None
     return None if url.database in (None, "", ":memory:") else os.path.abspath(str(url.database))
 
@@ -65,7 +65,7 @@ def identity(text: str) -> str:
         username=url.username,
         host=url.host and url.host.lower(),
         port=None if url.port == dialect.port else url.port,
-        database=sqlite_file(url) or url.database,
+        database=database_file(url) or url.database,
         query=parameters,
     ).render_as_string()
 

@@ -114,8 +114,18 @@ SQLITE = SqlDialect(
     read_only="PRAGMA query_only = ON",
     wrong_request=".*(no such |syntax error|incomplete input|one statement|readonly)",
 )
+DUCKDB = SqlDialect(
+    name="duckdb",
+    reader="dataloader.sql.duckdb.reader:DuckDbReader",
+    table="dataloader.sql.duckdb.reader:DuckDbTable",
+    driver="dataloader",
+    limit=" LIMIT {}",
+    comment=POSTGRESQL.comment,
+    quoted=POSTGRESQL.quoted,
+    wrong_request="(Binder|Catalog|Parser)Exception",
+)
 _BY_SCHEME = {"postgres": POSTGRESQL, "mariadb": MYSQL} | {
-    dialect.name: dialect for dialect in (POSTGRESQL, MYSQL, SQLITE)
+    dialect.name: dialect for dialect in (POSTGRESQL, MYSQL, SQLITE, DUCKDB)
 }
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 
 import polars as pl
@@ -82,6 +83,16 @@ def read_type_name(declared: str) -> ColumnType:
     if numbers and found.kind in ("datetime", "instant", "time"):
         return replace(found, scale=numbers[0])
     return replace(found, size=32) if name == "real" else found
+
+
+def first_holding(types: Mapping[str, ColumnType], wanted: ColumnType) -> str | None:
+    """The name of the first type of that kind, and for integers of such bounds."""
+    low, high = (wanted.kind == "int" and wanted.bounds) or (0, 0)
+    for name, one in types.items():
+        least, most = one.bounds or (low, high)
+        if one.kind == wanted.kind and least <= low and high <= most:
+            return name
+    return None
 
 
 def postgresql_name_fault(name: str) -> str | None:

@@ -196,7 +196,7 @@ class DatabaseSource(DataSource):
         return self._open().chunks(self.partition or self._begin_read(), cursor)
 
     def getPartitions(self, count: int) -> list[Selection] | None:
-        from dataloader.sql.databases import parse_url, sqlite_file
+        from dataloader.sql.databases import database_file, parse_url
 
         from .background import key_ranges
 
@@ -220,7 +220,7 @@ class DatabaseSource(DataSource):
             parts = session.call(key_ranges, session.reader, whole, keys[0], count)
         session.close()
         url = parse_url(self.args.db_connection)
-        if file := sqlite_file(url):  # a worker has a working directory of its own
+        if file := database_file(url):  # a worker has a working directory of its own
             self.args.db_connection = url.set(database=file).render_as_string()
         return parts
 

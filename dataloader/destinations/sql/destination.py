@@ -309,7 +309,7 @@ def _create_engine(url: str, **pool: object) -> sa.Engine:
         raise ConfigError("For a file, give --destination a path, or an s3:// or sftp:// address.")
     if parsed.get_backend_name() != "sqlite":
         return databases.create_engine(url, **pool)
-    if databases.sqlite_file(parsed) is None:
+    if databases.database_file(parsed) is None:
         raise ConfigError("--destination needs a SQLite file: sqlite:///FILE or sqlite:////PATH.")
     patience = {} if "timeout" in parsed.query else {"timeout": BUSY_SECONDS}
     return databases.create_engine(url, connect_args=_SQLITE_SETTINGS | patience, **pool)
@@ -317,7 +317,7 @@ def _create_engine(url: str, **pool: object) -> sa.Engine:
 
 def _is_missing_file(engine: sa.Engine) -> bool:
     """Whether connecting would create a SQLite file."""
-    path = databases.sqlite_file(engine.url)
+    path = databases.database_file(engine.url)
     if path is None:
         return False
     if not os.access(os.path.dirname(path), os.W_OK | os.X_OK):

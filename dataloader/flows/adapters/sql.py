@@ -28,7 +28,7 @@ class SqlAdapter(Adapter):
     @action(writes=False)
     def query(self, connection: str, query: str, parameters: Parameters = None) -> Result:
         """Respond with the rows. The database refuses a statement that writes."""
-        file = databases.sqlite_file(databases.parse_url(connection))
+        file = databases.database_file(databases.parse_url(connection))
         if file and not os.path.exists(file):
             raise LoadError(f"There is no database {file}.")
         with _connected(connection) as open_connection:

@@ -16,7 +16,7 @@ import sqlalchemy as sa
 from dataloader.errors import ConfigError
 from dataloader.frames.schema import INT, ColumnType
 from dataloader.sql import VALUE
-from dataloader.sql.databases import sqlite_file
+from dataloader.sql.databases import database_file
 from dataloader.sql.reader import QueryReader, ResultColumn
 from dataloader.values import decode
 
@@ -52,7 +52,7 @@ class SqliteReader(QueryReader):
     stores_times_as_text = True
 
     def __init__(self, engine: sa.Engine) -> None:
-        path = sqlite_file(engine.url)
+        path = database_file(engine.url)
         if path and not os.path.isfile(path):
             raise ConfigError(
                 f"There is no SQLite database at {path}. Write sqlite:///FILE for a relative "

@@ -1,4 +1,7 @@
-"""CSV into a table with dlt, by way of Arrow, Parquet and ADBC: dlt_upsert.py FILE URL."""
+"""CSV into a table with dlt, by way of Arrow, Parquet and ADBC: dlt_upsert.py FILE URL.
+
+A file:// URL is the folder of a Delta table.
+"""
 
 import sys
 import tempfile
@@ -22,9 +25,11 @@ def articles():
     )
 
 
-is_sqlite = url.startswith("sqlite")
-destination = dlt.destinations.sqlalchemy(url) if is_sqlite else dlt.destinations.postgres(url)
+kinds = {"sqlite": "sqlalchemy", "duckdb": "duckdb", "file": "filesystem"}
+scheme = url.partition(":")[0]
+destination = getattr(dlt.destinations, kinds.get(scheme, "postgres"))(url)
 with tempfile.TemporaryDirectory() as folder:
-    dataset = "main" if is_sqlite else "public"
+    dataset = "main" if scheme == "sqlite" else "public"
     pipeline = dlt.pipeline("bench", folder, destination=destination, dataset_name=dataset)
-    pipeline.run(articles(), loader_file_format="parquet")
+    table_format = "delta" if scheme == "file" else None
+    pipeline.run(articles(), loader_file_format="parquet", table_format=table_format)

@@ -1,0 +1,1 @@
+"""DuckDB: what reading and writing share, and its reader."""
