@@ -20,7 +20,7 @@ _option = partial(option, group="destination")
 class DestinationChoice:
     destination: str | None = _option(
         "a .jsonl, .csv, .tsv or .parquet file (also at s3:// or sftp://), "
-        "- for standard output, an SQLAlchemy URL, "
+        "- for standard output, an SQLAlchemy URL, duckdb:///FILE, delta+file://FOLDER, "
         "ckan+https://HOST/DATASET or opensearch+https://HOST/INDEX (default: the local store)",
         metavar="WHERE",
         is_output=True,
