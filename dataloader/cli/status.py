@@ -7,9 +7,8 @@ from typing import Any
 
 from dataloader.cli.jobs_file import JOB_HELP
 from dataloader.cli.output import bold, print_json, print_table, printable
+from dataloader.run.report import COUNTS
 from dataloader.state.overview import describe_job, describe_jobs, found_catalog
-
-_COUNTS = ("read", "delivered", "unchanged", "dropped", "rejected", "deleted")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -81,10 +80,11 @@ def _print_job(job: dict[str, Any]) -> None:
         if value:
             print(printable(f"  {label + ':':<14}{value}"))
     runs = job["runs"]
-    counts = [name for name in _COUNTS if name in _COUNTS[:2] or any(r.get(name) for r in runs)]
+    counts = [name for name in COUNTS if name in COUNTS[:2] or any(r.get(name) for r in runs)]
+    titles = [name.replace("_", " ").capitalize() for name in counts]
     print()
     print_table(
-        ["Run", "Started", "Status", *map(str.capitalize, counts), "Seconds", "Checksum"],
+        ["Run", "Started", "Status", *titles, "Seconds", "Checksum"],
         (
             [
                 *(one["number"], one["started"], one["status"] + " (partial)" * one["partial"]),

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+LOCKED = "the file is locked with a password"
+
 
 @dataclass
 class Document:

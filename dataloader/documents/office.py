@@ -10,10 +10,9 @@ from typing import Any
 
 from lxml import etree
 
-from dataloader.documents.document import Document, DocumentError
+from dataloader.documents.document import LOCKED, Document, DocumentError
 
 MOST_UNPACKED_MB = 200
-LOCKED = "the file is locked with a password"
 
 _PARSER = etree.XMLParser(resolve_entities=False, huge_tree=True, remove_comments=True)
 _PARTS_WITH_TEXT = {"header", "footer", "footnotes", "endnotes", "comments"}

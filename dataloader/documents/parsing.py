@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 import re
+import signal
 import subprocess
 from collections.abc import Callable
 from contextlib import closing
@@ -12,7 +13,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from dataloader.documents.document import Document, DocumentError
+from dataloader.documents.document import LOCKED, Document, DocumentError
 from dataloader.errors import LoadError, describe
 
 if TYPE_CHECKING:
@@ -34,11 +35,11 @@ _MOST_PIXELS = 36_000_000
 
 
 @dataclass(frozen=True)
-class Parser:
+class DocumentParser:
+    seconds: float
+    """For a file, and anew for each scanned page. After that, SIGALRM ends the process."""
     tesseract: str | None
     languages: str
-    restart_clock: Callable[[], object]
-    """Each scanned page gets the whole time limit."""
 
     def parse(self, content: bytes, name: str) -> Document:
         """`name` tells a damaged document from a file of another kind."""
@@ -80,7 +81,7 @@ class Parser:
             pdf = pdfium.PdfDocument(content)
         except pdfium.PdfiumError as error:
             if error.err_code in (pdfium.raw.FPDF_ERR_PASSWORD, pdfium.raw.FPDF_ERR_SECURITY):
-                raise DocumentError("the file is locked with a password") from None
+                raise DocumentError(LOCKED) from None
             raise
         with closing(pdf):
             title, author = map(pdf.get_metadata_value, ("Title", "Author"))
@@ -109,7 +110,7 @@ class Parser:
         if not self.tesseract:
             document.has_unread_scans = True
             return ""
-        self.restart_clock()
+        signal.setitimer(signal.ITIMER_REAL, self.seconds)
         from PIL import ImageOps
 
         # Never the file itself: tesseract takes what it cannot decode for a list of paths.
@@ -170,7 +171,7 @@ def _read_office(content: bytes, name: str) -> Document:
     if not content.startswith(_OLE):
         return Document() if name.endswith(".zip") else office.read_package(content)
     if "EncryptedPackage".encode("utf-16-le") in content:
-        raise DocumentError(office.LOCKED)
+        raise DocumentError(LOCKED)
     return Document(office.workbook_text(content) if name.endswith(".xls") else "")
 
 

@@ -11,29 +11,21 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
-from dataclasses import astuple, dataclass
-from functools import partial
 from typing import Any
 
 from dataloader.documents.document import Document, DocumentError
+from dataloader.documents.parsing import DocumentParser
 from dataloader.errors import LoadError
 
 _MOST_MEMORY = 2 << 30
 _SERVE = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 
 
-@dataclass(frozen=True)
-class ParserSettings:
-    seconds: float
-    tesseract: str | None
-    languages: str
-
-
 class ParserProcesses:
     """Each thread that calls `parse` gets a process, which later calls use again."""
 
-    def __init__(self, settings: ParserSettings) -> None:
-        self._settings = settings
+    def __init__(self, parser: DocumentParser) -> None:
+        self._parser = parser
         self._idle: queue.SimpleQueue[subprocess.Popen[bytes]] = queue.SimpleQueue()
         self._running: set[subprocess.Popen[bytes]] = set()
         self._lock = threading.Lock()
@@ -50,7 +42,7 @@ class ParserProcesses:
             if self._is_closed:
                 raise LoadError("Stopped while reading documents.")
             if child.returncode == -signal.SIGALRM:
-                limit = f"{self._settings.seconds:g} s; --extract-seconds sets the limit"
+                limit = f"{self._parser.seconds:g} s; --extract-seconds sets the limit"
                 raise DocumentError(f"reading the file took over {limit}")
             raise DocumentError(f"the file crashed its parser (status {child.returncode})")
         self._idle.put(child)
@@ -78,7 +70,7 @@ class ParserProcesses:
                 start_new_session=True,  # Ctrl-C is for the loader, and tesseract joins the group
             )
             self._running.add(child)
-        if _ask(child, astuple(self._settings)) is None:
+        if _ask(child, self._parser) is None:
             raise LoadError(f"Cannot start {sys.executable} to read documents.")
         return child
 
@@ -109,8 +101,6 @@ def serve() -> None:
     """The child's side. It ends with its input, and so with the loader."""
     import resource
 
-    from dataloader.documents.parsing import Parser
-
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # a library may print
     for limit, most in ((resource.RLIMIT_DATA, _MOST_MEMORY), (resource.RLIMIT_CORE, 0)):
@@ -119,18 +109,16 @@ def serve() -> None:
     # This signal ends a process even in the middle of C code.
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
-    set_clock = partial(signal.setitimer, signal.ITIMER_REAL)
-    seconds, tesseract, languages = pickle.load(sys.stdin.buffer)
-    parser = Parser(tesseract, languages, partial(set_clock, seconds))
+    parser: DocumentParser = pickle.load(sys.stdin.buffer)
     answer: dict[str, Any] = {}
     while True:
         print(json.dumps(answer), file=answers, flush=True)
         content, name = pickle.load(sys.stdin.buffer)
-        parser.restart_clock()
+        signal.setitimer(signal.ITIMER_REAL, parser.seconds)
         try:
             answer = vars(parser.parse(content, name))
         except DocumentError as error:
             answer = {"reason": str(error)}
         except ImportError as error:
             answer = {"missing": str(error)}
-        set_clock(0)
+        signal.setitimer(signal.ITIMER_REAL, 0)

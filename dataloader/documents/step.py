@@ -20,7 +20,8 @@ import polars as pl
 from xxhash import xxh3_128_hexdigest
 
 from dataloader.documents.document import Document, DocumentError
-from dataloader.documents.processes import ParserProcesses, ParserSettings
+from dataloader.documents.parsing import DocumentParser
+from dataloader.documents.processes import ParserProcesses
 from dataloader.errors import ConfigError
 from dataloader.frames import Chunk, match_column, to_column, to_values
 from dataloader.frames.rows import rejecting
@@ -52,7 +53,7 @@ class ExtractText(Step):
 
     def __init__(self, column: str, seconds: float, languages: str) -> None:
         self.column = column
-        self._settings = ParserSettings(seconds, shutil.which("tesseract"), languages)
+        self._parser = DocumentParser(seconds, shutil.which("tesseract"), languages)
         has_affinity = hasattr(os, "sched_getaffinity")
         self.chunks_ahead = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
 
@@ -63,16 +64,16 @@ class ExtractText(Step):
     @property
     def scan_languages(self) -> str | None:
         """None where scans stay unread."""
-        return self._settings.languages if self._settings.tesseract else None
+        return self._parser.languages if self._parser.tesseract else None
 
     def check_languages(self) -> None:
         """tesseract goes on without a language that it lacks, or fails on every scan."""
-        program = self._settings.tesseract
+        program = self._parser.tesseract
         if not program:
             raise ConfigError("--ocr-languages needs the program tesseract on the PATH.")
         listed = subprocess.run([program, "--list-langs"], capture_output=True, text=True)
         known = listed.stdout.splitlines()[1:]
-        for name in set(self._settings.languages.split("+")).difference(known):
+        for name in set(self._parser.languages.split("+")).difference(known):
             raise ConfigError(
                 f"tesseract lacks '{name}' of --ocr-languages. It has: {', '.join(known)}."
             )
@@ -82,9 +83,9 @@ class ExtractText(Step):
         """Yields the counts of documents: `without_text`, `scans` and `attachments` unread."""
         self._cache, self._counts = cache, Counter[str]()
         self._started: dict[int, tuple[pl.DataFrame, dict[int, Future[Outcome]]]] = {}
-        self._parsers = ParserProcesses(self._settings)
+        self._processes = ParserProcesses(self._parser)
         self._pool = BoundedPool(self.chunks_ahead, "parse", backlog=sys.maxsize)
-        with self._pool, closing(self._parsers):
+        with self._pool, closing(self._processes):
             yield self._counts
 
     def to_digest(self, rows: pl.DataFrame) -> pl.DataFrame:
@@ -138,7 +139,7 @@ class ExtractText(Step):
             return Document(**orjson.loads(known))
         log.debug("Parsing %s", name)
         try:
-            document = self._parsers.parse(content, name)
+            document = self._processes.parse(content, name)
         except DocumentError as error:
             return str(error)
         if self._cache and document.body:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import heapq
 import logging
 import os
-import queue
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from datetime import UTC, datetime
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -32,7 +32,7 @@ from dataloader.run.report import COUNTS, Report, message_of
 from dataloader.run.tracking import locked_catalog, recorded, reported
 from dataloader.state import catalog
 from dataloader.state.folder import state_folder
-from dataloader.threads import start_thread
+from dataloader.threads import BoundedPool
 
 log = logging.getLogger(__name__)
 
@@ -165,28 +165,20 @@ class Flow:
     def _run_stage(self, stage: Stage) -> None:
         scope = Scope(stage.name)
         seen = [dict(self.steps) if stage.parallel > 1 else self.steps for _ in stage.jobs]
-        waiting: queue.SimpleQueue[tuple[FlowJob, dict[str, StepState]]] = queue.SimpleQueue()
-        for entry in zip(stage.jobs, seen, strict=True):
-            waiting.put(entry)
-        failures: list[Exception] = []
-
-        def work() -> None:
-            try:
-                with suppress(queue.Empty):
-                    while not self._stop.is_set():
-                        self._run_job(scope, *waiting.get_nowait())
-            except Exception as error:
-                failures.append(error)
-                self._stop.set()
-
-        others = [start_thread(work, "job") for _ in stage.jobs[1 : stage.parallel]]
-        work()
-        for thread in others:
-            thread.join()
-        for job, steps in zip(stage.jobs, seen, strict=True):
-            self.steps |= {step.name: steps[step.name] for step in job.steps if step.name in steps}
-        if failures:
-            raise failures[0]
+        jobs, pool = list(zip(stage.jobs, seen, strict=True)), BoundedPool(stage.parallel, "job")
+        try:
+            for job, steps in jobs:
+                run = partial(self._run_job, scope, job, steps)
+                pool.submit(run) if stage.parallel > 1 else run()  # a signal reaches this thread
+            pool.drain()
+        except Exception:
+            self._stop.set()
+            pool.settle(None)
+            raise
+        finally:
+            pool.abort(LoadError("The stage has ended."))
+            for job, steps in jobs:
+                self.steps |= {one.name: steps[one.name] for one in job.steps if one.name in steps}
 
     def _run_job(self, stage: Scope, job: FlowJob, steps: dict[str, StepState]) -> None:
         scopes = {"job": Scope(job.name), "stage": stage, "pipeline": self._scope}

@@ -155,7 +155,7 @@ OWN = {argument.name: argument for argument in arguments_of(Parameters)}
 _ACCESS = ("source_user", "source_password", "ssh_key", "known_hosts", "s3_endpoint")
 PLACES = ("upload_to", "archive_to")
 ARGUMENTS = OWN | {
-    argument.name: Argument(**{**vars(argument), "group": "reaching a server"})
+    argument.name: replace(argument, group="reaching a server")
     for argument in arguments_of(Access)
     if argument.name in (*_ACCESS, "source_timeout")
 }

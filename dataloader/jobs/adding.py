@@ -16,8 +16,7 @@ from dataloader.formats.text import read_text
 from dataloader.jobs.file import JOBS_BLOCK, JobsFile
 from dataloader.options.config_file import anchored
 from dataloader.options.declaring import Argument
-from dataloader.options.secrets import MASK, known_in
-from dataloader.options.shown import shown
+from dataloader.options.shown import holds_secret
 from dataloader.run.options import ARGUMENTS
 
 
@@ -38,7 +37,7 @@ def add_job(path: str, name: str, options: Mapping[str, tuple[Argument, Any]]) -
     load, needed = {}, []
     for key, (argument, given) in options.items():
         value = argument.read(given)
-        if MASK in str(shown(argument, value)) or known_in(str(value)):
+        if holds_secret(argument, value):
             needed.append(
                 f"{re.sub(r'[^A-Za-z0-9]+', '_', name)}_{key}".upper().lstrip("0123456789")
             )

@@ -41,6 +41,10 @@ def shown(argument: Argument, value: Any) -> Any:
     return secrets.without_credentials(value)
 
 
+def holds_secret(argument: Argument, value: Any) -> bool:
+    return secrets.MASK in str(shown(argument, value)) or bool(secrets.known_in(str(value)))
+
+
 def _names_secret(key: Any, value: Any) -> bool:
     return isinstance(value, str) and secrets.is_secret_name(str(key))
 

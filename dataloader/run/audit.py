@@ -21,16 +21,7 @@ from dataloader.errors import ConfigError, LoadError, MissingColumnError, counte
 from dataloader.frames import match_column, row_texts
 from dataloader.mapping.records import CELLS, ID, Facet
 from dataloader.run.changes import digests
-from dataloader.run.comparison import (
-    NAME,
-    NUMBER,
-    Buckets,
-    Comparison,
-    Side,
-    contents,
-    ledger_ids,
-    of_side,
-)
+from dataloader.run.comparison import NAME, NUMBER, Buckets, Comparison, Side, contents, of_side
 from dataloader.run.delivery import HELD, MappedChunk
 from dataloader.run.options import Options
 from dataloader.run.route import Route
@@ -353,10 +344,7 @@ class Audit:
         with closing(Buckets()) as buckets:
             for ids in destination.held(scope):
                 buckets.add(ids.select(ID), Side.DESTINATION)
-            pages = {Side.LEDGER: self._ledger.pages(), Side.FORMER: self._ledger.former_pages()}
-            for side in pages:
-                for ids in ledger_ids(pages[side], destination, scope):
-                    buckets.add(ids, side)
+            buckets.add_ledger(self._ledger, destination, scope)
             yield from buckets
 
     def _list(self) -> HeldIds:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from enum import IntEnum
@@ -58,6 +58,14 @@ class Buckets:
         ).select(SIDE, *_COLUMNS, pl.selectors.by_name(_PARTS, require_all=False))
         self._parts.add(rows)
 
+    def add_ledger(self, ledger: Ledger, destination: Destination, scope: Scope) -> None:
+        """Each id as the destination spells it, with the ledger's spelling and its batch."""
+        for side, pages in ((Side.LEDGER, ledger.pages()), (Side.FORMER, ledger.former_pages())):
+            for page in pages:
+                names, batches = zip(*page, strict=True)
+                ids = destination.as_held(pl.DataFrame({ID: names}), scope)[ID]
+                self.add(pl.DataFrame({ID: ids, NAME: names, NUMBER: batches}), side)
+
     def __iter__(self) -> Iterator[pl.DataFrame]:
         for part in self._parts:
             refuse_to_go_on()
@@ -70,16 +78,6 @@ class Buckets:
 def of_side(bucket: pl.DataFrame, *sides: Side) -> pl.DataFrame:
     """The sides must be neighbours."""
     return bucket.filter(bucket[SIDE].is_between(int(min(sides)), int(max(sides))))
-
-
-def ledger_ids(
-    pages: Iterable[Sequence[tuple[str, int]]], destination: Destination, scope: Scope
-) -> Iterator[pl.DataFrame]:
-    """Each id as the destination spells it, with the ledger's spelling and its batch."""
-    for page in pages:
-        names, batches = zip(*page, strict=True)
-        ids = destination.as_held(pl.DataFrame({ID: names}), scope)[ID]
-        yield pl.DataFrame({ID: ids, NAME: names, NUMBER: batches})
 
 
 def contents(records: pl.DataFrame) -> pl.DataFrame:
@@ -145,10 +143,7 @@ class Comparison:
         """Pages of the ids that only the destination has: the job's own, and unknown ones."""
         if not self._has_unwanted:
             return
-        ledger = Ledger(self._state)
-        for side, pages in ((Side.LEDGER, ledger.pages()), (Side.FORMER, ledger.former_pages())):
-            for ids in ledger_ids(pages, self._destination, scope):
-                self._unwanted.add(ids, side)
+        self._unwanted.add_ledger(Ledger(self._state), self._destination, scope)
         for bucket in self._unwanted:
             known = of_side(bucket, Side.LEDGER, Side.FORMER).select(ID, NAME).unique(ID)
             held = of_side(bucket, Side.DESTINATION).select(ID).join(known, on=ID, how="left")

@@ -21,7 +21,6 @@ from dataloader.run.children import IN_STEP, ChildSource, ParentRows
 from dataloader.run.counts import RowCounts
 from dataloader.run.deletes import MissingRows
 from dataloader.run.indexes import TableIndexes
-from dataloader.run.listing import IdListing
 from dataloader.run.options import Options
 from dataloader.run.plan import RunPlan, extent_of
 from dataloader.run.postponed import PostponedDeletes
@@ -31,6 +30,7 @@ from dataloader.run.route import Route
 from dataloader.run.run_state import RunState
 from dataloader.run.schema_changes import SchemaChanges, has_new_key
 from dataloader.run.setup import Setup
+from dataloader.run.source_ids import IdListing
 from dataloader.run.stages import Stages
 from dataloader.run.stopping import refuse_to_go_on
 from dataloader.state.cursor import Cursor

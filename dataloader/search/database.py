@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from dataloader.errors import LoadError
@@ -25,6 +25,7 @@ INDEX_RULES = 2
 """Raised when items give other words than before. The next load then rebuilds an older index."""
 
 _REMEDY = "Remove it and its -wal and -shm files; the next run of each job loads everything again."
+_VOCABULARY = "CREATE VIRTUAL TABLE temp.vocabulary USING fts5vocab(main, words, row)"
 _SCHEMA = f"""
 PRAGMA page_size = 32768;
 CREATE TABLE store (incarnation TEXT NOT NULL, index_is_stale INTEGER NOT NULL);
@@ -79,6 +80,13 @@ def exists(data_folder: Path) -> bool:
 def connect(data_folder: Path) -> sqlite3.Connection:
     """Open the store, creating it if it is absent."""
     return open_database(data_folder / FILE_NAME, _SCHEMA, VERSION, _REMEDY)
+
+
+@contextmanager
+def reading(data_folder: Path) -> Iterator[sqlite3.Connection]:
+    with explained(data_folder), closing(connect(data_folder)) as db:
+        db.executescript(f"PRAGMA temp_store = MEMORY; {_VOCABULARY}; PRAGMA query_only = ON")
+        yield db
 
 
 @contextmanager

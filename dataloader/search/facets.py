@@ -87,7 +87,7 @@ def within(items: ItemSet, facet: StoredFacet, span: query.Range) -> ItemSet:
 def between(items: ItemSet, field: str, name: str, span: query.Range, data_type: str) -> ItemSet:
     low, high = query.bounds(name, span, data_type)
     if data_type == "decimal":  # items carry a decimal as text
-        read = query.exact_number
+        read = query.as_decimal
         return items.having(field, lambda text: (n := read(text)) is not None and low <= n <= high)
     texts = data_type == "datetime"
     return items.having(field, lambda value: (type(value) is str) is texts and low <= value <= high)
@@ -120,7 +120,7 @@ def extent(items: ItemSet, field: str, data_type: str) -> tuple[Value, Value] | 
     for values in items.values(field):
         comparable: list[Any] = values
         if data_type == "decimal":
-            comparable = [n for n in map(query.exact_number, set(values)) if n is not None]
+            comparable = [n for n in map(query.as_decimal, set(values)) if n is not None]
         elif not set(map(type, values)) <= kinds:
             comparable = [value for value in values if type(value) in kinds]
         if comparable:

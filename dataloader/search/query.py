@@ -92,12 +92,12 @@ def bounds(name: str, span: Range, data_type: str) -> tuple[Any, Any]:
     for text in (span.low, span.high):
         if text.strip() and number(text) is None:
             raise ConfigError(f"The range of {name} takes numbers such as 1200.5, not '{text}'.")
-    read = exact_number if data_type == "decimal" else number
+    read = as_decimal if data_type == "decimal" else number
     low, high = read(span.low), read(span.high)
     return -math.inf if low is None else low, math.inf if high is None else high
 
 
-def exact_number(value: object) -> Decimal | None:
+def as_decimal(value: object) -> Decimal | None:
     return None if number(text := str(value)) is None else Decimal(text.strip())
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from dataloader.search.columns import ItemSet, Value
 from dataloader.search.facets import StoredFacet
 from dataloader.search.highlight import Highlighter, Passage
 from dataloader.search.query import Range, SearchQuery, Term, terms_of
-from dataloader.search.stemming import VOCABULARY, Language
+from dataloader.search.stemming import Language
 from dataloader.search.text import body_text, field_text
 from dataloader.threads import BoundedPool
 from dataloader.values import from_json
@@ -84,7 +84,7 @@ def search(data_folder: Path, query: SearchQuery, *, lenient: bool = False) -> R
     language = Language(query.language)
     if not database.exists(data_folder):
         return Results()
-    with _reading(data_folder) as db, _reading(data_folder) as ranker:
+    with database.reading(data_folder) as db, database.reading(data_folder) as ranker:
         _share_snapshot(db, ranker)
         return _Search(db, query, language, lenient).results(ranker)
 
@@ -95,7 +95,7 @@ def find_item(
     """An item and the facets of its source."""
     if not database.exists(data_folder):
         return None
-    with _reading(data_folder) as db:
+    with database.reading(data_folder) as db:
         row = db.execute(
             "SELECT json, source FROM items WHERE number = (SELECT number FROM numbers "
             "WHERE source = (SELECT number FROM sources WHERE name = ?) AND id = ?)",
@@ -111,13 +111,6 @@ def keywords_of(item: dict[str, Any]) -> dict[str, list[Any]]:
         name: [value for value in (cell if isinstance(cell, list) else [cell]) if value is not None]
         for name, cell in (keywords.items() if isinstance(keywords, dict) else ())
     }
-
-
-@contextmanager
-def _reading(data_folder: Path) -> Iterator[sqlite3.Connection]:
-    with database.explained(data_folder), closing(database.connect(data_folder)) as db:
-        db.executescript(f"PRAGMA temp_store = MEMORY; {VOCABULARY}; PRAGMA query_only = ON")
-        yield db
 
 
 def _share_snapshot(first: sqlite3.Connection, second: sqlite3.Connection) -> None:

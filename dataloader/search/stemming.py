@@ -18,7 +18,6 @@ from dataloader.search.query import Term
 
 NO_LANGUAGE = "none"
 LANGUAGES = [*Stemmer.algorithms(), NO_LANGUAGE]
-VOCABULARY = "CREATE VIRTUAL TABLE temp.vocabulary USING fts5vocab(main, words, row)"
 
 _SHORTEST_WORD = 3
 _MOST_FORMS = 100

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import math
-import re
 import threading
 import time
 from argparse import Namespace
@@ -197,10 +196,9 @@ def _gap(rate: str | None) -> float:
     if not rate:
         return 0
     count, _, period = rate.replace(" ", "").lower().partition("/")
-    period = re.sub(r"(?<=[smhd])(ec(ond)?|in(ute)?|our|ay)s?$", "", period or "s")
     try:
         if float(count) > 0:
-            return seconds(period if period[0].isdigit() else f"1{period}") / float(count)
+            return seconds(period if period[:1].isdigit() else f"1{period or 's'}") / float(count)
     except ValueError:
         pass
     raise ConfigError(f"--rate-limit takes a rate such as 5/s, 100/m or 900/15m, not '{rate}'.")

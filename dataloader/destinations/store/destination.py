@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import queue
-import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import orjson
@@ -56,7 +55,7 @@ class StoreDestination(Destination):
     def incarnation(self) -> str | None:
         if not database.exists(self.data_folder):
             return None
-        with self._reader() as db:
+        with database.reading(self.data_folder) as db:
             return str(db.execute("SELECT incarnation FROM store").fetchone()[0])
 
     def open(self, facets: Sequence[Facet], key: Sequence[str]) -> None:
@@ -90,7 +89,7 @@ class StoreDestination(Destination):
             writer.rebuild_if_due()
 
     def count(self) -> int | None:
-        with self._reader() as db:
+        with database.reading(self.data_folder) as db:
             query = f"SELECT count(*) FROM numbers WHERE {_OF_SOURCE}"
             return int(db.execute(query, [self._source_name]).fetchone()[0])
 
@@ -106,7 +105,7 @@ class StoreDestination(Destination):
         else:
             query = f"SELECT id, json FROM items WHERE number IN (SELECT number {query})"
         schema = dict.fromkeys([ID, JSON] if scope.content else [ID], pl.String)
-        with self._reader() as db:
+        with database.reading(self.data_folder) as db:
             cursor, count = db.execute(query, parameters), 10
             while rows := cursor.fetchmany(count):
                 yield (records := pl.DataFrame(list(zip(*rows, strict=True)), schema, orient="col"))
@@ -138,14 +137,6 @@ class StoreDestination(Destination):
             items = list(zip(*parts, strict=True))
             # A first load has nothing to compare with.
             yield items if self._began_empty else writer.changed(self._source, items)
-
-    @contextmanager
-    def _reader(self) -> Iterator[sqlite3.Connection]:
-        with (
-            database.explained(self.data_folder),
-            closing(database.connect(self.data_folder)) as db,
-        ):
-            yield db
 
     @contextmanager
     def _writer(self) -> Iterator[StoreWriter]:
