@@ -42,12 +42,12 @@ class Extraction:
         column, source = setup.options.extract_text, setup.source
         if not column and source.reads_documents and not steps.digest:
             column = None if destination.attached_files == "read" else "data"
+        is_unread = destination.attached_files == "ignored" and not steps.digest
+        source._files_are_only_parsed = is_unread and column == "data"
         if isinstance(source, ReplaySource) and source.is_of_pipeline and not steps.digest:
             return None  # only rows that have passed every step are replayed by the command
         if not column or column.lower() == "none":
             return None
-        is_unread = destination.attached_files == "ignored" and not steps.digest
-        source._files_are_only_parsed = is_unread and column == "data"
         return cls(setup, destination, column)
 
     def default_mapping(self, of_source: dict[str, Any]) -> dict[str, Any]:

@@ -302,8 +302,8 @@ def _create_engine(url: str, **pool: object) -> sa.Engine:
     parsed = databases.parse_url(url)
     if parsed.drivername in ("http", "https"):
         raise ConfigError(
-            "--destination is a web address. For a CKAN dataset, put ckan+ before it; "
-            "for Squirro, give it to --cluster."
+            "--destination is a web address. For a CKAN dataset, put ckan+ before it, and for a "
+            "search index, opensearch+. For Squirro, give it to --cluster."
         )
     if parsed.drivername in ("ftp", "ftps", "file"):
         raise ConfigError("For a file, give --destination a path, or an s3:// or sftp:// address.")
