@@ -142,6 +142,15 @@ def type_of(column: pl.Series) -> ColumnType | None:
     return ColumnType("json" if dtype.is_nested() else _KINDS.get(dtype.base_type(), "text"))
 
 
+def kinds_in(column: pl.Series) -> set[str]:
+    """The kinds of `values.encode` that its values have."""
+    if column.null_count() == len(column):
+        return set()
+    if column.dtype == frames.MIXED:
+        return set(column.struct.unnest()[frames.KIND].unique().drop_nulls())
+    return {(type_of(column) or TEXT).kind.replace("instant", "datetime")}
+
+
 def digits_of(numbers: pl.Series) -> ColumnType:
     """The narrowest decimal type that holds these numbers."""
     texts = frames.to_text(unnamed(numbers)).drop_nulls().str.strip_prefix("-")

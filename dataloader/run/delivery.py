@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from contextlib import closing
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import polars as pl
 
 from dataloader.destinations.base import Deleted, Destination, Refusal
-from dataloader.frames import Chunk, to_rows
+from dataloader.frames import Chunk, Spool, to_rows
 from dataloader.mapping.records import DELETE, ID, POSITION, ROW, Fault
 from dataloader.run.counts import RowCounts
 from dataloader.run.report import Report
@@ -23,6 +24,7 @@ WEIGHT = "weight"
 """How many source rows count as delivered once the record is."""
 HELD = "held"
 """Boolean: a comparison has found the record at the destination. The column is mostly absent."""
+_MOST_WAITING = 10_000
 
 
 @dataclass
@@ -80,10 +82,16 @@ class Delivery:
         self._report = report
         self._in_flight: dict[int, pl.Series] = {}
         self._lock = threading.Lock()
+        self.deletes_follow = False
+        """Then a row that a table refuses waits for them, since one may make room for it."""
+        self._waiting: Spool[MappedChunk] | None = None
+        self._waiting_ids: list[str] = []
 
     def send(self, mapped: MappedChunk, records: pl.DataFrame) -> int:
         """Queue the records, whose ids differ. Return how many were in flight already."""
         clashes = self._wait_for_earlier_versions(records[ID])
+        if self._waiting_ids and records[ID].is_in(self._waiting_ids.copy()).any():
+            self.send_waiting()
         requests = self._cut(records)
         batches: Sequence[int] = [0] * len(requests)
         if self._ledger:
@@ -93,6 +101,38 @@ class Delivery:
                 self._in_flight[id(request)] = request[ID]
             self.pool.submit(partial(self._deliver, mapped, request, batch))
         return clashes
+
+    def send_waiting(self) -> None:
+        """The second and last try."""
+        self.pool.drain()
+        if self._waiting is None:
+            return
+        waiting, self._waiting, self._waiting_ids = self._waiting, None, []
+        self.deletes_follow = False
+        with closing(waiting):
+            for mapped in waiting:
+                self.send(mapped, mapped.records)
+        self.pool.drain()
+        self.deletes_follow = True
+
+    def _set_aside(
+        self, mapped: MappedChunk, request: pl.DataFrame, refusals: Sequence[Refusal]
+    ) -> tuple[pl.DataFrame, Sequence[Refusal]]:
+        """Keep the refused records for which no column is to blame. Return what is left."""
+        indexes = [one.index for one in refusals if not one.column]
+        indexes = [index for index in indexes if request[WEIGHT][index] == 1]
+        if not (indexes and self._ledger and len(self._waiting_ids) < _MOST_WAITING):
+            return request, refusals
+        ids = request[ID].gather(indexes).to_list()
+        self._ledger.distrust(ids)
+        with self._lock:
+            self._waiting = self._waiting or Spool()
+            self._waiting.append(mapped.part(request[indexes]))
+            self._waiting_ids += ids
+        kept = sorted(set(range(request.height)).difference(indexes))
+        places = {index: place for place, index in enumerate(kept)}
+        left = [replace(one, index=places[one.index]) for one in refusals if one.index in places]
+        return request[kept] if kept else request.clear(), left
 
     def _wait_for_earlier_versions(self, ids: pl.Series) -> int:
         with self._lock:
@@ -115,7 +155,7 @@ class Delivery:
         return [*held, *(self._destination.cut(records) if records.height else ()), *deletes]
 
     def _deliver(self, mapped: MappedChunk, request: pl.DataFrame, batch: int) -> None:
-        is_delete = DELETE in request and request[DELETE][0]
+        number, is_delete = id(request), DELETE in request and request[DELETE][0]
         is_held = not is_delete and HELD in request and request[HELD][0]
         with self._report.timing("send"):
             if is_delete:
@@ -126,6 +166,9 @@ class Delivery:
                 outcome = Deleted(refused=self._destination.write(request))
                 if self._ledger:
                     self._written(request[ID])
+                if outcome.refused and self.deletes_follow:
+                    request, left = self._set_aside(mapped, request, outcome.refused)
+                    outcome = Deleted(refused=left)
 
         added = {"delivered": int(request[WEIGHT].sum()), "unchanged": 0}
         if is_held:
@@ -147,7 +190,7 @@ class Delivery:
             if self._ledger and not provisional:
                 self._ledger.confirm(batch)
         with self._lock:
-            del self._in_flight[id(request)]
+            del self._in_flight[number]
         self._counts.check_budget()
 
     def _reject(

@@ -357,10 +357,21 @@ class StreamRun:
             chunks=route.chunks,
             waits_for_rows=bool(route.job.parent and not (self._found or self._binding["columns"])),
         )
+        stages.delivery.deletes_follow = (
+            plan.deletes_missing
+            and self._destination.takes == "rows"
+            and not (self._destination.acknowledges_on_commit or self._options.partial_rows)
+        )
         try:
-            self._deliver(stages, cluster)
-            if ledger:
-                self._delete(stages, ledger, seen)
+            try:
+                self._deliver(stages, cluster)
+                if ledger:
+                    self._delete(stages, ledger, seen)
+            except LoadError:
+                with suppress(LoadError):  # so that those rows are counted too
+                    stages.delivery.send_waiting()
+                raise
+            stages.delivery.send_waiting()
         except BaseException:
             stages.close(self._stop)  # before the source disconnects, which may take long
             raise

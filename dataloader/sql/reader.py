@@ -245,12 +245,12 @@ def as_mixed(values: Sequence[Any]) -> pl.Series:
 def from_text(column: ResultColumn, text: pl.Series) -> pl.Series:
     """Parse a column. If a value does not fit its type, all are MIXED and that one is text."""
     if column.dtype == MIXED:
-        return _mixed(pl.lit(column.kind), text)
+        return with_kinds(pl.lit(column.kind), text)
     values = _parse(column, text)
     if values.null_count() == text.null_count():
         return values
     kinds = pl.when(values.is_null()).then(pl.lit("text")).otherwise(pl.lit(column.kind))
-    return _mixed(kinds, to_text(values).fill_null(text))
+    return with_kinds(kinds, to_text(values).fill_null(text))
 
 
 def _parse(column: ResultColumn, text: pl.Series) -> pl.Series:
@@ -264,7 +264,7 @@ def _parse(column: ResultColumn, text: pl.Series) -> pl.Series:
     return text.to_frame(TEXT).select_seq(moments).to_series().cast(column.dtype)
 
 
-def _mixed(kinds: pl.Expr, text: pl.Series) -> pl.Series:
+def with_kinds(kinds: pl.Expr, text: pl.Series) -> pl.Series:
     pairs = pl.struct(kinds.alias(KIND), pl.col(TEXT))
     return text.to_frame(TEXT).select(pl.when(pl.col(TEXT).is_not_null()).then(pairs)).to_series()
 

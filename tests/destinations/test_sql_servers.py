@@ -402,14 +402,33 @@ def test_keys_that_share_their_first_part_are_no_respelling(load):
         assert db.rows() == [(1, day)]
 
 
-def test_a_key_that_a_mysql_collation_confuses_keeps_its_row_and_is_loaded_next_time(my, load):
+def test_a_key_that_a_mysql_collation_confuses_is_respelled_in_one_run(my, load):
     my.sql("CREATE TABLE t (id varchar(9) COLLATE utf8mb4_general_ci PRIMARY KEY, v text)")
     flags = ["--key=id", "--changed-only", "--delete-missing", "--max-deletes=1"]
     load(my, "id,v/abc,old", *flags)
-    assert "letter case" in load(my, "id,v/ABC,new", *flags, code=3).err
-    assert my.rows() == [("ABC", "old")]
     load(my, "id,v/ABC,new", *flags)
     assert my.rows() == [("ABC", "new")]
+    assert "letter case" in load(my, "id,v/abc,other/ABC,new", *flags, code=3).err
+    assert my.rows() == [("ABC", "new")]
+
+
+def test_a_unique_value_passes_from_a_deleted_row_to_a_new_one_in_one_run(db):
+    db.sql("CREATE TABLE t (id int PRIMARY KEY, v varchar(9) UNIQUE)")
+
+    def load(*batches):
+        rows = [[{"id": id_, "v": v} for id_, v in batch] for batch in batches]
+        rows[1:] = [
+            [dict(reversed(row.items())) for row in batch] for batch in rows[1:]
+        ]  # unmerged
+        report = db.load(*rows, key=["id"], delete_missing=True, max_deletes=2)
+        return report.delivered + report.unchanged, report.rejected
+
+    load([(1, "a"), (2, "b")])
+    assert load([(2, "b"), (3, "a"), (4, "b")]) == (2, 1)
+    assert db.rows() == [(2, "b"), (3, "a")]
+    # A row that waited must not overwrite a later one of its key.
+    assert load([(2, "b"), (6, "a")], [(6, "c"), (7, "d")])[0] == 3
+    assert db.rows() == [(2, "b"), (6, "c"), (7, "d")]
 
 
 def test_an_upsert_empties_the_columns_that_the_job_no_longer_brings(db, cli, write):

@@ -129,6 +129,45 @@ INSERT INTO repeats VALUES ('a', 1), ('a', 1), (NULL, NULL), (NULL, NULL);
 CREATE TABLE vacant (id int PRIMARY KEY, price decimal(7,3) NOT NULL);
 CREATE TABLE changing (id int PRIMARY KEY, code varchar(2), old text NOT NULL);
 INSERT INTO changing VALUES (1, 'ab', 'x');
+CREATE TABLE bill_lines (
+    bill bigint unsigned, line smallint, PRIMARY KEY (bill, line),
+    FOREIGN KEY (bill) REFERENCES bills (id) ON DELETE CASCADE
+);
+INSERT INTO bill_lines SELECT id, 1 FROM bills;
+CREATE TABLE integers (id int PRIMARY KEY, a tinyint, b mediumint unsigned, c bigint);
+INSERT INTO integers VALUES (1, -128, 16777215, -9223372036854775808), (2, NULL, 0, 0);
+CREATE TABLE numbers (id int PRIMARY KEY, wide double, exact decimal(65,30), whole decimal(20));
+INSERT INTO numbers VALUES (1, 0.30000000000000004, 1.000000000000000000000000000001, 1e19);
+CREATE TABLE times (id int PRIMARY KEY, day date, at datetime(6));
+INSERT INTO times VALUES (1, '1000-01-01', '9999-12-31 23:59:59.999999'), (2, NULL, NULL);
+CREATE TABLE texts (id int PRIMARY KEY, short varchar(3), body longtext NOT NULL);
+INSERT INTO texts VALUES (1, 'ab ', 'tab\\t line\\n \\\\N'), (2, '', '');
+CREATE TABLE western (id int PRIMARY KEY, name varchar(9) CHARACTER SET latin1);
+INSERT INTO western VALUES (1, 'Müller');
+CREATE TABLE blobs (id binary(2) PRIMARY KEY, content blob);
+INSERT INTO blobs VALUES (X'00ff', X''), (X'0100', NULL);
+CREATE TABLE logins (name varchar(9) COLLATE utf8mb4_general_ci PRIMARY KEY, visits int);
+INSERT INTO logins VALUES ('ann', 1), ('bob', 2);
+CREATE TABLE mails (id int PRIMARY KEY, address varchar(9) UNIQUE);
+INSERT INTO mails VALUES (1, 'a@x'), (2, 'b@x');
+CREATE TABLE "Odd Name" ("Key" int PRIMARY KEY, "select" int, "100%" text);
+INSERT INTO "Odd Name" VALUES (1, 1, 'x'), (2, 2, 'y');
+CREATE TABLE events (id int, day date, PRIMARY KEY (id, day)) PARTITION BY HASH (id) PARTITIONS 2;
+INSERT INTO events VALUES (1, '2019-01-01'), (2, '2021-01-01');
+CREATE TABLE computed (id int PRIMARY KEY, n int, twice int AS (n * 2) STORED);
+INSERT INTO computed (id, n) VALUES (1, 4);
+CREATE TABLE staff (id int PRIMARY KEY, boss int, FOREIGN KEY (boss) REFERENCES staff (id));
+INSERT INTO staff VALUES (2, NULL), (1, 2);
+CREATE TABLE queue (task text);
+INSERT INTO queue VALUES ('one'), ('two');
+CREATE TABLE few (id int PRIMARY KEY);
+INSERT INTO few VALUES (1), (2), (3);
+CREATE TABLE old_engine (id int PRIMARY KEY, v char(2)) ENGINE=MyISAM;
+INSERT INTO old_engine VALUES (1, 'x');
+CREATE TABLE renaming (id int PRIMARY KEY, was int);
+INSERT INTO renaming VALUES (1, 5);
+CREATE TABLE leaving (id int PRIMARY KEY);
+INSERT INTO leaving VALUES (1);
 CREATE VIEW rich AS SELECT * FROM bills
 """
 MYSQL_NIGHT = """
@@ -136,7 +175,18 @@ DELETE FROM customers WHERE id = 1;
 UPDATE bills SET total = 9 WHERE id = 2;
 DELETE FROM repeats WHERE kind = 'a' LIMIT 1;
 ALTER TABLE changing MODIFY code varchar(9), DROP old, ADD added int NOT NULL DEFAULT 3;
-UPDATE changing SET code = 'longer'
+UPDATE changing SET code = 'longer';
+UPDATE logins SET name = 'Ann', visits = 3 WHERE name = 'ann';
+UPDATE mails SET id = 3 WHERE id = 1;
+UPDATE events SET day = '2022-02-02' WHERE id = 1;
+UPDATE computed SET n = 5;
+DELETE FROM blobs WHERE content IS NULL;
+DELETE FROM queue;
+DELETE FROM few WHERE id < 3;
+INSERT INTO vacant VALUES (1, 1.5);
+ALTER TABLE renaming RENAME COLUMN was TO now;
+DROP TABLE leaving;
+CREATE TABLE arriving AS SELECT 1 AS n
 """
 _READ_BY_DRIVERS = re.compile(r"(small|big)?int(eger)?\b|numeric|real|double|bool|bytea|date$")
 

@@ -107,13 +107,18 @@ def test_awkward_tables_of_postgres_stay_equal_over_a_night(cli, new, wait_until
 @pytest.mark.parametrize(
     ("kind", "into"), [("mariadb", "postgres"), ("mysql", "postgres"), ("mariadb", "mariadb")]
 )
-def test_tables_of_mysql_stay_equal_over_a_night(cli, new, kind, into):
+def test_tables_of_mysql_stay_equal_over_a_night(cli, new, wait_until, kind, into):
     source, copy = new(kind, awkward.MYSQL), new(into)
-    for night in (awkward.MYSQL_NIGHT, "SELECT 1"):
-        report = cli(*command(source, copy, *MIRROR, "--copy-indexes")).json
-        assert len(report["streams"]) == 7
-        for table in report["streams"]:
-            everything = f"SELECT * FROM {table}"
+    arguments = command(source, copy, *MIRROR, "--copy-indexes")
+    for is_morning in (False, True):
+        if is_morning:
+            source.sql(*awkward.MYSQL_NIGHT.split(";\n"))
+            killed_midway(cli, arguments, wait_until)
+        cli(*arguments)
+        tables = source.sql("SHOW FULL TABLES WHERE table_type = 'BASE TABLE'")
+        assert len(tables) == 25
+        for table, _ in tables:
+            everything = f'SELECT * FROM "{table}"'
             assert comparable(copy.sql(everything)) == comparable(source.sql(everything))
             if kind == into:
                 columns = (
@@ -121,7 +126,6 @@ def test_tables_of_mysql_stay_equal_over_a_night(cli, new, kind, into):
                     f"WHERE table_schema = DATABASE() AND table_name = '{table}' ORDER BY 1"
                 )
                 assert copy.sql(columns) == source.sql(columns)
-        source.sql(*night.split(";\n"))
     if into == "postgres":
         assert postgres_columns(copy)["vacant"] == [
             ("id", "integer", True, True),
@@ -170,6 +174,32 @@ def test_a_table_truncated_during_the_run_is_not_taken_for_empty(cli, new, postg
         other.cursor().execute("TRUNCATE b; INSERT INTO b VALUES (2); COMMIT")
     assert b'"b" was truncated' in process.communicate()[1] and process.returncode == 1
     assert copy.rows(table="a") == [(1,)]
+
+
+def test_json_arrays_keep_their_nulls_and_dimensions(cli, new):
+    source = new("postgres", "CREATE TABLE t (id int PRIMARY KEY, v jsonb[], w json[])")
+    arrays = ['{"null",NULL}', "{{1,2},{3,NULL}}", '{"[1, 2]",NULL}', "[0:1]={1,2}", "{}"]
+    source.sql(*(f"INSERT INTO t VALUES ({n}, '{one}', NULL)" for n, one in enumerate(arrays)))
+    source.sql("INSERT INTO t VALUES (9, NULL, '{{1},{2}}')")
+    copy = new("postgres")
+    job = cli(*command(source, copy)).json["job_id"]
+    assert copy.rows("t::text") == source.rows("t::text")
+    cli("verify", job, "--db-connection", source.url, "--destination", copy.url)
+    assert cli(*command(source, "{stream}.parquet")).json["delivered"] == 6
+
+
+@pytest.mark.parametrize("declared", ["", "INTEGER", "TEXT", "NUMERIC", "BOOLEAN", "DATE", "BLOB"])
+def test_a_sqlite_column_keeps_the_type_of_each_value(cli, new, declared):
+    source = new("sqlite", f"CREATE TABLE t (id INTEGER PRIMARY KEY, v {declared})")
+    cells = ["1", "'yes'", "0.1 + 0.2", "x'00ff'", "NULL", "'7'", "'2020-01-02'", str(2**53 + 1)]
+    source.sql(*(f"INSERT INTO t (v) VALUES ({cell})" for cell in cells))
+    copy = new("sqlite")
+    for night in ("UPDATE t SET v = x'01' WHERE id = 1", "SELECT 1"):
+        job = cli(*command(source, copy, *MIRROR)).json["job_id"]
+        assert copy.rows("id, v, typeof(v)") == source.rows("id, v, typeof(v)")
+        assert copy.sql("PRAGMA table_info(t)")[1] == source.sql("PRAGMA table_info(t)")[1]
+        cli("verify", job)
+        source.sql(night)
 
 
 def test_parents_are_written_first_and_deleted_last(cli, new):

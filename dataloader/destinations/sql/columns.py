@@ -33,6 +33,7 @@ from dataloader.frames.schema import (
     declared_type,
     digits_of,
     join,
+    kinds_in,
     type_of,
 )
 from dataloader.mapping.records import Facet
@@ -295,6 +296,8 @@ class TargetColumns:
             self._before_change()
             self._table.require(name, stored, False)
             self.description = self._table.describe()
+        if self._keeps_other_kinds(name, column):
+            return column.alias(name)
         if self._may_retype(name) and not is_defined:
             self._settle(name, column)
         (current,) = self.types([name])
@@ -311,6 +314,14 @@ class TargetColumns:
         if not self._table.holds_nul:
             refusals.add_nul_characters(fitted)
         return fitted.alias(name)
+
+    def _keeps_other_kinds(self, name: str, column: pl.Series) -> bool:
+        """A SQLite column holds any value, so its exact copy takes those of the wrong kind too."""
+        facet = self._facets[name]
+        if not (self.is_copy and facet.type and facet.type.dialect == "sqlite"):
+            return False
+        is_same = self._copied.is_exact(facet) and self._declared(name) == facet.type.native
+        return is_same and bool(kinds_in(column) - {facet.type.kind})
 
     def _may_retype(self, name: str) -> bool:
         """Whether the job made the table, and nobody has given the column another type since."""

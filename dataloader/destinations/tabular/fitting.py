@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -19,6 +20,7 @@ from dataloader.frames.schema import (
     TEXT,
     ColumnType,
     digits_of,
+    kinds_in,
     type_of,
     unnamed,
 )
@@ -33,6 +35,7 @@ _MOMENT = (
     r"(?:[T ]([0-9]{2}:[0-9]{2})(?:(:[0-5][0-9])(?:(\.[0-9]{1,6})0*)?)?"
     r" ?(Z|[+-][0-9]{2}(?::?[0-9]{2})?)?)?$"
 )
+_LOWER_BOUND = r"\[-?\d+:"
 _MOST_DIMENSIONS = 6  # of a PostgreSQL array
 _SMALL_CELL_BYTES = 32
 
@@ -224,7 +227,7 @@ def _nested(column: pl.Series, target: ColumnType, zone: str) -> pl.Series:
 
 
 def _parsed(text: str | None, opening: str) -> Any:
-    if not (text and text.startswith(opening)):
+    if not (text and text.startswith(opening)) or re.match(_LOWER_BOUND, text):
         return text
     with suppress(ValueError, RecursionError, orjson.JSONEncodeError):
         parsed = values.from_json(text)
@@ -293,6 +296,8 @@ def _uuids(column: pl.Series, target: ColumnType) -> pl.Series:
 
 
 def _as_they_are(column: pl.Series, target: ColumnType) -> pl.Series:
+    if len(kinds_in(column)) > 1:
+        return column
     own = type_of(column) or TEXT
     return fit(column, own if own.kind in ("int", "float", "bool", "bytes") else TEXT)
 

@@ -13,13 +13,15 @@ import polars as pl
 
 from dataloader.frames.schema import DECIMAL, TEXT, ColumnType
 from dataloader.sql import VALUE
-from dataloader.sql.reader import QueryReader, ResultColumn, Selection, from_text
+from dataloader.sql.reader import QueryReader, ResultColumn, Selection, from_text, with_kinds
 from dataloader.sql.type_names import (
     read_postgresql_type,
 )
 from dataloader.threads import start_thread
 from dataloader.values import from_json, to_json
 
+_JSON_ARRAYS = ("json[]", "jsonb[]")
+_ARRAY_LITERAL = r"^(\{|\[-?\d+:)"
 _ESCAPES = {
     rf"\{letter}": plain for letter, plain in zip("\\bfnrtv", "\\\b\f\n\r\t\v", strict=True)
 }
@@ -95,6 +97,12 @@ class PostgresqlReader(QueryReader):
             return f"{reference}::numeric"
         if column.type.native == "money[]":
             return f"to_json({reference}::numeric[])"
+        if column.type.native in _JSON_ARRAYS:
+            # As JSON, its dimensions would look like elements, and its `null` like NULL.
+            is_flat = f"array_ndims({reference}) = 1 AND array_lower({reference}, 1) = 1"
+            is_unclear = f"NOT ({is_flat}) OR 'null' = ANY ({reference}::text[])"
+            as_json = f"to_json({reference})::text"
+            return f"CASE WHEN {is_unclear} THEN {reference}::text ELSE {as_json} END"
         if column.kind == "json" and column.type.native not in ("json", "jsonb"):
             return f"to_json({reference})"
         return reference
@@ -185,6 +193,9 @@ def _typed(column: ResultColumn, text: pl.Series) -> pl.Series:
         text = pl.Series(
             [one and to_json(_unhexed(from_json(one))) for one in text], dtype=pl.String
         )
+    if column.type.native in _JSON_ARRAYS:
+        kinds = pl.when(text.str.contains(_ARRAY_LITERAL)).then(pl.lit("text"))
+        return with_kinds(kinds.otherwise(pl.lit("json")), text)
     return from_text(column, text)
 
 

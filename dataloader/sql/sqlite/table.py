@@ -7,16 +7,17 @@ import re
 import sqlite3
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from decimal import Decimal
 from typing import Any
 
 import polars as pl
 
 from dataloader import frames
-from dataloader.frames.schema import FLOAT, INT, TEXT, ColumnType, unnamed
+from dataloader.frames.schema import FLOAT, INT, TEXT, ColumnType, signed, unnamed
 from dataloader.sql import VALUE
 from dataloader.sql.table import EncodedRows, SqlTable, TableColumn, TableInfo
 from dataloader.sql.type_names import read_type_name
-from dataloader.values import encode
+from dataloader.values import decode, encode
 
 # Exact decimals are TEXT: under any other type SQLite makes them floats.
 _NAMES = {
@@ -132,7 +133,7 @@ class SqliteTable(SqlTable):
         self.retype(name, before, old.declared + " NOT NULL" * is_required)
 
     def parameters(self, column: pl.Series, type_: ColumnType) -> list[Any]:
-        return _as_stored(column).to_list()
+        return _values(_as_stored(column))
 
     def encode(self, rows: pl.DataFrame, types: Sequence[ColumnType]) -> EncodedRows:
         return EncodedRows(rows, types, pl.DataFrame(list(map(_as_stored, rows))))
@@ -145,7 +146,7 @@ class SqliteTable(SqlTable):
         for part in batch.encoded.iter_slices(most * math.ceil(_ROWS_MADE_AT_ONCE / most)):
             flat: list[Any] = [None] * (part.height * width)
             for position, column in enumerate(part):
-                flat[position::width] = column.to_list()
+                flat[position::width] = _values(column)
             start = 0
             for count in _few_sizes(part.height, most):
                 statement = f"{opening} VALUES {','.join([marks] * count)}{ending}"
@@ -185,6 +186,23 @@ def _as_stored(column: pl.Series) -> pl.Series:
         return column
     # With a space, as SQLite's own functions write it.
     return frames.to_text(unnamed(column)).str.replace("T", " ", literal=True).alias(column.name)
+
+
+def _values(column: pl.Series) -> list[Any]:
+    if column.dtype != frames.MIXED:
+        return column.to_list()
+    return list(map(_value, *column.struct.unnest()))
+
+
+def _value(kind: str | None, text: str) -> Any:
+    """A value in the storage class that holds it exactly."""
+    if kind in ("int", "decimal"):
+        if re.fullmatch(r"-?\d{1,19}", text) and signed(64)[0] <= int(text) <= signed(64)[1]:
+            return int(text)
+        return float(text) if Decimal(repr(float(text))) == Decimal(text) else text
+    if kind == "datetime":
+        return text.replace("T", " ")
+    return decode(kind, text) if kind in ("float", "bool", "bytes") else text
 
 
 def _few_sizes(count: int, most: int) -> Iterator[int]:
