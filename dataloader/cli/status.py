@@ -49,12 +49,14 @@ def _print_list(jobs: list[dict[str, Any]], first: str = "Job") -> None:
             "Last success": job["last_success"],
             "Streams": len(job["streams"]) if "streams" in job else None,
             "Mark": _text(job["mark"]),
+            "Log held": _held_log(job),
             "Rejects": job["open_rejects"],
             "Destination": job["destination"],
         }
         for job in jobs
     ]
-    unused = [one for one in ("Streams", "Mark") if all(row[one] is None for row in rows)]
+    optional = ("Streams", "Mark", "Log held")
+    unused = [one for one in optional if all(row[one] is None for row in rows)]
     titles = [title for title in rows[0] if title not in unused]
     print_table(titles, ([row[title] for title in titles] for row in rows), whole=2)
     for job in jobs:
@@ -73,6 +75,7 @@ def _print_job(job: dict[str, Any]) -> None:
         "Destination": job["destination"],
         "Last success": job["last_success"] or "never",
         "Mark": _text(job["mark"]),
+        "Log held": _held_log(job),
         "Open rejects": job["open_rejects"],
         "Lock": _holder(job) or "free",
     }
@@ -115,6 +118,10 @@ def _holder(job: dict[str, Any]) -> str | None:
 def _failed_inputs(job: dict[str, Any]) -> str | None:
     names = [one["name"] for one in job["failed_inputs"]]
     return f"{len(names):,} not published: {', '.join(names[:5])}" if names else None
+
+
+def _held_log(job: dict[str, Any]) -> str | None:
+    return f"{job['held_log_bytes'] / 2**20:,.0f} MB" if "held_log_bytes" in job else None
 
 
 def _text(mark: Any) -> str | None:

@@ -26,6 +26,7 @@ from dataloader.errors import ConfigError, LoadError
 from dataloader.frames import Chunk, chunk_from_rows, distinct_names, match_column
 from dataloader.frames.schema import ColumnType, Schema
 from dataloader.options import secrets
+from dataloader.plugins.change_log import ChangeLog
 from dataloader.plugins.discovery import blamed_on, file_of
 from dataloader.plugins.snapshot import detached_rows
 from dataloader.plugins.source import DataSource, Input
@@ -251,6 +252,18 @@ class SourceSession:
     def acknowledge(self, position: Any) -> None:
         with self.blamed():
             self.source.acknowledge(position)
+
+    def change_log(self, job: str) -> ChangeLog:
+        with self.blamed():
+            return self.source.getChangeLog(job)
+
+    def reads_changes(self, stored: Values) -> bool:
+        with self.blamed():
+            return self.source.readsChanges(stored)
+
+    def deleted_ids(self) -> Iterator[Chunk]:
+        with self.blamed():
+            yield from self.source.getDeletedIds()
 
     def _defines(self, method: str) -> bool:
         return getattr(type(self.source), method) is not getattr(DataSource, method)

@@ -6,7 +6,15 @@ import hashlib
 import json
 import re
 from argparse import Namespace
-from collections.abc import Callable, Collection, Iterable, Iterator, MutableMapping, Sequence
+from collections.abc import (
+    Callable,
+    Collection,
+    Iterable,
+    Iterator,
+    Mapping,
+    MutableMapping,
+    Sequence,
+)
 from typing import TYPE_CHECKING, Any, Protocol
 
 from dataloader.errors import LoadError
@@ -15,6 +23,7 @@ if TYPE_CHECKING:
     import polars as pl
 
     from dataloader.frames import Chunk
+    from dataloader.plugins.change_log import ChangeLog
     from dataloader.plugins.streams import Index, Stream
 
 
@@ -71,6 +80,8 @@ class DataSource:
     """For a source of one stream, the default of `--table` and the value of `{stream}`."""
     has_checkpoints: bool | None = None
     """As for `has_streams`. None: whether `resumeFrom` is defined."""
+    has_change_log = False
+    """True to have `getChangeLog` asked, and `readsChanges` of what `openStream` gives."""
 
     partition: Any = None
     """On a Dask worker, the entry of `getPartitions` to read. Set before `connect`."""
@@ -209,6 +220,21 @@ class DataSource:
 
     def acknowledge(self, position: Any) -> None:
         """Every row before this position is delivered or rejected, and the position is saved."""
+
+    def getChangeLog(self, job: str) -> ChangeLog:
+        """The log for the job with this key. Asked after `getStreams`, or alone for a reset."""
+        raise NotImplementedError(f"{type(self).__name__} must define getChangeLog()")
+
+    def readsChanges(self, stored: Mapping[Any, Any]) -> bool:
+        """Before `connect`: whether it will yield only the rows that changed since `stored`.
+
+        That is its `key_value_store` after the last run that the destination still holds.
+        """
+        return False
+
+    def getDeletedIds(self) -> Iterable[Chunk]:
+        """After the changes: the keys of deleted rows. One that was yielded too is kept."""
+        return ()
 
     def _report_unreadable(self, chunk: Chunk) -> None:
         from dataclasses import replace

@@ -34,6 +34,8 @@ _FEW_ROWS = 10_000
 """So many are read back in every run."""
 _LISTING_SECONDS = 7 * 24 * 3600
 _SAMPLE = 200
+_DAY_SECONDS = 24 * 3600
+_ALWAYS_COUNTED = 100_000
 
 
 class Audit:
@@ -43,6 +45,7 @@ class Audit:
         self._route, self._options, self._report = route, options, route.report
         self._destination, self._state, self._ledger = destination, state, Ledger(state)
         self._unfinished, self._known = state.unfinished_run, state.incarnation
+        self._last_run_at = state.last_run_at
         self._is_new = not (self._known or state.last_batch)
         self._earlier_columns = list(state.written_columns)
         self._written: list[str] = []
@@ -281,6 +284,8 @@ class Audit:
         read = self._read_back(list(sample))
         stale = [item_id for item_id, digest in sample.items() if read.get(item_id) != digest]
         is_stale = len(stale) > len(self.siblings.claimed(stale))
+        if not (is_stale or self._is_count_due(now)):
+            return
         count, live = destination.count(), self._live()
         waited = now - state.listed_at
         is_off = count is not None and count - live != state.surplus
@@ -325,6 +330,14 @@ class Audit:
                 f"{destination.identity} holds {counted(returned, 'row')} that this job had "
                 "deleted. They are deleted again, unless the source has them."
             )
+
+    def _is_count_due(self, now: float) -> bool:
+        """A run from a change log costs what changed, so it counts a large table once a day."""
+        return (
+            not self._route.setup.source.has_change_log
+            or now // _DAY_SECONDS != self._last_run_at // _DAY_SECONDS
+            or self._ledger.is_within(_ALWAYS_COUNTED)
+        )
 
     def _live(self) -> int:
         """Only flagged deletes stay in the ledger, and counting all of it is far quicker."""

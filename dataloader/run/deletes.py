@@ -67,11 +67,7 @@ class MissingRows:
             if not second_look():
                 return False
             missing = seen.find_missing(inputs.skipped)
-        if missing and self._forms(list(next(seen.missing(1)))):
-            # A key that is spelled anew names the row that this run has just seen.
-            for old, new in seen.respellings(self._forms):
-                if self.destination.respell(old, new):
-                    seen.forget_respelled(old, new)
+        if missing and self._respell(seen, read_all=True):
             missing = seen.find_missing(inputs.skipped)
         missing -= seen.moved()
         try:
@@ -79,12 +75,30 @@ class MissingRows:
         except LoadError:
             if max_deletes is not None or not (self.may_lose and self.may_lose(missing)):
                 raise
+        self._delete_missing(seen)
+        return True
+
+    def delete_reread(self, seen: SeenIds) -> None:
+        """The ids that were looked up and gave no record. They are no guess, so have no limit."""
+        if seen.find_unproduced() and self._respell(seen, read_all=False):
+            seen.find_unproduced()
+        self._delete_missing(seen)
+
+    def _respell(self, seen: SeenIds, *, read_all: bool) -> bool:
+        """A key that is spelled anew names the row that this run has just seen."""
+        if not self._forms(list(next(seen.missing(1)))):
+            return False
+        for old, new in seen.respellings(self._forms, read_all=read_all):
+            if self.destination.respell(old, new):
+                seen.forget_respelled(old, new)
+        return True
+
+    def _delete_missing(self, seen: SeenIds) -> None:
         if self.postpone:
             for page in seen.missing():
                 self.postpone(page)
         else:
             self.delete(seen.missing())
-        return True
 
     def _forms(self, ids: list[str]) -> list[str]:
         forms = self.destination.id_forms(pl.Series(ids, dtype=pl.String))

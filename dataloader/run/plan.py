@@ -24,6 +24,8 @@ def extent_of(options: Options, *, is_replay: bool, goes_on: bool) -> Extent:
 class RunPlan:
     reads_every_row: bool
     """The rows read and those of skipped inputs are all that the source has."""
+    reads_changes: bool
+    """The source gives the rows that changed and the ids that went, so no table is scanned."""
     moves_on: bool
     """Success moves the mark, the record of inputs and the source's stored values."""
     keeps_ledger: bool
@@ -48,6 +50,7 @@ class RunPlan:
         source: DataSource,
         has_ledger: bool,
         resumes: bool,
+        reads_changes: bool,
         replaces: bool,
         deletes_by_id: bool,
     ) -> RunPlan:
@@ -57,6 +60,7 @@ class RunPlan:
         repairs = options.verify == "repair" and deletes_by_id
         return cls(
             reads_every_row=moves_on and not resumes,
+            reads_changes=reads_changes,
             moves_on=moves_on,
             keeps_ledger=has_ledger or repairs,
             borrows_ledger=repairs and not has_ledger,

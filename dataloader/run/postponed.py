@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from typing import Any
 
 from dataloader.destinations.base import Load
 from dataloader.frames import Spool
@@ -14,6 +15,7 @@ from dataloader.run.counts import RowCounts
 from dataloader.run.deletes import MissingRows
 from dataloader.run.route import Route
 from dataloader.state.ledger import Ledger
+from dataloader.state.plugin_values import PluginValues
 from dataloader.state.rejects import Rejects
 from dataloader.threads import BoundedPool
 
@@ -26,6 +28,8 @@ class PostponedDeletes:
     load: Load
     changed_columns: Sequence[Facet]
     pages: Spool[dict[str, bool]] = field(default_factory=Spool)
+    stored: dict[Any, Any] = field(default_factory=dict)
+    """The source's place in a change log, which must not pass the deletes before they are done."""
 
     def carry_out(self) -> None:
         route, report, mapper = self.route, self.route.report, self.route.mapper
@@ -47,6 +51,9 @@ class PostponedDeletes:
             with state.transaction():
                 ledger.settle_doubts(delivered=True)
                 counts.confirm()
-                if not self.load.flags_deletes:
-                    ledger.forget_deleted()
+                for page in () if self.load.flags_deletes else self.pages:
+                    ledger.forget_deleted(among=list(page))
+                store = PluginValues(state, "plain")
+                store.update(self.stored)
+                store.save()
             report.open_rejects = len(rejects)

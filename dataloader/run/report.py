@@ -6,7 +6,7 @@ import logging
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from dataloader.errors import JobLockedError, LoadError, describe
@@ -138,6 +138,12 @@ class Report:
             statuses = {part.status for part in parts}
             if "rejected" in statuses or statuses == {"unchanged"}:
                 self.status = min(statuses & {"rejected", "unchanged"})
+
+    def include(self, earlier: Report) -> None:
+        """Add an earlier load of the same stream in this run."""
+        self.add_up([replace(earlier, open_rejects=0), replace(self)])
+        if earlier.status == "rejected" and self.status == "success":
+            self.conclude()
 
     def conclude(self) -> None:
         """Set the status of a run that came to its end."""

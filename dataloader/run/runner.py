@@ -6,7 +6,6 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack, redirect_stdout, suppress
-from dataclasses import replace
 from pathlib import Path
 
 from dataloader.errors import ConfigError, JobLockedError, LoadError, counted
@@ -61,7 +60,7 @@ def run_streams(setups: Sequence[Setup], report: Report) -> Report:
             for name, one in (part.streams or {part.source_name or "": part}).items():
                 earlier = report.streams.setdefault(name, one)
                 if earlier is not one:  # a child is loaded with its parent, and again by itself
-                    one.add_up([replace(earlier, open_rejects=0), replace(one)])
+                    one.include(earlier)
                     report.streams[name] = one
         report.job_id, report.dry_run = parts[0].job_id, parts[0].dry_run
         report.source_name, report.destination = (

@@ -83,6 +83,10 @@ class StreamRun:
         self._looked_for_missing = False
         self._late_row: str | None = None
 
+    @property
+    def read_every_row(self) -> bool:
+        return not (self._options.incremental_column or self._plan.reads_changes)
+
     def run(self) -> None:
         self._run()
         if self._late_row:
@@ -184,7 +188,8 @@ class StreamRun:
         key = self._mapper.key(self._primary_key)
         if route.stream.deletes and not key:
             raise ConfigError(f"The stream '{route.stream.name}' has deletes, so it needs a --key.")
-        goes_on = self._is_part or bool(kept.store)
+        is_logged = self._session.source.has_change_log
+        goes_on = self._is_part or (bool(kept.store) and not is_logged)
         extent = extent_of(options, is_replay=bool(self._replay), goes_on=goes_on)
         extent = self._child.parents.extent if self._child else extent
         drops_children = bool(self._child and self._child.drops_old_rows)
@@ -228,6 +233,9 @@ class StreamRun:
                 kept.start_over()
                 route.starts_over = True
         has_place = kept.mark is not None or bool(kept.store)
+        if is_logged:
+            may_resume = has_place and extent != "limited" and not self._destination.replaces
+            has_place = may_resume and self._session.reads_changes(kept.store)
         self._plan = RunPlan.decide(
             options,
             extent,
@@ -235,6 +243,7 @@ class StreamRun:
             has_ledger=bool(state.last_batch),
             resumes=not options.verify
             and (self._is_part or (has_place and self._session.source.filters_by_mark)),
+            reads_changes=is_logged and has_place,
             replaces=self._destination.replaces,
             deletes_by_id=audit.may_delete,
         )
@@ -322,7 +331,8 @@ class StreamRun:
             self._report, rejects, route.number, self._options.max_rejects, concealed
         )
         ledger = Ledger(state, self._inputs) if plan.keeps_ledger else None
-        seen = SeenIds(state) if plan.deletes_missing or self._kept.must_trace else None
+        needs_ids = plan.deletes_missing or self._kept.must_trace
+        seen = SeenIds(state, counts=not plan.reads_changes) if needs_ids else None
         appends = not self._destination.upserts
         listing = IdListing(self._session, self._mapper, state, self._cursor, appends)
         self._listing = running.enter_context(closing(listing))
@@ -426,6 +436,10 @@ class StreamRun:
             missing.delete(ledger.owed_deletes())
         if self._child:
             missing.delete(self._child.former_children(self._audit.unknown_ids()))
+        if plan.reads_changes:
+            if seen:
+                self._delete_logged(missing, ledger, seen)
+            return
         if not plan.reads_every_row and (
             plan.deletes_missing or (plan.seeks_late_rows and self._listing.is_due())
         ):
@@ -437,10 +451,21 @@ class StreamRun:
                 seen.disown_unseen(self._inputs.read)
         elif doubt := self._delete_unseen(missing, seen):
             self._report.note(f"Nothing was deleted: {doubt}.")
+            if self._session.source.has_change_log:  # the log will not tell of these rows again
+                self._kept.store.clear()
             if found := self._report.differences:
                 found.left = found.extra
             return
         self._looked_for_missing = True
+
+    def _delete_logged(self, missing: MissingRows, ledger: Ledger, seen: SeenIds) -> None:
+        if not self._state.deletes_done:
+            missing.delete(ledger.owed_deletes())
+        for chunk in self._session.deleted_ids():
+            seen.note("reread", self._mapper.ids(chunk.rows).to_list())
+        seen.may_be_renamed = bool(self._options.pipelets_file)
+        missing.delete_reread(seen)
+        seen.retire_reread_rejects(self._route.number)
 
     def _postpone(self, page: dict[str, bool]) -> None:
         if not self.postponed:
@@ -469,7 +494,10 @@ class StreamRun:
             ledger = Ledger(state)
             ledger.settle_doubts(delivered=True)
             self._counts.confirm()
-            if plan.keeps_ledger and not self._flags_deletes:
+            if plan.reads_changes:
+                for page in stages.seen.missing() if stages.seen else ():
+                    ledger.forget_deleted(among=list(page))
+            elif plan.keeps_ledger and not self._flags_deletes:
                 ledger.forget_deleted()
             state.unfinished_run = None
             if plan.borrows_ledger:
@@ -488,6 +516,9 @@ class StreamRun:
             kept.keep_inputs(self._inputs, names_inputs=names_inputs, looked_for_missing=looked)
             if stages.seen and stages.seen.owes_rows:
                 state.distrust_inputs()
+            if self._session.source.has_change_log and self.postponed:
+                self.postponed.stored = dict(kept.store)
+                kept.store.discard_changes()
             kept.keep(self._cursor.mark() if self._cursor else None, self._mapper.readings)
             read_all = plan.reads_every_row and not self._inputs.skipped
             kept.keep_columns(self._report, read_all=read_all and self._report.read > 0)

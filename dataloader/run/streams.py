@@ -22,6 +22,7 @@ from dataloader.plugins.session import SourceSession
 from dataloader.plugins.source import DataSource
 from dataloader.plugins.streams import Checkpoint, Stream
 from dataloader.run.backlog import Backlog
+from dataloader.run.change_log import FollowedLog, note_unused_log
 from dataloader.run.child_routes import route_of, top_streams
 from dataloader.run.indexes import TableIndexes
 from dataloader.run.postponed import PostponedDeletes
@@ -48,6 +49,8 @@ _COLLECT_AFTER_STREAMS = 50
 def with_table_names(setup: Setup, session: SourceSession) -> Setup:
     """A table is named after its stream, unless --table says otherwise."""
     options, name = setup.options, session.source.stream_name
+    if session.source.has_change_log:
+        options = replace(options, changed_only=True, delete_missing=True)
     if not (session.has_streams or isinstance(name, str)):
         return setup
     kind = named_class(options) if "://" in (options.destination or "") else None
@@ -90,8 +93,11 @@ class Streams:
                 if cluster := cluster_for(job.setup, stack):
                     cluster.connect()
                 self._cluster = cluster
-                together = self._load_apart(streams, tables, stack)
-                if together:
+                if not self._session.source.has_change_log:
+                    note_unused_log(job, state)
+                if self._session.source.has_change_log and self._options.limit is None:
+                    self._follow(streams, tables, stack, state)
+                elif together := self._load_apart(streams, tables, stack):
                     self._read_together(together, state)
                 self._sizes.save()
                 self._keep(state)
@@ -118,6 +124,27 @@ class Streams:
         tables = refuse_collisions(one for stream in streams for one in self._route(stream).family)
         refuse_unused_entries(self._job, tables, self._catalog)
         return tables
+
+    def _follow(
+        self,
+        streams: Sequence[Stream],
+        tables: Mapping[str, str],
+        stack: ExitStack,
+        state: JobState,
+    ) -> None:
+        """Load the streams once for each stretch of the source's change log."""
+        log, report = FollowedLog(self._job, self._session, state), self._job.report
+        with log.watched(), closing(log.positions()) as positions:
+            for position in positions:
+                earlier = report.streams
+                try:
+                    self._load_apart(streams, tables, stack)
+                finally:
+                    for name in earlier if earlier is not report.streams else ():
+                        report.streams[name].include(earlier[name])
+                if self._failures:
+                    return
+                log.confirm(position)
 
     def _load_apart(
         self, streams: Sequence[Stream], tables: Mapping[str, str], stack: ExitStack
@@ -203,7 +230,7 @@ class Streams:
                 run.may_lose = partial(self._sizes.may_lose, name)
             run.run()
             if options.limit is None:
-                self._sizes.update(name, route.report.read, is_whole=not options.incremental_column)
+                self._sizes.update(name, route.report.read, is_whole=run.read_every_row)
             if run.indexes:
                 self._indexes[name] = run.indexes
             if run.postponed:

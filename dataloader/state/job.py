@@ -87,6 +87,10 @@ class JobState(Database):
     """The ledger's highest batch number. The ledger is off while this is 0."""
     epoch = Fact[str | None](None)
     """Names one read of a change log from its start. A job and its streams must agree on it."""
+    log_position = Fact[Any](None)
+    """Where a `ChangeLog` is read on from."""
+    held_log = Fact[int | None](None)
+    """How many bytes of it the source kept after the last run. None if it keeps none."""
     name_claims = Fact[list[list[str]]]([])
     """A copy of the catalog's claim to the source name, in case the catalog is lost."""
 

@@ -226,8 +226,12 @@ class Ledger:
             self.forget_deleted()
             self._state.sql("UPDATE ledger SET digest = ?1 WHERE digest != ?1", [UNKNOWN])
 
-    def forget_deleted(self) -> None:
-        self._retire(f"digest = {DELETED}")
+    def forget_deleted(self, among: list[str] | None = None) -> None:
+        """Without `among`, that is a scan of the ledger."""
+        if among is None:
+            self._retire(f"digest = {DELETED}")
+        else:
+            self._retire(f"{_GIVEN} AND digest = {DELETED}", [among])
 
     def clear(self, *, deletes_missing: bool) -> None:
         """A job that `deletes_missing` must know its ids if a backup brings them back."""
@@ -291,15 +295,16 @@ class Ledger:
             parameters,
         )
 
-    def _retire(self, condition: str) -> None:
+    def _retire(self, condition: str, parameters: Parameters = ()) -> None:
         state = self._state
         with state.transaction():
             state.sql(
                 f"INSERT INTO former (id, batch) SELECT id, batch FROM ledger WHERE {condition} "
-                "ON CONFLICT (id) DO UPDATE SET batch = excluded.batch"
+                "ON CONFLICT (id) DO UPDATE SET batch = excluded.batch",
+                parameters,
             )
             if state.sql("SELECT changes()")[0][0]:
-                state.sql(f"DELETE FROM ledger WHERE {condition}")
+                state.sql(f"DELETE FROM ledger WHERE {condition}", parameters)
                 oldest = f"(SELECT max(rowid) FROM former) - {_MOST_FORMER}"
                 state.sql(f"DELETE FROM former WHERE rowid <= {oldest}")
 
@@ -318,14 +323,17 @@ class Ledger:
 class SeenIds:
     """The ids that a run has seen, and so which of the ledger's have left the source."""
 
-    def __init__(self, state: JobState) -> None:
+    may_be_renamed = False
+    """A pipelet may have given a row's items other ids."""
+
+    def __init__(self, state: JobState, *, counts: bool = True) -> None:
         self._state = state
         self.unidentified: str | None = None
         """The place of a reject without an id: it could be any item."""
         self.owes_rows = False
         """A respelled row is yet to be sent, so the next run must read its input."""
         self._earlier_batches = state.last_batch
-        self.known_before = Ledger(state).live()
+        self.known_before = Ledger(state).live() if counts else 0
         for table in ("produced", "rejected", "listed", "reread"):
             state.sql(f"CREATE TEMP TABLE {table} (id TEXT NOT NULL)")
 
@@ -352,13 +360,25 @@ class SeenIds:
         )
         return self._state.count("temp.missing")
 
+    def find_unproduced(self) -> int:
+        """Like `find_missing`, but only among the rows that were read again."""
+        row = "coalesce(row_id, id)" if self.may_be_renamed else "id"
+        self._state.sql("DROP TABLE IF EXISTS temp.missing")
+        self._state.sql(
+            "CREATE TEMP TABLE missing AS SELECT id, digest IS NULL AS in_doubt FROM ledger "
+            f"WHERE {row} IN temp.reread AND digest IS NOT {DELETED} AND {_UNSEEN}"
+        )
+        return self._state.count("temp.missing")
+
     def moved(self) -> int:
         """How many of the missing ids are those of renamed files."""
         return self._state.count(
             f"temp.missing CROSS JOIN ledger USING (id) WHERE input = {_MOVED}"
         )
 
-    def respellings(self, forms: Callable[[list[str]], list[str]]) -> Iterator[tuple[str, str]]:
+    def respellings(
+        self, forms: Callable[[list[str]], list[str]], *, read_all: bool
+    ) -> Iterator[tuple[str, str]]:
         """Each missing id with each present one of the same form. Call after `find_missing`."""
         state = self._state
         state.sql("CREATE TEMP TABLE forms (form TEXT, id TEXT, PRIMARY KEY (form, id))")
@@ -368,8 +388,11 @@ class SeenIds:
         state.sql("CREATE INDEX temp.missing_by_id ON missing (id)")
         state.sql("CREATE INDEX temp.rejected_by_id ON rejected (id)")
         present = f"digest IS NOT {DELETED} AND id NOT IN (SELECT id FROM temp.missing)"
+        if not read_all:
+            state.sql("CREATE INDEX temp.produced_by_id ON produced (id)")
+        rows = f"ledger WHERE {present}" if read_all else "temp.produced WHERE true"
         page_after = (
-            f"SELECT id FROM ledger WHERE id > ?1 AND {present} "
+            f"SELECT id FROM {rows} AND id > ?1 "
             "UNION SELECT id FROM temp.rejected WHERE id > ?1 ORDER BY id LIMIT 50000"
         )
         ids = [""]
@@ -404,6 +427,11 @@ class SeenIds:
             f"DELETE FROM rejects WHERE run != :run AND action = 'load' AND NOT {_IN_INPUTS} "
             "AND (:read_all OR (id NOT NULL AND id NOT IN temp.listed))",
             {"run": run, "read_all": read_all, **self._skipped},
+        )
+
+    def retire_reread_rejects(self, run: int) -> None:
+        self._state.sql(
+            "DELETE FROM rejects WHERE run != ? AND action = 'load' AND id IN temp.reread", [run]
         )
 
     def missing(self, page_size: int = 5000) -> Iterator[dict[str, bool]]:

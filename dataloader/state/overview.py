@@ -170,7 +170,8 @@ def _read_state(folder: StateFolder, job: Job) -> Overview:
         return _state(job)
     try:
         with closing(JobState(folder, job)) as state:
-            return _state(job, mark=state.mark, open_rejects=len(Rejects(state)))
+            held = {} if state.held_log is None else {"held_log_bytes": state.held_log}
+            return _state(job, mark=state.mark, open_rejects=len(Rejects(state)), **held)
     except LoadError as error:
         return _state(job, state_error=str(error))
 

@@ -49,6 +49,9 @@ class PluginValues(MutableMapping[Any, Any]):
         self._cleared = True
         self._state.sql(f"DELETE FROM {self._changes}")
 
+    def discard_changes(self) -> None:
+        self._state.sql(f"DELETE FROM {self._changes}")
+
     def save(self) -> None:
         self._state.sql(
             f"DELETE FROM plugin_values WHERE space = ? AND (? OR key IN "

@@ -21,6 +21,7 @@ _GAUGES = {
     "running": "1 while the job runs.",
     "overdue": "1 if a job with a timetable has missed its time.",
     "open_rejects": "Rejected rows, or a handler's failed inputs, that are still open.",
+    "held_log_bytes": "How much of its change log the source kept for the job after its last run.",
     "streams": "The job's streams, by status.",
     "last_run_failed": "1 if the last full run did not do its work, or the state is damaged.",
     "last_run_duration_seconds": "How long the last full run took.",
@@ -56,6 +57,8 @@ def _samples(job: Overview) -> Iterator[tuple[str, float] | tuple[str, float, st
     yield "last_run_failed", has_failed(job)
     if not job["state_error"]:
         yield "open_rejects", job["open_rejects"] + len(job["failed_inputs"])
+    if "held_log_bytes" in job:
+        yield "held_log_bytes", job["held_log_bytes"]
     for status, count in Counter(one["status"] for one in job.get("streams", ())).items():
         yield "streams", count, status
     if "seconds" in (run := job["last_full_run"] or {}):  # a killed run has no report

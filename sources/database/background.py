@@ -47,12 +47,17 @@ class BackgroundRead:
         [result] = prefetch(self._guarded(function(*arguments) for _ in range(1)))
         return result
 
-    def chunks(self, selection: Selection, cursor: ResultColumn | None = None) -> Iterator[Chunk]:
+    def chunks(
+        self,
+        columns: Sequence[ResultColumn],
+        selections: Iterable[Selection],
+        cursor: ResultColumn | None = None,
+    ) -> Iterator[Chunk]:
         """At least one chunk, so that an empty result still tells its types."""
-        columns, number = selection.columns, 1
+        number = 1
         names = [column.name for column in columns]
         strict = [one for one in columns if self.reader.rejects_misfits(one, one == cursor)]
-        with closing(self._blocks(selection)) as blocks:
+        with closing(self._blocks(selections)) as blocks:
             for block in blocks:
                 cells = self.reader.parse(block, columns)
                 rows = pl.DataFrame(list(map(pl.Series.alias, cells, names)))
@@ -84,8 +89,12 @@ class BackgroundRead:
         with self._in_use, self._errors():
             yield from values
 
-    def _blocks(self, selection: Selection) -> Generator[Any, None, None]:
-        blocks = prefetch(self._guarded(self.reader.blocks(selection)))
+    def _blocks(self, selections: Iterable[Selection]) -> Generator[Any, None, None]:
+        def of_all() -> Iterator[Any]:
+            for selection in selections:
+                yield from self.reader.blocks(selection)
+
+        blocks = prefetch(self._guarded(of_all()))
         self._reading.callback(blocks.close)
         with closing(blocks):
             if self.reader.may_keep_server_waiting:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import logging
 import re
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
 
@@ -29,10 +30,13 @@ if TYPE_CHECKING:
     from dataloader.sql.snapshots import Readers
 
     from .background import BackgroundRead
+    from .change_log import DatabaseLog
     from .cursor import CursorColumn
     from .tables import Tables
 
 log = logging.getLogger(__name__)
+
+_LOGS = {"postgresql": "postgresql_log:PostgresqlLog", "mysql": "mysql_log:MysqlLog"}
 
 
 class DatabaseSource(DataSource):
@@ -49,13 +53,19 @@ class DatabaseSource(DataSource):
     _tables: Tables | None = None
     """Where this source stands for several tables, each of which has a source of its own."""
     _readers: Readers | None = None
+    _log: DatabaseLog | None = None
+    _reads_changes = False
+
+    @property
+    def has_change_log(self) -> bool:  # type: ignore[override]
+        return bool(getattr(self.args, "change_log", False))
 
     @property
     def has_streams(self) -> bool:  # type: ignore[override]
         given = self.args.input_table
         if not given or self._listed:
             return False
-        return not isinstance(given, str) or is_wildcard(given)
+        return not isinstance(given, str) or is_wildcard(given) or self.has_change_log
 
     @property
     def stream_name(self) -> str | None:  # type: ignore[override]
@@ -88,6 +98,11 @@ class DatabaseSource(DataSource):
             },
             {"name": "input_query", "help": "SELECT statement to read", "metavar": "SQL"},
             {"name": "input_file", "help": "file that holds the statement", "type": "path"},
+            {
+                "name": "change_log",
+                "help": "follow the server's change log, and read only the rows that changed",
+                "action": "store_true",
+            },
             {
                 "name": "incremental_lookback",
                 "help": "how late a row may be committed and still be found",
@@ -135,12 +150,32 @@ class DatabaseSource(DataSource):
 
     def openStream(self, stream: Stream) -> DatabaseSource:
         assert self._tables
-        source, readers = type(self)(), self._tables.readers
+        source, readers = type(self)(), (self._log and self._log.readers) or self._tables.readers
         # They go into `args`, since a Dask worker gets only those.
         own = {"listed_table": self._tables.listed[stream.name], "snapshot": readers.name}
         source.args = Namespace(**{**vars(self.args), **own, "input_table": stream.name})
-        source._readers = readers
+        source._readers, source._log = readers, self._log
         return source
+
+    def getChangeLog(self, job: str) -> DatabaseLog:
+        url, tables = self.args.db_connection, self._tables.listed if self._tables else {}
+        kind: type[DatabaseLog] = resolve_name(f"{__package__}.{_LOGS[self._dialect]}")
+        self._log = kind(url, f"dataloader_{job}", tables)
+        return self._log
+
+    def readsChanges(self, stored: Mapping[Any, Any]) -> bool:
+        table = self.args.input_table
+        try:
+            if self._log and self._log.covers(table, self._definition, stored.get("log")):
+                self._reads_changes = self._log_names_rows() or not self._log.keys.has(table)
+        except BaseException:
+            self.disconnect()
+            raise
+        return self._reads_changes
+
+    def getDeletedIds(self) -> Iterable[Chunk]:
+        assert self._log
+        return self._log.lost_keys(self.args.input_table, self._key_columns)
 
     def connect(self, inc_column: str | None = None, max_inc_value: Any = None) -> None:
         from dataloader.options.declaring import seconds
@@ -148,11 +183,15 @@ class DatabaseSource(DataSource):
         from .cursor import CursorColumn
         from .tables import Tables
 
+        if self.has_change_log:
+            self._refuse_beside_change_log()
         if self.has_streams:
             self._tables = Tables(self.args)
             return
         session = self._open()
         self._cursor = None
+        if self._log:
+            self.key_value_store["log"] = self._log.place(self.args.input_table, self._definition)
         if inc_column is None:
             return
         column = self._column(inc_column, "--incremental-column")
@@ -193,7 +232,12 @@ class DatabaseSource(DataSource):
 
     def getFrames(self, batch_size: int) -> Iterator[Chunk]:
         cursor = self._cursor.column if self._cursor else None
-        return self._open().chunks(self.partition or self._begin_read(), cursor)
+        session, table = self._open(), self.args.input_table
+        selections: Iterable[Selection] = [self.partition or self._begin_read()]
+        if self._log and self._reads_changes:
+            pages = self._log.keys.pages(table, self._log.keys_per_query)
+            selections = map(partial(self._log.selection, session.reader, self._key_columns), pages)
+        return session.chunks(session.reader.columns, selections, cursor)
 
     def getPartitions(self, count: int) -> list[Selection] | None:
         from dataloader.sql.databases import database_file, parse_url
@@ -209,7 +253,9 @@ class DatabaseSource(DataSource):
         clauses = set(session.reader.query.clauses)
         is_ordered = "order" in clauses and not self._cursor
         cannot_split = not keys or is_ordered or clauses & {"limit", "offset", "fetch", "top"}
-        if session.readers.is_one_connection or (cannot_split and not self._listed):
+        if session.readers.is_one_connection or self._reads_changes:
+            return None
+        if cannot_split and not self._listed:
             return None
         whole = self._begin_read()
         if self._cursor and not self._cursor.column.is_time:
@@ -229,7 +275,7 @@ class DatabaseSource(DataSource):
 
         self.disconnect()
         ids = Selection([self._column(name, "The id") for name in columns])
-        return (chunk.rows for chunk in self._open().chunks(ids))
+        return (chunk.rows for chunk in self._open().chunks(ids.columns, [ids]))
 
     @cached_property
     def _query(self) -> SqlQuery | None:
@@ -264,6 +310,52 @@ class DatabaseSource(DataSource):
     def _given_id(self) -> list[str]:
         map_id = getattr(self.args, "map_id", None)
         return [map_id] if map_id else list(getattr(self.args, "key", None) or ())
+
+    @property
+    def _dialect(self) -> str:
+        from dataloader.sql.databases import parse_url
+
+        return parse_url(self.args.db_connection).get_backend_name()
+
+    @cached_property
+    def _key_columns(self) -> list[ResultColumn]:
+        return [self._column(name, "The key") for name in self._primary_key]
+
+    @property
+    def _definition(self) -> str:
+        """It includes an enum's labels: renaming one changes rows, and no log shows them."""
+        self._open()
+        columns = [
+            (name, one.native, [each.labels for each in one.definition.user_types])
+            for name, one in self._schema.items()
+            if one.definition
+        ]
+        return repr((columns, list(self._primary_key)))
+
+    def _log_names_rows(self) -> bool:
+        """A log has only primary keys, and spells a few types unlike a query."""
+        key = self._key_columns
+        names = {name.strip().casefold() for name in self._given_id or self._primary_key}
+        table_key = {name.strip().casefold() for name in getattr(self.args, "key", None) or names}
+        is_plain = not any(one.kind == "json" or one.type.native == "money" for one in key)
+        if is_plain and names == table_key == {one.name.strip().casefold() for one in key}:
+            return True
+        log.info("The log does not show the ids of %s, so any change has it read.", self._subject)
+        return False
+
+    def _refuse_beside_change_log(self) -> None:
+        if self._dialect not in _LOGS:
+            raise ConfigError(
+                "--change-log reads PostgreSQL, MySQL and MariaDB. For another database, use "
+                "--changed-only --delete-missing."
+            )
+        if self._query:
+            raise ConfigError(
+                "--change-log follows tables, not a query. Give --input-table, and shape the rows "
+                "with --filter and --keep-columns."
+            )
+        if getattr(self.args, "incremental_column", None):
+            raise ConfigError("--change-log needs no --incremental-column. Give only one of them.")
 
     def _note_columns(self) -> bool:
         """Whether they differ from the last run's. ALTER TABLE changes rows and no cursor."""

@@ -25,7 +25,9 @@ class Tables:
         self.listed: dict[str, ListedTable] = {}
         engine = databases.create_engine(args.db_connection)
         # A few rows of each table are no copy, and a snapshot may read its tables whole.
-        readers = snapshot if getattr(args, "limit", None) is None else Readers
+        # A change log takes its own.
+        is_copy = getattr(args, "limit", None) is None and not args.change_log
+        readers = snapshot if is_copy else Readers
         with databases.translated_errors(engine, f"Cannot read {_SUBJECT}"):
             self.readers: Readers = in_background(readers, engine)
 
