@@ -21,6 +21,7 @@ MODULES = [
     *("sqlalchemy.dialects.sqlite", "dataloader.cli.load", "dataloader.run.verify"),
     *(f"dataloader.sql.{name}.table" for name in ("sqlite", "postgresql", "mysql")),
     *("dataloader.destinations.opensearch", "dataloader.destinations.staged.destination"),
+    *(f"dataloader_sources.database.{name}_log" for name in ("postgresql", "mysql")),
     *("sqlalchemy.dialects.postgresql", "sqlalchemy.dialects.mysql", "filelock", "tenacity"),
 ]
 

@@ -35,8 +35,8 @@ _STATEMENT = re.compile(
     )""",
     re.IGNORECASE | re.DOTALL | re.VERBOSE,
 )
-_CODECS = {"utf8mb4": "utf-8", "utf8mb3": "utf-8", "utf8": "utf-8", "ascii": "ascii"}
-_CODECS |= {"latin1": "cp1252"}
+CODECS = {"utf8mb4": "utf-8", "utf8mb3": "utf-8", "utf8": "utf-8", "ascii": "ascii"}
+CODECS |= {"latin1": "cp1252"}
 _ANY_BYTES = "iso8859-1"
 _KEYS_IN_MEMORY = 20_000
 
@@ -189,7 +189,7 @@ def _spelling(column: KeyColumn) -> Callable[[Any], str]:
         padded = partial(_padded, int(size) if name == "binary" else 0)
         return lambda value: rf"\x{padded(value).hex()}"
     charset = column.charset if name.endswith(("char", "text")) else None
-    return lambda value: _padded(0, value).decode(_CODECS[charset or ""])
+    return lambda value: _padded(0, value).decode(CODECS[charset or ""])
 
 
 def _padded(size: int, value: str) -> bytes:

@@ -69,7 +69,7 @@ class DatabaseLog(ChangeLog):
 
     @abstractmethod
     def selection(
-        self, reader: QueryReader, key: Sequence[ResultColumn], page: list[Key]
+        self, table: str, reader: QueryReader, key: Sequence[ResultColumn], page: list[Key]
     ) -> Selection:
         """The rows with these keys, of the table that the reader has described."""
 

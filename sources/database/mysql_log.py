@@ -19,7 +19,7 @@ from dataloader.sql.reader import QueryReader, ResultColumn, Selection
 
 from . import change_log
 from .background import in_background
-from .binlog import EVENTS, Cascade, Decoder, Followed, KeyColumn, Place
+from .binlog import CODECS, EVENTS, Cascade, Decoder, Followed, KeyColumn, Place
 from .change_log import DatabaseLog, Position, new_position, refuse_without, wait_until
 from .changed_keys import Key
 
@@ -58,15 +58,10 @@ class MysqlLog(DatabaseLog):
     keys_per_query = 5000  # for many more, the server gives up on the index
 
     def selection(
-        self, reader: QueryReader, key: Sequence[ResultColumn], page: list[Key]
+        self, table: str, reader: QueryReader, key: Sequence[ResultColumn], page: list[Key]
     ) -> Selection:
-        def literal(column: ResultColumn, text: str) -> str:
-            if column.kind == "bytes":
-                return f"X'{text[2:]}'"
-            # As text, a large number would be compared as a double.
-            return text if column.kind in ("int", "decimal") else str(reader.driver.escape(text))
-
-        rows = ",".join(f"({','.join(map(literal, key, cells))})" for cells in page)
+        [followed] = (one for one in self._followed if one.label == table)
+        rows = ",".join(f"({','.join(map(_literal, key, followed.key, cells))})" for cells in page)
         return Selection(reader.columns, f"({', '.join(map(reader.reference, key))}) IN ({rows})")
 
     def _open(self, saved: Position | None) -> Position:
@@ -248,3 +243,13 @@ class MysqlLog(DatabaseLog):
 
 def _number(file: str, offset: int) -> int:
     return (int(file.rpartition(".")[2]) << 32) + offset
+
+
+def _literal(column: ResultColumn, declared: KeyColumn, text: str) -> str:
+    if column.kind in ("int", "decimal"):  # as text, a large number would be compared as a double
+        return text
+    if column.kind == "bytes":
+        return f"X'{text[2:]}'"
+    if column.kind == "text" and declared.charset:  # in a list of rows, MariaDB converts none
+        return f"_{declared.charset} X'{text.encode(CODECS[declared.charset]).hex()}'"
+    return f"'{text}'"  # a time or a UUID

@@ -127,7 +127,7 @@ class PostgresqlLog(DatabaseLog):
                 self._run_or_ask(f"DROP PUBLICATION {self._name};", publication.is_own)
 
     def selection(
-        self, reader: QueryReader, key: Sequence[ResultColumn], page: list[Key]
+        self, table: str, reader: QueryReader, key: Sequence[ResultColumn], page: list[Key]
     ) -> Selection:
         # The planner takes the function for a few rows, and so looks each up in the index.
         types = reader.schema()

@@ -236,7 +236,8 @@ class DatabaseSource(DataSource):
         selections: Iterable[Selection] = [self.partition or self._begin_read()]
         if self._log and self._reads_changes:
             pages = self._log.keys.pages(table, self._log.keys_per_query)
-            selections = map(partial(self._log.selection, session.reader, self._key_columns), pages)
+            select = partial(self._log.selection, table, session.reader, self._key_columns)
+            selections = map(select, pages)
         return session.chunks(session.reader.columns, selections, cursor)
 
     def getPartitions(self, count: int) -> list[Selection] | None:

@@ -43,14 +43,14 @@ class Postgres:
 
 
 @contextmanager
-def start_postgres(durable=False):
+def start_postgres(durable=False, settings=()):
     """Run a server for the length of the block. Benchmarks of writes want it `durable`."""
     with server_folder("postgres") as folder:
         (folder / "password").write_text(PASSWORD)
         (folder / "password").chmod(0o644)
         options = "-D data -U postgres --pwfile password -A scram-sha-256 -E UTF8 --no-locale -N"
         run([find_program("initdb"), *options.split()], folder)
-        with _serve(folder, durable) as server:
+        with _serve(folder, durable, settings) as server:
             server.execute(f"CREATE ROLE {USER} LOGIN PASSWORD '{PASSWORD}'")
             yield server
 
@@ -67,13 +67,13 @@ def start_standby(primary):
 
 
 @contextmanager
-def _serve(folder, durable):
+def _serve(folder, durable, more=()):
     server = Postgres(free_port())
     settings = ["listen_addresses=127.0.0.1", "unix_socket_directories=", "timezone=UTC"]
     settings += ["max_prepared_transactions=2"]
     settings += [] if durable else ["fsync=off", "full_page_writes=off", "wal_level=logical"]
     command = [find_program("postgres"), "-D", "data", "-p", str(server.port)]
-    command += [f"--{setting}" for setting in settings]
+    command += [f"--{setting}" for setting in (*settings, *more)]
     with serving(command, folder, server.connect, signal.SIGQUIT):
         yield server
 

@@ -39,7 +39,11 @@ class Mirror:
         streams = self.run(**options).streams
         for table in streams:
             rows = (sorted(map(repr, one.rows(table=table))) for one in (self.source, self.copy))
-            assert next(rows) == next(rows), (table, self.source.rows(table=table), self.copy.rows(table=table))
+            assert next(rows) == next(rows), (
+                table,
+                self.source.rows(table=table),
+                self.copy.rows(table=table),
+            )
         return {table: one.read for table, one in streams.items() if one.read}
 
     def table(self, name="t", rows=10, key="PRIMARY KEY"):

@@ -125,6 +125,8 @@ MYSQL_KEYS = {
     "int unsigned": ["4000000000", "1"],
     "binary(4)": ["X'ff000000'", "X'00270000'"],
     "varchar(9) character set latin1": ["'é€'", "'a\\\\b'"],
+    "varchar(9) collate utf8mb4_bin": ["'Ä'", "'ä'"],
+    "varchar(9) character set utf8mb3": ["'ß'", "'x '"],
     "datetime(6)": ["'2024-03-04 14:06:07.000001'", "'1900-01-01'"],
 }
 UUIDS = ["'123e4567-e89b-12d3-a456-426614174000'", "'f47ac10b-58cc-4372-a567-0e02b2c3d400'"]
@@ -148,7 +150,8 @@ def test_keys_of_every_usual_type_are_looked_up(mirror):
     first, second = (", ".join(values) for values in zip(*keys.values(), strict=True))
     mirror.sql(
         f"CREATE TABLE t (j json, {columns}, n int, PRIMARY KEY (n, {names}))",
-        *(f"INSERT INTO t VALUES ('[1]', {one}, {n})" for one in (first, second) for n in range(4)),
+        "INSERT INTO t VALUES "
+        + ", ".join(f"('[1]', {one}, {n})" for one in (first, second) for n in range(600)),
     )
     if mirror.kind == "postgres":
         for setting in ("datestyle = 'SQL, DMY'", "timezone = 'Japan'", "extra_float_digits = 0"):
@@ -156,9 +159,10 @@ def test_keys_of_every_usual_type_are_looked_up(mirror):
     with mirror.server.database() as url:
         mirror.copy = Database(url)
         mirror.run()
-        mirror.sql("DELETE FROM t WHERE n = 0", "UPDATE t SET n = 9, j = '[2]' WHERE n = 1")
+        mirror.sql("DELETE FROM t WHERE n = 0", "UPDATE t SET n = -1 WHERE n = 1")
+        mirror.sql("UPDATE t SET j = '[2]' WHERE n > 2")
         report = mirror.run()
-        assert (report.read, report.deleted, report.rejected) == (2, 4, 0)
+        assert (report.read, report.deleted, report.rejected) == (1196, 4, 0)
         query = "SELECT * FROM t ORDER BY n, k0"
         assert mirror.copy.sql(query) == mirror.sql(query)
 

@@ -151,7 +151,7 @@ def test_partitions_generated_columns_and_labels_are_followed(mirror):
         *(f"CREATE TABLE t{n} PARTITION OF t FOR VALUES FROM ({n}0) TO ({n}9)" for n in range(3)),
         "INSERT INTO t SELECT unnest('{1,2,3,4,5,6,7,11,21}'::int[]), 'glad'",
     )
-    mirror.run()
+    mirror.run(input_table="t")
     for statement, read in {
         "UPDATE t SET id = 8 WHERE id = 7": 1,
         "UPDATE t SET id = 12 WHERE id = 8": 1,

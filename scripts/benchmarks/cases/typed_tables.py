@@ -61,11 +61,11 @@ def _parquet(bench):
 
 
 @contextmanager
-def _postgres(bench):
+def _postgres(bench, *settings):
     """A database with the table `typed`: its URL, and a function that runs a statement."""
     columns = ", ".join(f"{name} {kind}" for name, kind in typed.kinds(bench.seed).items())
     with (
-        start_postgres(durable=True) as server,
+        start_postgres(durable=True, settings=settings) as server,
         server.database() as url,
         closing(server.connect(url.rpartition("/")[2])) as admin,
         _csv(bench)[0].open("rb") as rows,
@@ -125,9 +125,10 @@ def between_databases(bench):
         yield _to_postgres(bench, _table(url), url, execute)
 
 
-def _nightly(bench, url, execute, flag):
+def _nightly(bench, source, target, flag):
     """We send the 1% that changed since our last run, and DuckDB copies the table again."""
-    race = _to_postgres(bench, _table(url), url, execute)
+    url, execute = source
+    race = _to_postgres(bench, _table(url), *target)
     ours = [*race.ours, flag, "--meta-db-dir", "kept"]
     bench.run(ours)
     column = next(name for name, kind in typed.kinds(bench.seed).items() if kind == "text")
@@ -144,7 +145,7 @@ def _nightly(bench, url, execute, flag):
 @case("typed-nightly", "The same with 1% of the rows changed, --changed-only", must=1.2, goal=3)
 def nightly(bench):
     with _postgres(bench) as server:
-        yield _nightly(bench, *server, "--changed-only")
+        yield _nightly(bench, server, server, "--changed-only")
 
 
 @case("typed-parquet-postgres", "Typed Parquet to PostgreSQL", must=0.8, goal=1.2)
