@@ -229,6 +229,12 @@ def test_a_broken_constraint_of_duckdb_changes_nothing():
     assert lake.rows() == [(1, 2, 9)]
 
 
+def test_duckdb_spills_beside_its_file():
+    DuckDb().sql("SELECT 1")
+    read(input_query="SELECT current_setting('temp_directory') AS v", destination="out.csv")
+    assert pl.read_csv("out.csv").item() == str(Path("lake/out.duckdb.tmp").absolute())
+
+
 def test_a_duckdb_file_in_use_or_of_another_kind_is_an_error(write):
     lake = DuckDb()
     hold = "import duckdb; c = duckdb.connect('lake/out.duckdb'); print(flush=True); input()"

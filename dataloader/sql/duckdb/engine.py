@@ -51,6 +51,8 @@ _TYPES = {
 def connect(path: str | None, retry: Retry, *, writes: bool = False) -> duckdb.DuckDBPyConnection:
     """Wait while another process has the file locked. Without a path, an empty database."""
     settings: dict[str, Any] = {"autoinstall_known_extensions": False, "threads": _THREADS}
+    if path:  # DuckDB would make this name of the one with the prefix below
+        settings["temp_directory"] = f"{path}.tmp"
     end = time.monotonic() + retry.seconds
     while True:
         try:
