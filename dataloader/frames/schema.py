@@ -126,7 +126,9 @@ def type_of(column: pl.Series) -> ColumnType | None:
     if dtype == pl.Null or (dtype == frames.MIXED and column.null_count() == len(column)):
         return None
     if dtype == frames.MIXED:
-        by_kind = column.drop_nulls().struct.unnest().partition_by(frames.KIND)
+        pairs = (column.drop_nulls() if column.has_nulls() else column).struct.unnest()
+        is_one_kind = (pairs[frames.KIND] == pairs.item(0, 0)).all()
+        by_kind = [pairs] if is_one_kind else pairs.partition_by(frames.KIND)
         return reduce(join, (_of_texts(part.item(0, 0), part[frames.TEXT]) for part in by_kind))
     if dtype.is_integer():
         return _of_integers(column)

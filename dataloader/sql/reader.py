@@ -162,9 +162,10 @@ class QueryReader:
     def describe(self, query: SqlQuery) -> None:
         self.query = query
         found = self.result_columns()
-        self._given_names = [column.name for column in found]
+        names = [column.name for column in found]
+        self._names_clash = len({name.casefold() for name in names if name.strip()}) < len(names)
         types = (column.type for column in found)
-        self.columns = list(map(ResultColumn, distinct_names(self._given_names), types))
+        self.columns = list(map(ResultColumn, distinct_names(names), types))
 
     def describe_table(self, given: str) -> list[str]:
         """Describe the query that reads a table or view, and return its primary key."""
@@ -231,11 +232,6 @@ class QueryReader:
         if column.dtype == MIXED != cells.dtype:
             return as_mixed(values)
         return cells.cast(column.dtype) if cells.dtype == pl.Null else cells
-
-    @property
-    def _names_clash(self) -> bool:
-        distinct = {name.casefold() for name in self._given_names if name.strip()}
-        return len(distinct) < len(self._given_names)
 
 
 def as_mixed(values: Sequence[Any]) -> pl.Series:

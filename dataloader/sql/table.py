@@ -76,8 +76,6 @@ class SqlTable:
     holds_nul: ClassVar[bool] = True
     alters_in_transaction: ClassVar[bool] = False
     writes_in_parallel: ClassVar[bool] = False
-    waits_for_server: ClassVar[bool] = True
-    """Whether this process is idle while a batch is written, and can encode the next."""
     retypes: ClassVar[bool] = False
     """Whether `retype` is written for this database."""
     row_bytes: int | None = None

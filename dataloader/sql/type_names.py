@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import lru_cache
 
 import polars as pl
 
@@ -66,6 +67,7 @@ def split_type_name(declared: str) -> tuple[str, list[int]]:
     return name.strip(), list(map(int, numbers))
 
 
+@lru_cache(maxsize=1024)
 def read_type_name(declared: str) -> ColumnType:
     """A type that is not known here takes text, which the server reads."""
     name, numbers = split_type_name(declared)

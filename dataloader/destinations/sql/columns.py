@@ -298,20 +298,19 @@ class TargetColumns:
             self.description = self._table.describe()
         if self._keeps_other_kinds(name, column):
             return column.alias(name)
-        if self._may_retype(name) and not is_defined:
+        if not is_defined and self._may_retype(name):
             self._settle(name, column)
         (current,) = self.types([name])
         fitted = fit(column, current, self._zone)
-        if self._may_retype(name) and (
-            misfits(column, fitted) or (not is_defined and _confuses(current, column))
-        ):
+        is_unfit = misfits(column, fitted) or (not is_defined and _confuses(current, column))
+        if is_unfit and self._may_retype(name):
             self._widen(name, current, column)
             (current,) = self.types([name])
             fitted = fit(column, current, self._zone)
         refusals.add_misfits(column, fitted, current, self._declared(name))
         if not self._stored.columns[name].nullable or name in self.key:
             refusals.add_empty(fitted)
-        if not self._table.holds_nul:
+        if not self._table.holds_nul and current.kind not in ("decimal", "uuid"):
             refusals.add_nul_characters(fitted)
         return fitted.alias(name)
 

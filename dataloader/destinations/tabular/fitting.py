@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
-from typing import Any
+from typing import Any, cast
 
 import orjson
 import polars as pl
@@ -16,7 +16,6 @@ import polars as pl
 from dataloader import frames, values
 from dataloader.frames.schema import (
     FLOAT_DIGITS,
-    INT,
     TEXT,
     ColumnType,
     digits_of,
@@ -136,8 +135,10 @@ def _integers(column: pl.Series, target: ColumnType) -> pl.Series:
         if target.choices:
             texts = read_truths(texts).cast(pl.Int8).cast(pl.String).fill_null(texts)
         column = _plain_numbers(texts).str.replace(r"\.0*$", "")
-    if column.dtype == pl.Int64 and target.bounds == INT.bounds:
-        return column
+    if column.dtype == pl.Int64 and target.bounds[0] < 0:
+        low, high = cast("list[int]", [column.min() or 0, column.max() or 0])
+        if target.bounds[0] <= low and high <= target.bounds[1]:
+            return column
     wide = column.cast(pl.Int128, strict=False)
     inside = _where(wide, wide.is_between(*target.bounds))
     return inside.cast(pl.Int64 if target.bounds[0] < 0 else pl.UInt64)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import binascii
 import io
+import math
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
+from typing import cast
 
 import polars as pl
 from polars.datatypes import DataTypeClass
@@ -26,7 +28,7 @@ _WIDTHS |= {pl.Float32: 4, pl.Float64: 8}
 _ARROW_ALIGNMENT, _ARROW_CLOSING, _ARROW_ROWS = 64, 8, 1 << 16
 _BYTE_LIST = pl.List(pl.UInt8)
 
-Fixed = list[bytes | int]
+Fixed = Sequence[bytes | int]
 """Values of one size. For each of their bytes, that of every row, or the one that all share."""
 Field = Fixed | pl.Series
 """A column's values without their lengths. A Series holds bytes of any size."""
@@ -43,7 +45,7 @@ class CopyInput:
         self._height = rows.height
         self._parts: list[pl.Series] = []
         """Bytes that are joined row by row."""
-        self._open: Fixed = [*struct.pack("!h", rows.width)]
+        self._open: list[bytes | int] = [*struct.pack("!h", rows.width)]
         for column, type_, receiver in zip(map(unnamed, rows), batch.types, receivers, strict=True):
             kind, write = _FIELDS.get(receiver, (None, _strings))
             field = write(column) if kind == type_.kind else None
@@ -107,7 +109,7 @@ def _or(values: pl.Series, column: pl.Series, null: object) -> pl.Series:
     return values.zip_with(column.is_not_null(), pl.Series([null], dtype=values.dtype))
 
 
-def _big_endian(numbers: pl.Series) -> Fixed:
+def _big_endian(numbers: pl.Series) -> list[bytes]:
     """The values end an Arrow stream, if they need no padding. `array` takes 20 times as long."""
     width, blocks = _WIDTHS[type(numbers.dtype)], []
     filled = numbers.clone().append(numbers.new_from_index(0, -len(numbers) % _ARROW_ALIGNMENT))
@@ -147,31 +149,29 @@ def _uuids(column: pl.Series) -> Fixed:
 
 def _decimals(column: pl.Series) -> Fixed | None:
     """A count of digits to the base 10,000, the first one's power, a sign, a scale, the digits."""
-    shapes = column.to_frame().select_seq(_DECIMAL_SHAPE)
-    is_odd, whole, scale = shapes.max().row(0)
-    before, after = -(-(whole or 0) // 4), -(-(scale or 0) // 4)
-    if is_odd or not 0 < 4 * (count := before + after) <= DECIMAL_DIGITS:
+    if not column.str.contains(r"^[+-]?[0-9]+(\.[0-9]+)?$").all():
+        return None
+    lengths = column.str.len_bytes().cast(pl.Int32)
+    points = column.str.find(".", literal=True).cast(pl.Int32)
+    scales = _or(lengths - points - 1, points, 0)
+    wholes = points.zip_with(points.is_not_null(), lengths) if points.has_nulls() else points
+    before, after = (math.ceil(cast(int, sizes.max() or 0) / 4) for sizes in (wholes, scales))
+    if not 0 < 4 * (count := before + after) <= DECIMAL_DIGITS:
         return None
     units = column.cast(pl.Decimal(DECIMAL_DIGITS, 4 * after)).to_physical()
     units = units.cast(pl.Int64) if count <= 4 else units
-    size = pl.first().abs()
-    powers = (pl.lit(10_000**place, units.dtype) for place in reversed(range(count)))
-    words = [(pl.first() < 0) * _MINUS, pl.lit(shapes["scale"])]
-    words += [size // power % 10_000 for power in powers]
-    numbered = (word.cast(pl.Int16).alias(str(place)) for place, word in enumerate(words))
-    fixed: Fixed = [*struct.pack("!hh", count, before - 1)]
-    for word in units.to_frame().select_seq(numbered):
-        fixed += _big_endian(word)
-    return fixed
+    rest, base, digits = units.abs(), pl.Series([10_000], dtype=units.dtype), list[pl.Series]()
+    words = [(units != rest).cast(pl.Int16) * _MINUS, scales]
+    for _ in range(count - 1):
+        higher = rest // base
+        digits.insert(0, rest - higher * base)
+        rest = higher
+    words += [rest, *digits]
+    both, size = _big_endian(pl.concat([word.cast(pl.Int16) for word in words])), len(column)
+    given = [one[at : at + size] for at in range(0, size * len(words), size) for one in both]
+    return [*struct.pack("!hh", count, before - 1), *given]
 
 
-_LENGTH = pl.first().str.len_bytes().cast(pl.Int32)
-_POINT = pl.first().str.find(".", literal=True).cast(pl.Int32).fill_null(_LENGTH)
-_DECIMAL_SHAPE = [
-    pl.first().str.contains(r"^[+-]?[0-9]+(\.[0-9]+)?$").not_().alias("is_odd"),
-    _POINT.alias("whole"),
-    (_LENGTH - _POINT - 1).clip(0).alias("scale"),
-]
 _MOMENTS = partial(_numbers, pl.Int64, zero=_DAYS_TO_2000 * 86_400 * 10**6)
 _FIELDS: dict[str, tuple[str, Callable[[pl.Series], Field | None]]] = {
     "boolrecv": ("bool", partial(_numbers, pl.Int8)),

@@ -45,6 +45,9 @@ _TABLE = f"""
         ) AS has_triggers,
         relhasrules AS has_rules,
         ARRAY (
+            SELECT conname::text FROM pg_constraint WHERE conrelid = own.oid AND contype = 'c'
+        ) AS checks,
+        ARRAY (
             SELECT rulename::text FROM pg_rewrite
             WHERE ev_class = own.oid AND is_instead AND ev_type IN ('2', '3') AND ev_enabled <> 'D'
         ) AS instead_of_writes,
@@ -129,7 +132,6 @@ _BASE_TYPES = f"""
     SELECT name, format_type(id, -1), typreceive::text
     FROM types JOIN pg_type ON oid = id WHERE typtype <> 'd'
 """
-_CHECKS = f"SELECT conname FROM pg_constraint WHERE conrelid = {VALUE} AND contype = 'c'"
 
 
 class PostgresqlTable(SqlTable):
@@ -159,10 +161,12 @@ class PostgresqlTable(SqlTable):
         # `CREATE TABLE Orders` makes `orders`, so that is the table meant unless "Orders" exists.
         lowered = SqlTable(self.connection, self.name.lower(), self.schema)
         is_meant = f"SELECT to_regclass({VALUE}) IS NULL AND to_regclass({VALUE}) IS NOT NULL"
-        if self.run(is_meant, [self.sql, lowered.sql]).scalar():
+        if lowered.name != self.name and self.run(is_meant, [self.sql, lowered.sql]).scalar():
             self.name, self.sql = lowered.name, lowered.sql
-        self.run(_NEVER_IDLE)
+        if not (session := self.connection.alchemy.info).get("never_idles"):  # a pool's may be set
+            self.run(_NEVER_IDLE)
         self.connection.commit()
+        session["never_idles"] = True
 
     def refuse_obstacles(self, mode: str, ours: bool) -> None:
         found = self._found
@@ -195,7 +199,9 @@ class PostgresqlTable(SqlTable):
         return {column.name: TableColumn(*column[1:5]) for column in self._columns}
 
     def describe(self) -> TableInfo | None:
-        found = self._found = self.run(_TABLE, [self.sql]).first()
+        # The server takes a millisecond to plan _TABLE.
+        exists = self.run(f"SELECT to_regclass({VALUE})", [self.sql]).scalar()
+        found = self._found = self.run(_TABLE, [self.sql]).first() if exists else None
         if found is None:
             return None
         if found.relkind not in ("r", "p"):
@@ -211,7 +217,7 @@ class PostgresqlTable(SqlTable):
         return TableInfo(
             columns,
             list(map(set, self.run(_UNIQUE, [found.oid]).scalars())),
-            self.run(_CHECKS, [found.oid]).scalars().all(),
+            found.checks,
             serial=str(found.oid),
             cascades_to=found.cascades_to,
             has_triggers=found.has_triggers,

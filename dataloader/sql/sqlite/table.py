@@ -45,7 +45,6 @@ _COLUMNS = f"""
 
 class SqliteTable(SqlTable):
     alters_in_transaction = True
-    waits_for_server = False
     retypes = True
 
     @staticmethod
@@ -182,6 +181,8 @@ class SqliteTable(SqlTable):
 
 
 def _as_stored(column: pl.Series) -> pl.Series:
+    if column.dtype == pl.Boolean:  # the driver would look for an adapter for each
+        return column.cast(pl.Int8)
     if not column.dtype.is_temporal():
         return column
     # With a space, as SQLite's own functions write it.

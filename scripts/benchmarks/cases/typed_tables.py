@@ -181,6 +181,25 @@ def postgres_to_sqlite(bench):
         yield _to_file(bench, _table(url), "sqlite:///{}.db#typed")
 
 
+@case("typed-postgres-squirro", "Typed table, PostgreSQL to Squirro", must=3, goal=6)
+def postgres_to_squirro(bench):
+    kinds = typed.kinds(bench.seed)
+    body = next(name for name, kind in kinds.items() if kind == "text")
+    types = DATA_TYPES | {"numeric(14,4)": "float", "date": "datetime", "boolean": "string"}
+    facets = {name: {"data_type": types.get(kind, "string")} for name, kind in kinds.items()}
+    del facets["id"], facets[body]
+    mapping = ["--map-id", "id", "--map-body", body, "--facets", json.dumps(facets)]
+    query = "SELECT * FROM typed WHERE id <= {}".format
+    with _postgres(bench) as (url, _):
+        source = ["--source-type", "database", "--db-connection", url, *mapping]
+        yield from race_to_squirro(
+            bench,
+            lambda rows: [*source, "--input-query", query(rows)],
+            lambda rows, cluster: peer("typed_itemuploader", url, query(rows), body, cluster),
+            "cursor and ItemUploader",
+        )
+
+
 @case("typed-csv-parquet", "Typed CSV to Parquet", must=0.75, goal=1.2)
 def csv_to_parquet(bench):
     yield _to_file(bench, _csv(bench))

@@ -1,34 +1,38 @@
-"""orjson and Squirro's ItemUploader, for typed JSON Lines: FILE URL BODY_COLUMN FACET_TYPES."""
+"""A streaming cursor over any columns, and ItemUploader: DATABASE_URL QUERY BODY_COLUMN URL."""
 
+import json
 import sys
-from datetime import datetime
+from datetime import date, datetime
+from decimal import Decimal
 
-import orjson
+import psycopg2
 from itemuploader import SQUIRRO_TIME, upload
 
-path, url, body, types = sys.argv[1:]
-times = {name for name, kind in orjson.loads(types).items() if kind == "datetime"}
+SPELLINGS = {
+    bool: lambda value: "true" if value else "false",
+    Decimal: float,
+    date: lambda value: value.strftime(SQUIRRO_TIME),
+    datetime: lambda value: value.strftime(SQUIRRO_TIME),
+    dict: lambda value: json.dumps(value, ensure_ascii=False, separators=(",", ":")),
+}
 
 
-def to_item(record):
-    item, keywords = {"id": str(record.pop("id"))}, {}
-    if text := record.pop(body, None):
-        item["body"] = text
-    for name, value in record.items():
-        if value is None:
-            continue
-        if name in times:
-            keywords[name] = [datetime.fromisoformat(value).strftime(SQUIRRO_TIME)]
-        elif isinstance(value, bool):
-            keywords[name] = ["true" if value else "false"]
-        elif isinstance(value, dict):
-            keywords.update({f"{name}.{key}": [inner] for key, inner in value.items()})
-        elif not isinstance(value, list):
-            keywords[name] = [value]
-        elif value:
-            keywords[name] = value
-    return item | {"keywords": keywords}
+def items(cursor, body):
+    names = None
+    for row in cursor:
+        names = names or [column.name for column in cursor.description]
+        keywords = {
+            name: [SPELLINGS[type(value)](value) if type(value) in SPELLINGS else value]
+            for name, value in zip(names, row, strict=True)
+            if value is not None
+        }
+        item = {"id": str(keywords.pop("id")[0]), "keywords": keywords}
+        if body in keywords:
+            [item["body"]] = keywords.pop(body)
+        yield item
 
 
-with open(path, "rb") as lines:
-    upload(map(to_item, map(orjson.loads, lines)), url)
+url, query, body, cluster = sys.argv[1:]
+cursor = psycopg2.connect(url).cursor("rows")
+cursor.execute(query)
+upload(items(cursor, body), cluster)
