@@ -24,10 +24,10 @@ from scripts import option_reference
 ROOT = Path(__file__).parents[1]
 GUIDES = sorted(ROOT.glob("docs/guides/*.md"))
 PAGES = [ROOT / "README.md", *sorted(set(ROOT.glob("docs/**/*.md")) - set(GUIDES))]
-# These name another host or a file of the reader's, or run until they are stopped.
+# These name another host, or a file or job of the reader's, or run until they are stopped.
 NOT_RUN = re.compile(
     r"(?<!sqlite):/{2}|--watch|--config|--source-script|--source-type (database|singer|squirro)"
-    r"|--cluster|--input-|\b(run|serve|schedule|flow|handle|plugin) "
+    r"|--cluster|--input-|\b(run|serve|schedule|flow|handle|plugin) |(verify|reset) shop"
 )
 
 
