@@ -35,7 +35,7 @@ FOR_SOURCES = {
     "dataloader.options.secrets": "harmless is_secret_header is_secret_name redact remember "
     "without_credentials",
     "dataloader.options.streams": "options_of",
-    "dataloader.plugins.change_log": "ChangeLog",
+    "dataloader.plugins.change_log": "ChangeLog MUCH_LOG",
     "dataloader.plugins.source": "DataSource job_id",
     "dataloader.plugins.streams": "Checkpoint Complete Index Stream",
     "dataloader.retry": "DEFAULT_SECONDS Retry",

@@ -6,9 +6,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any
 
+MUCH_LOG = 1 << 30
+"""So many held bytes call for a warning."""
+
 
 class ChangeLog(ABC):
     """A position is any value that JSON holds. In a dry run, nothing may change at the source."""
+
+    is_held = False
+    """True where the server keeps its log until it is acknowledged."""
 
     @abstractmethod
     def start(self, position: Any, *, dry_run: bool) -> Any:
@@ -22,7 +28,7 @@ class ChangeLog(ABC):
         """Every stream has the changes before this position, and the position is saved."""
 
     def held_bytes(self) -> int | None:
-        """How much log the server keeps for the job's sake, or None if it never does."""
+        """How much log the server keeps for the job's sake, or None if nothing is set up."""
         return None
 
     def remove(self, *, wholly: bool) -> None:  # noqa: B027

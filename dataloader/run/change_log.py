@@ -9,13 +9,12 @@ from typing import Any
 from dataloader.errors import ConfigError, LoadError
 from dataloader.options.resolving import Layers
 from dataloader.options.secrets import MASK
+from dataloader.plugins.change_log import MUCH_LOG
 from dataloader.plugins.session import SourceSession
 from dataloader.run.route import Route
 from dataloader.run.setup import choose_source, configure, declared_arguments
-from dataloader.state.catalog import Job
+from dataloader.state.catalog import FINISHED, Job
 from dataloader.state.job import JobState
-
-_MUCH_LOG = 1 << 30
 
 
 class FollowedLog:
@@ -27,8 +26,8 @@ class FollowedLog:
         """The streams are to be loaded after each."""
         state, options = self._state, self._job.setup.options
         with self._session.blamed():
-            # Saved first, so that a reset knows of a slot whatever becomes of this run.
-            state.held_log = self._log.held_bytes()
+            if self._log.is_held and state.held_log is None:
+                state.held_log = 0  # so that a reset knows of it, even if this run is killed
             saved = None if options.reset or options.verify else state.log_position
             state.log_position = self._log.start(saved, dry_run=options.dry_run)
             yield from self._log.read()
@@ -49,12 +48,12 @@ class FollowedLog:
         finally:
             with closing(self._log), suppress(LoadError), self._session.blamed():
                 parts = report.streams.values()
-                has_loaded = any(one.delivered or one.status == "success" for one in parts)
+                has_loaded = any(one.delivered or one.status in FINISHED for one in parts)
                 if is_first and state.log_position and not (has_loaded or report.dry_run):
                     self._log.remove(wholly=False)
                     state.log_position = None
                 held = state.held_log = self._log.held_bytes()
-                if held and held >= _MUCH_LOG:
+                if held and held >= MUCH_LOG:
                     report.note(
                         f"The source keeps {held / 2**30:.1f} GB of its log for this job. Run the "
                         "job more often and mend what fails, or free the log with: "

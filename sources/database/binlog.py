@@ -180,7 +180,7 @@ def _spelling(column: KeyColumn) -> Callable[[Any], str]:
     if name.endswith("int") and name != "point":
         return "{:d}".format
     if name in ("date", "datetime", "timestamp"):
-        return str
+        return lambda value: str(value.isoformat()).replace("T", " ")
     if name == "decimal":
         return "{:f}".format
     if name == "uuid":

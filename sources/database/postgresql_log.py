@@ -12,6 +12,7 @@ from contextlib import closing
 from typing import Any
 
 from dataloader.errors import ConfigError, LoadError
+from dataloader.plugins.change_log import MUCH_LOG
 from dataloader.sql import VALUE
 from dataloader.sql.query import SqlQuery
 from dataloader.sql.reader import QueryReader, ResultColumn, Selection
@@ -103,10 +104,16 @@ _WRITERS = f"""
     WHERE relation = ANY({VALUE}::oid[]) AND mode = 'RowExclusiveLock'
         AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
 """
+_LEFT_BEHIND = f"""
+    SELECT slot_name, pg_size_pretty(pg_current_wal_lsn() - restart_lsn) FROM pg_replication_slots
+    WHERE slot_name ~ '^dataloader_' AND slot_name <> {VALUE} AND NOT active
+        AND database = current_database() AND pg_current_wal_lsn() - restart_lsn >= {VALUE}
+"""
 _END = "SELECT pg_current_wal_flush_lsn() - '0/0'"
 
 
 class PostgresqlLog(DatabaseLog):
+    is_held = True
     keys_per_query = 20_000
     _has_published = False
 
@@ -114,10 +121,10 @@ class PostgresqlLog(DatabaseLog):
         with self._working("Cannot confirm the change log's position"):
             self._advance(position.number)
 
-    def held_bytes(self) -> int:
+    def held_bytes(self) -> int | None:
         with self._working():
             slot = self._slot()
-        return int((slot and slot.held) or 0)
+        return int(slot.held or 0) if slot else None
 
     def remove(self, *, wholly: bool) -> None:
         with self._working("Cannot remove the job's replication slot"):
@@ -148,6 +155,12 @@ class PostgresqlLog(DatabaseLog):
             raise ConfigError("--change-log cannot read a standby. Connect to the primary server.")
         slot, publication, tables = self._idle_slot(), self._publication(), self._describe()
         refuse_without(self._missing(server, slot, publication, tables))
+        for name, size in self._rows(_LEFT_BEHIND, self._name, MUCH_LOG):
+            log.warning(
+                "The slot of another job holds back %s of log. If that job has ended or changed, "
+                "run: SELECT pg_drop_replication_slot('%s');",
+                *(size, name),
+            )
         if not self._dry_run and self._publish(publication, tables):
             publication, tables = self._publication(), self._describe()
         tables = [one for one in tables if one.is_published and self._can_follow(one)]

@@ -190,7 +190,7 @@ class DatabaseSource(DataSource):
             return
         session = self._open()
         self._cursor = None
-        if self._log:
+        if self._log and self.has_change_log:
             self.key_value_store["log"] = self._log.place(self.args.input_table, self._definition)
         if inc_column is None:
             return

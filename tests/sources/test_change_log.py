@@ -212,6 +212,16 @@ def test_a_rejected_row_is_closed_by_its_next_change(mirror, write):
 
 
 @only
+def test_a_row_that_a_deleted_one_kept_out_comes_with_the_next_run(mirror):
+    mirror.table()
+    mirror.run()
+    mirror.copy.sql("CREATE UNIQUE INDEX by_v ON t (v)")
+    mirror.sql("UPDATE t SET id = 20 WHERE id = 1")
+    assert mirror.run().rejected == 1
+    assert (mirror.reads(), mirror.reads()) == ({"t": 10}, {})
+
+
+@only
 def test_children_go_before_their_parents_and_with_their_rows(mirror, postgres_url):
     mirror.copy = Database(postgres_url)
     mirror.table("a")

@@ -11,6 +11,7 @@ from dataloader.run import change_log
 from dataloader.state.folder import StateFolder
 from dataloader.web.access import AccessRules
 from dataloader.web.app import create_app
+from dataloader_sources.database import postgresql_log
 from tests.servers.postgres import start_postgres
 from tests.sources.mirrors import PASSWORD, mirror_of
 
@@ -53,7 +54,7 @@ def test_a_stock_server_is_told_its_setting():
 
 def test_status_shows_the_held_log_and_a_reset_frees_it(mirror, cli, monkeypatch):
     mirror.table()
-    monkeypatch.setattr(change_log, "_MUCH_LOG", 1)
+    monkeypatch.setattr(change_log, "MUCH_LOG", 1)
     report = mirror.run()
     assert f"dataloader reset {report.job_id}" in report.notes[0]
     assert cli("status", "--json").json["jobs"][0]["held_log_bytes"] > 0
@@ -72,10 +73,20 @@ def test_status_shows_the_held_log_and_a_reset_frees_it(mirror, cli, monkeypatch
     assert mirror.reads() == {"t": 10}
 
 
-def test_a_first_run_that_loads_nothing_leaves_nothing(mirror):
+def test_the_slot_of_a_job_that_was_changed_is_named(mirror, monkeypatch, caplog):
+    mirror.table()
+    mirror.run(input_table="t")
+    [(name,)] = mirror.sql(SLOTS)
+    monkeypatch.setattr(postgresql_log, "MUCH_LOG", 1)
+    mirror.run(table="new_{stream}")
+    assert f"pg_drop_replication_slot('{name}')" in caplog.text
+
+
+def test_a_first_run_that_loads_nothing_leaves_nothing(mirror, cli):
     mirror.table()
     with pytest.raises(ConfigError, match="typo"):
         mirror.run(keep_columns=["typo"])
+    assert "Log held" not in cli("status").out
     assert (mirror.sql(SLOTS), mirror.sql("TABLE pg_publication")) == ([], [])
 
 
