@@ -486,18 +486,17 @@ class StreamRun:
         seen.retire_gone_rejects(self._route.number, read_all=read_all)
         return None
 
-    def _settle_place_in_log(self, ledger: Ledger) -> None:
+    def _postpone_place_in_log(self, postponed: PostponedDeletes, ledger: Ledger) -> None:
         """A log tells of each change once, so the place must pass none that is left undone."""
         store = self._kept.store
-        if (self._report.deleted or self.postponed) and ledger.has_refused(self._route.number):
+        if ledger.has_refused(self._route.number):
             self._report.note(
                 "A row that is deleted now may have been in the way of a rejected one, so the "
                 f"next run reads all of {self._route.stream.name}."
             )
             store.clear()
-        if self.postponed:
-            self.postponed.stored = dict(store)
-            store.discard_changes()
+        postponed.stored = dict(store)
+        store.discard_changes()
 
     def _remember(self, stages: Stages, *, moves_on: bool) -> None:
         """The destination has everything, so the job may move on."""
@@ -529,8 +528,8 @@ class StreamRun:
             kept.keep_inputs(self._inputs, names_inputs=names_inputs, looked_for_missing=looked)
             if stages.seen and stages.seen.owes_rows:
                 state.distrust_inputs()
-            if self._session.source.has_change_log:
-                self._settle_place_in_log(ledger)
+            if self._session.source.has_change_log and self.postponed:
+                self._postpone_place_in_log(self.postponed, ledger)
             kept.keep(self._cursor.mark() if self._cursor else None, self._mapper.readings)
             read_all = plan.reads_every_row and not self._inputs.skipped
             kept.keep_columns(self._report, read_all=read_all and self._report.read > 0)

@@ -291,6 +291,8 @@ class SqlTable:
             for value, test in zip(row, tests, strict=True)
             for _ in range(test.count(VALUE))
         ]
+        if tests == [f"{(name := self.quote(keys.columns[0]))} = {VALUE}"]:
+            return f"{name} IN ({', '.join(VALUE * keys.height)})", values
         return " OR ".join([f"({' AND '.join(tests)})"] * keys.height), values
 
     def _with_both(self, keys: pl.DataFrame, types: Sequence[ColumnType]) -> tuple[str, list[Any]]:

@@ -15,7 +15,6 @@ Key = list[str]
 SEPARATOR = b"\0"
 _SCHEMA = """
 PRAGMA journal_mode = OFF;
-PRAGMA cache_size = -8000;
 CREATE TABLE keys (list INTEGER, key BLOB, PRIMARY KEY (list, key)) WITHOUT ROWID;
 BEGIN;
 """

@@ -203,6 +203,7 @@ class PostgresqlLog(DatabaseLog):
             session.call(session.reader.connection.run, "SET LOCAL statement_timeout = 0")
             session.call(session.reader.describe, query)
             session.reader.may_keep_server_waiting = True
+            session.reader.block_bytes //= 8  # each message becomes several Python objects
             columns = session.reader.columns
             for chunk in session.chunks(columns, [Selection(columns)]):
                 decoder.feed(chunk.rows.to_series().to_list())

@@ -212,11 +212,16 @@ def test_a_rejected_row_is_closed_by_its_next_change(mirror, write):
 
 
 @only
-def test_a_row_that_a_deleted_one_kept_out_comes_with_the_next_run(mirror):
-    mirror.table()
+def test_a_row_that_a_deleted_one_kept_out_is_sent_again(mirror, postgres_url):
+    mirror.copy = Database(postgres_url)
+    for name in ("t", "child"):
+        mirror.table(name)
     mirror.run()
     mirror.copy.sql("CREATE UNIQUE INDEX by_v ON t (v)")
-    mirror.sql("UPDATE t SET id = 20 WHERE id = 1")
+    mirror.sql("UPDATE t SET id = 20 WHERE id = 1", "DELETE FROM child")
+    assert mirror.reads() == {"t": 1}
+    mirror.copy.sql("ALTER TABLE child ADD FOREIGN KEY (id) REFERENCES t")  # so t's deletes wait
+    mirror.sql("UPDATE t SET id = 21 WHERE id = 2")
     assert mirror.run().rejected == 1
     assert (mirror.reads(), mirror.reads()) == ({"t": 10}, {})
 

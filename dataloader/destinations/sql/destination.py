@@ -35,7 +35,7 @@ class SqlDestination(Destination):
     arguments = (MODE, ALLOW_EMPTY)
     takes = "rows"
     reads_back = "records"
-    deletes_per_call = 200  # SQLite allows a condition 1,000 terms deep
+    deletes_per_call = 800  # SQLite allows a condition 1,000 terms deep
 
     _load: Load
     _mode: Mode
