@@ -50,7 +50,7 @@ def to_json(value: Any) -> str:
 
 def from_json(text: str) -> Any:
     """Parse JSON without rounding: a number that a float would change becomes a Decimal."""
-    return json.loads(text, parse_float=exact_number)
+    return _EXACT_JSON.decode(text)
 
 
 def exact_number(text: str) -> float | Decimal:
@@ -58,11 +58,18 @@ def exact_number(text: str) -> float | Decimal:
     return number if repr(number) == text else Decimal(text)
 
 
+_EXACT_JSON = json.JSONDecoder(parse_float=exact_number)  # making one costs more than most texts
+_PLAIN = frozenset((str, bool, float, type(None)))
+
+
 def _jsonable(value: Any) -> Any:
-    if value is None or type(value) in (str, bool, float):
+    if type(value) in _PLAIN or (type(value) is int and -(2**63) <= value < 2**63):
         return value
-    if isinstance(value, Mapping):
-        return {encode(key)[1] or "": _jsonable(inner) for key, inner in value.items()}
+    if isinstance(value, (dict, Mapping)):
+        return {
+            key if type(key) is str else encode(key)[1] or "": _jsonable(inner)
+            for key, inner in value.items()
+        }
     if isinstance(value, list | tuple):
         return [_jsonable(inner) for inner in value]
     if isinstance(value, set | frozenset):
