@@ -75,8 +75,8 @@ class OutputFile(Destination):
         drops_missing_rows = load.extent == "changes" and not self.can_append
         if load.flags_deletes or (load.deletes and not drops_missing_rows):
             raise ConfigError(
-                f"Nothing can be deleted from the file {self.identity}. Leave out --map-flag and "
-                "--delete-missing: a plain run replaces the whole file."
+                f"Nothing can be deleted from the file {self.identity}. Leave out --change-log, "
+                "--map-flag and --delete-missing: a plain run replaces the whole file."
             )
         if load.extent == "limited" and self.incarnation():
             raise ConfigError(

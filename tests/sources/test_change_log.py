@@ -14,6 +14,15 @@ from tests.sources.mirrors import KINDS, mirror_of
 
 only = pytest.mark.parametrize("mirror", ["postgres"], indirect=True)
 
+SPLIT = """
+from squirro.sdk import PipeletV1
+
+class Split(PipeletV1):
+    def consume(self, item):
+        for word in item["title"].split():
+            yield {**item, "id": word}
+"""
+
 
 @pytest.fixture(params=KINDS)
 def mirror(request):
@@ -187,6 +196,19 @@ def test_items_follow_with_the_usual_mapping(mirror, squirro):
     mirror.sql("UPDATE t SET v = 'new' WHERE id = 2")
     assert mirror.run(**options).read == 2
     assert {key: item["title"] for key, item in squirro.items.items()} == {"0": "v0", "2": "new"}
+
+
+@only
+def test_the_items_that_a_pipelet_made_of_a_row_go_with_it(mirror, squirro, write):
+    write("split.py", SPLIT)
+    pipelets = write("pipelets.json", json.dumps({"Split": {"file_location": "split.py"}}))
+    mirror.sql("CREATE TABLE t (id int PRIMARY KEY, v text)")
+    mirror.sql("INSERT INTO t VALUES (1, 'a b'), (2, 'c d'), (3, 'e')")
+    options = {**squirro.options, "destination": None, "map_title": "v", "pipelets_file": pipelets}
+    mirror.run(**options)
+    mirror.sql("UPDATE t SET v = 'a' WHERE id = 1", "DELETE FROM t WHERE id = 2")
+    assert mirror.run(**options).read == 1
+    assert set(squirro.items) == {"a", "e"}
 
 
 @only

@@ -3,6 +3,9 @@
 import re
 import threading
 from contextlib import closing
+from functools import partial
+from pathlib import Path
+from textwrap import dedent
 
 import pytest
 
@@ -42,6 +45,19 @@ def test_the_printed_statements_give_the_least_rights_that_work(postgres, cli):
         assert mirror.reads() == {"new": 3, "keyless": 1}
         mirror.admin(statement)
         assert (mirror.reads(), mirror.reads()) == ({"new": 3, "keyless": 1}, {"keyless": 1})
+
+
+def test_the_manual_s_job_is_run_verified_and_ended(mirror, cli, write):
+    mirror.table()
+    page = (Path(__file__).parents[2] / "docs/sources/change-logs.md").read_text()
+    write("dataloader.yaml", dedent(page.split("```yaml\n")[1].split("```")[0]))
+    command = partial(cli, env={"SHOP_URL": mirror.url})
+    command("run", "shop")
+    mirror.sql("DELETE FROM t WHERE id > 1")
+    command("run", "shop")
+    assert "equal, 2 read" in command("verify", "shop").out
+    command("reset", "shop")
+    assert mirror.sql(SLOTS) == []
 
 
 def test_a_stock_server_is_told_its_setting():

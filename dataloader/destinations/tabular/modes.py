@@ -22,7 +22,7 @@ def choose_mode(asked: str | None, load: Load, place: str, *, exists: bool, ours
         if load.deletes:
             raise ConfigError(
                 f"--mode append never removes a row from {place}, so it cannot go with "
-                "--delete-missing or --map-flag. Use --mode upsert with --key."
+                "--change-log, --delete-missing or --map-flag. Use --mode upsert with --key."
             )
         return "append"
     if asked == "upsert" and not load.key:
