@@ -61,6 +61,10 @@ class Export:
             yield [*cells, number, reject.place, reject.column, reject.reason, reject.text]
 
 
+def _text(value: Any) -> str:
+    return encode(value)[1] or ""
+
+
 @dataclass
 class Mending:
     """Takes the cells that a person changed in an export, and none that a program did."""
@@ -72,19 +76,17 @@ class Mending:
     undone: int = 0
     example: str = ""
 
-    def number(self, line: Mapping[str, str]) -> int:
-        number = line[NOTES[0]].strip().removeprefix("+")
+    def number(self, line: Mapping[str, Any]) -> int:
+        number = _text(line[NOTES[0]]).strip().removeprefix("+")
         if not number.isdecimal():
             raise ConfigError(f"{self.file}: '{number}' is not the number of a reject.")
         return int(number)
 
-    def lines(self, rows: Iterable[Mapping[str, Any]]) -> Iterator[dict[str, str]]:
+    def lines(self, rows: Iterable[Mapping[str, Any]]) -> Iterator[dict[str, Any]]:
         names = None
         for row in rows:
             names = names or self._headings(list(row))
-            yield {
-                name: encode(cell)[1] or "" for name, cell in zip(names, row.values(), strict=True)
-            }
+            yield dict(zip(names, row.values(), strict=True))
 
     def _headings(self, found: list[str]) -> list[str]:
         """As they were exported, though the spreadsheet changes them like any cell."""
@@ -100,24 +102,27 @@ class Mending:
                     break
         return names
 
-    def mended(self, reject: Reject, line: Mapping[str, str]) -> Reject:
+    def mended(self, reject: Reject, typed: Mapping[str, Any]) -> Reject:
         """A cell that was not changed keeps its type, and a column left out its value."""
+        line = {name: _text(cell) for name, cell in typed.items()}
         place = spreadsheet.ascii_part(line.get(NOTES[1], ""))
         if place and not place.startswith(spreadsheet.ascii_part(reject.origin)):
             raise ConfigError(
                 f"{self.file} is not from this job: its reject {reject.number} is at "
                 f"{line[NOTES[1]]}, and the job's at {reject.place}. Export the rejects again."
             )
-        cells = {self.columns.get(name, name): line[name] for name in line if name not in NOTES}
-        if reject.row is None and not any(cells.values()):
+        cells = {self.columns.get(name, name): typed[name] for name in line if name not in NOTES}
+        if reject.row is None and not any(map(_text, cells.values())):
             return reject
         row = dict(reject.row or {})
         was_converted = not line[NOTES[0]].startswith("+")
-        for name, cell in cells.items():
-            before, after = encode(row.get(name))[1] or "", spreadsheet.from_text(cell)
+        for name, value in cells.items():
+            cell = _text(value)
+            before, after = _text(row.get(name)), spreadsheet.from_text(cell)
             is_same = before in (cell, after) or after == shown(row.get(name))
             if not is_same and self._is_edit(reject, name, before, after, was_converted):
-                row[name] = after or None
+                # As text, the number 1.125 would be 1125 in a column with decimal commas.
+                row[name] = value if isinstance(value, float) else after or None
             row.setdefault(name, None)
         return replace(reject, row=row)
 

@@ -227,3 +227,16 @@ def test_the_page_offers_a_workbook_of_text_cells(write):
         ("007", "s", "@"),
         ("=1+1", "s", "@"),
     ]
+
+
+def test_a_number_put_into_an_export_is_not_read_by_the_column_s_decimal_mark(cli, write):
+    write("in.csv", "id;kg\na;2,5\nb;heavy\n")
+    typed = ("--facets", '{kg: {data_type: "decimal", decimal_mark: "comma"}}')
+    cli("--source-file", "in.csv", *typed, "--destination", "out.csv", code=3)
+    cli("rejects", "in.csv", "--export", "bad.xlsx")
+    book = openpyxl.load_workbook("bad.xlsx")
+    book.active["B2"] = 1.125
+    book.save("bad.xlsx")
+    cli("replay", "in.csv", "bad.xlsx")
+    with open("out.csv") as file:
+        assert file.read().split() == ["id,kg", "a,2.5", "b,1.125"]
