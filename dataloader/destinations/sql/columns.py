@@ -292,7 +292,9 @@ class TargetColumns:
     def _fit(self, name: str, column: pl.Series, refusals: Refusals) -> pl.Series:
         is_defined, stored = self._is_defined(name), self._stored.columns[name]
         if self.is_copy and column.has_nulls() and not (stored.nullable or name in self.key):
-            log.warning("The column %r may now be NULL, as it is in some rows.", name)
+            log.warning(
+                "The column %r of %s may now be NULL, as in some rows.", name, self._table.sql
+            )
             self._before_change()
             self._table.require(name, stored, False)
             self.description = self._table.describe()
@@ -367,7 +369,7 @@ class TargetColumns:
             self._before_change()
             if self._retype(name, wanted):
                 declared = self._declared(name)
-                log.warning("Widened the column %r to %s, to hold its new values.", name, declared)
+                log.warning("Widened the column %r of %s to %s.", name, self._table.sql, declared)
 
     def _retype(self, name: str, wanted: ColumnType) -> bool:
         if self.postponed and name in self.postponed:
