@@ -17,6 +17,7 @@ from xml.etree import ElementTree
 import polars as pl
 
 from dataloader.errors import LoadError
+from dataloader.threads import prefetch
 
 Uncalculated = dict[int, int]
 """For each row number that has such a formula, the first one's column, counted from 0."""
@@ -68,14 +69,13 @@ def _in_xlsx(archive: zipfile.ZipFile, sheet: str, label: str) -> Uncalculated:
     zeros: Uncalculated = {}
     part = _sheet_part(archive, workbook, sheet)
     height, width = 0, 26
-    for block in _blocks(archive, part, b"row>"):
+    for block in prefetch(_blocks(archive, part, b"row>")):
         if last := _LAST_ROW.match(block):
             height = max(height, int(last[1]))
         text = _text(block)
         while width < 26**3 and text.str.contains(_FAR_COLUMN[width > 26]).item():
             width *= 27
-        # The search for one byte is a hundred times as quick, and rules out most blocks.
-        if b"f" not in block or (b"<f" not in block and b":f" not in block):
+        if not text.str.contains("[<:]f").item():
             continue
         for attributes, result, inline in _FORMULA.findall(block):
             if not (result or inline or _TEXT_RESULT.search(attributes)):

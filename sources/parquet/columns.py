@@ -12,7 +12,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 import polars as pl
-from arro3.core import DataType, Field
+from arro3.core import DataType, Field, Schema
 
 from dataloader.frames import to_column
 
@@ -39,6 +39,12 @@ def held_type(field: Field, has_day_ends: bool = False) -> Field:
         kind = DataType.timestamp(unit, tz="UTC")
     elif DataType.is_struct(kind):
         kind = DataType.struct([held_type(one, has_day_ends) for one in kind.fields])
+    elif has_day_ends and DataType.is_map(kind):
+        # arro3 does not tell the types within a map, and polars does.
+        pair: Any = pl.Schema(Schema([field])).dtypes()[0]
+        parts = Schema.from_arrow(pl.Schema({"key": pair.key, "value": pair.value}))
+        key, value = (held_type(parts.field(at), has_day_ends).type for at in (0, 1))
+        kind = DataType.map(key, value, False)
     elif (inner := kind.value_field) and (
         held := held_type(inner, has_day_ends)
     ).type != inner.type:

@@ -5,6 +5,7 @@ The child runs this file as a script, so it imports nothing of ours and starts q
 
 from __future__ import annotations
 
+import fcntl
 import io
 import os
 import pickle
@@ -33,6 +34,9 @@ class Decoder:
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
         )
+        # The usual 64 KB make the two processes take turns fifty times for a batch.
+        with suppress(OSError, AttributeError):  # only Linux can, and within a quota
+            fcntl.fcntl(self._child.stdout, fcntl.F_SETPIPE_SZ, 1 << 20)
 
     def batches(self, path: str) -> Iterator[Table]:
         """At least one batch. The decoder can take another file only after the last."""

@@ -9,7 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dataloader.formats.json.lists import flattened, lists_of
+from dataloader.frames import KIND, MIXED, TEXT, to_values
 from dataloader.mapping.items.builder import item_json
+from dataloader.values import from_json, to_json
 
 
 def test_every_field(load):
@@ -214,3 +217,27 @@ def test_json_has_exactly_the_values_given(data, names):
         present = {name: lists[row] for name, lists in keywords.items() if lists[row]}
         item = {"id": str(row + 1), "title": titles[row], "keywords": present}
         assert json.loads(text) == {key: value for key, value in item.items() if value}
+
+
+json_values = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(-1e9, 1e9) | st.text('a",[ \\é'),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text("ab"), inner, max_size=2),
+    max_leaves=5,
+)
+
+
+@given(st.lists(json_values, min_size=1, max_size=4), st.sampled_from([None, 1]))
+def test_json_cells_are_split_as_parsing_them_would(cells, indent):
+    texts = [None if cell is None else json.dumps(cell, indent=indent) for cell in cells]
+    pairs = [text and {KIND: "json", TEXT: text} for text in texts]
+    lists = lists_of(pl.Series(pairs, dtype=MIXED), wraps=True)
+    if not any(texts):
+        assert lists is None
+        return
+    expected = [
+        one if isinstance(one, list) else [one] for one in map(from_json, filter(None, texts))
+    ]
+    assert lists.is_null().to_list() == [text is None for text in texts]
+    assert lists.list.len().drop_nulls().to_list() == list(map(len, expected))
+    entries = to_json(to_values(flattened(lists)))
+    assert json.loads(entries) == json.loads(to_json([one for each in expected for one in each]))

@@ -156,6 +156,13 @@ def test_the_end_of_a_day_is_a_time():
     assert found == [["24:00:00", ["24:00:00"]], [time(1, 2), None]]
 
 
+def test_the_end_of_a_day_within_a_map():
+    end = "TIME '24:00'"
+    from_duckdb(f"SELECT MAP {{'a': {end}}}, [MAP {{{end}: [1.5]}}], MAP {{'b': 1}}")
+    [found] = rows("a.parquet")
+    assert list(found.values()) == [{"a": "24:00:00"}, [{"24:00:00": [1.5]}], {"b": 1}]
+
+
 def test_null_arrays_of_duckdb():
     pair = "IF(i = 25000, NULL, [i, 0])::INT[2]"
     from_duckdb(f"SELECT {pair} AS pair FROM range(30000) t(i)", ", ROW_GROUP_SIZE 8192")

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from itertools import starmap
 from pathlib import Path
 from typing import NamedTuple, cast
 
@@ -18,7 +19,6 @@ from dataloader.destinations.base import Refusal, Scope
 from dataloader.destinations.files.table_file import TableFile
 from dataloader.destinations.options import DestinationOptions
 from dataloader.destinations.tabular.fitting import fit, misfits
-from dataloader.destinations.tabular.matching import columns_named
 from dataloader.destinations.tabular.spelling import Spelling
 from dataloader.errors import LoadError
 from dataloader.formats.json.lists import flattened, lists_of, regrouped
@@ -41,6 +41,7 @@ from dataloader.threads import Consumer
 _ROW_GROUP_BYTES = 8 << 20
 _SAMPLE_BYTES = 8 << 20
 """Rows wait until there are this many, so that a file is seldom begun in the wrong form."""
+_NO_TYPE = pl.Null()
 _READ_ROWS = 50_000
 _ZSTD_LEVEL = 1  # the default, 3, takes far longer for a slightly smaller file
 
@@ -54,8 +55,10 @@ class _Seen:
     empty_dtype: pl.DataType | None = None
     entries: _Seen | None = None
     """Of its lists."""
+    _decided: pl.DataType | None = None
 
     def add(self, column: pl.Series) -> None:
+        self._decided = None
         if column.null_count() == len(column):
             if column.dtype not in (pl.Null, frames.MIXED):
                 self.empty_dtype = column.dtype
@@ -72,6 +75,10 @@ class _Seen:
             self.entries.add(flattened(column))
 
     def decide(self, facet: Facet) -> pl.DataType:
+        self._decided = self._decided or self._narrowest(facet)
+        return self._decided
+
+    def _narrowest(self, facet: Facet) -> pl.DataType:
         if not self.dtypes and facet.type and (dtype := _list_dtype(facet) or facet.type.dtype):
             return dtype
         wanted = self.type or declared_type(facet.data_type)
@@ -123,6 +130,8 @@ class ParquetDestination(TableFile):
         facets = {facet.name: facet for facet in self.facets}
         given, typed = {}, {}
         for column in records[CELLS].struct.unnest():
+            if column.dtype.is_(_NO_TYPE):  # as most are, where records share few keys
+                continue
             name = column.name
             given[name], typed[name] = self._with_lists(column, facets.get(name, Facet(name)))
             self._seen[name].add(typed[name])
@@ -138,9 +147,9 @@ class ParquetDestination(TableFile):
             with closing(sample):
                 for cells in sample:
                     self._put(cells, cells, form)
-        lists = {name: one for name, one in typed.items() if form.dtypes.get(name) == pl.List}
-        cells, parsed = (pl.DataFrame(one, height=records.height) for one in (given, given | lists))
-        self._put(cells, parsed, form)
+        lists = [one for name, one in typed.items() if form.dtypes.get(name) == pl.List]
+        cells = pl.DataFrame(list(given.values()) or None, height=records.height)
+        self._put(cells, cells.with_columns(lists), form)
         return ()
 
     def commit(self) -> None:
@@ -212,16 +221,16 @@ class ParquetDestination(TableFile):
 
     def _stored(self, cells: pl.DataFrame, form: _Form) -> pl.DataFrame:
         """For cells that the form was made to hold."""
-        return pl.DataFrame(
-            [
-                frames.to_text(column).cast(dtype)
-                if column.dtype == frames.MIXED and dtype.is_decimal()
-                else self._convert(column, dtype)
-                for column, dtype in zip(
-                    columns_named(cells, form.dtypes), form.dtypes.values(), strict=True
-                )
-            ]
-        )
+        columns = dict(zip(cells.columns, cells, strict=True))
+
+        def stored(name: str, dtype: pl.DataType) -> pl.Series:
+            if (column := columns.get(name)) is None:
+                return nulls(cells.height, dtype).alias(name)
+            if dtype.is_decimal() and column.dtype == frames.MIXED:
+                return frames.to_text(column).cast(dtype)
+            return self._convert(column, dtype)
+
+        return pl.DataFrame(list(starmap(stored, form.dtypes.items())))
 
     def _batches(self, drafted: pl.LazyFrame) -> Iterator[pl.DataFrame]:
         """Every batch again, as it came."""

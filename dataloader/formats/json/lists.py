@@ -14,14 +14,21 @@ _LISTS = msgspec.json.Decoder(list[list[msgspec.Raw]])
 _NEXT_ENTRY = "\x01"  # JSON has no bare control characters
 
 
-def lists_of(column: pl.Series) -> pl.Series | None:
-    """The column with its entries in the type that holds them all, if it holds only lists."""
+def lists_of(column: pl.Series, *, wraps: bool = False) -> pl.Series | None:
+    """The column with its entries in the type that holds them all, if it holds only lists.
+
+    With `wraps`, any other JSON value counts as a list of one.
+    """
     if column.dtype != MIXED:
         return column if isinstance(column.dtype, pl.List) else None
     cells = column.struct.unnest()
     texts = cells[TEXT]
-    if not ((cells[KIND] == "json").all() and str(texts.min())[0] == str(texts.max())[0] == "["):
+    if not ((cells[KIND] == "json").all() and texts.count()):
         return None
+    if not str(texts.min())[0] == str(texts.max())[0] == "[":
+        if not wraps:
+            return None
+        texts = texts.zip_with(texts.str.starts_with("["), "[" + texts + "]")
     with suppress(ValueError, ArithmeticError, RecursionError, pl.exceptions.ComputeError):
         literals = _split(texts)
         entries = flattened(literals)

@@ -140,11 +140,13 @@ class ItemBuilder:
         title = _joined([tidied(texts_of(column_of(frame, name))) for name in titles], " · ")
         fields = {"title": title.str.head(_LONGEST_PICKED_TITLE)}
         if self._lists_columns:
+            given = set(frame.columns)
             lines = [
                 "<p>" + _escaped(f"{name}: " + texts_of(column_of(frame, name))) + "</p>"
                 for name in content
+                if name in given
             ]
-            fields["body"] = _joined(lines, "\n")
+            fields["body"] = _joined(lines or [nulls(frame.height)], "\n")
         return fields
 
 

@@ -190,7 +190,7 @@ def _split(column: pl.Series, delimiter: str | None) -> pl.Series:
         return column.str.split(delimiter)
     if isinstance(column.dtype, pl.Array):
         column = column.arr.to_list()
-    if column.dtype == MIXED and not delimiter and (lists := lists_of(column)) is not None:
+    if not delimiter and (lists := lists_of(column, wraps=True)) is not None:
         return lists
     if column.dtype != MIXED and not (delimiter and column.dtype == pl.List(pl.String)):
         return as_lists(column)
