@@ -16,7 +16,7 @@ from dataloader.formats.json.shape import Shape, all_entries, leading_lines
 from dataloader.formats.text import UTF_8, decode
 from dataloader.frames import Chunk
 
-_SAMPLE_FILES = 10
+_SAMPLE_FILES = 4
 _SPACE = " \t\n"
 
 

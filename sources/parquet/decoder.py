@@ -34,9 +34,10 @@ class Decoder:
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
         )
+        answers: Any = self._child.stdout
         # The usual 64 KB make the two processes take turns fifty times for a batch.
         with suppress(OSError, AttributeError):  # only Linux can, and within a quota
-            fcntl.fcntl(self._child.stdout, fcntl.F_SETPIPE_SZ, 1 << 20)
+            fcntl.fcntl(answers, fcntl.F_SETPIPE_SZ, 1 << 20)
 
     def batches(self, path: str) -> Iterator[Table]:
         """At least one batch. The decoder can take another file only after the last."""

@@ -24,6 +24,7 @@ Record = Any
 
 _MOST_CELLS = 2_000_000
 _MAX_DEPTH = 20
+_SAMPLE = 100
 _NEXT_CELL, _NEXT_ROW = "\x01", "\x02"  # JSON has no bare control characters
 _ABSENT = msgspec.Raw(b"")
 _NULL, _NO_MEMBERS = pl.Series([None], dtype=pl.String), pl.Series(["{}"])
@@ -141,10 +142,12 @@ class Shape:
 
     def _literals(self, records: Sequence[Record]) -> dict[str, pl.Series]:
         """By key, each record's value as it was written, or null."""
+        if not self._keys:
+            self._learn(records[:_SAMPLE])
         try:
             rows = self._rows(records)
         except msgspec.ValidationError:
-            self._expect(list(dict.fromkeys(chain(self._keys, *map(_MEMBERS.decode, records)))))
+            self._learn(records)
             rows = self._rows(records)
         if not self._keys:
             return {}
@@ -170,6 +173,9 @@ class Shape:
         # One more cell keeps a record without values from being a blank line.
         end = (_NEXT_CELL + _NEXT_ROW).encode()
         return end.join(chain(map(_NEXT_CELL.encode().join, cells), [b""]))
+
+    def _learn(self, records: Sequence[Record]) -> None:
+        self._expect(list(dict.fromkeys(chain(self._keys, *map(_MEMBERS.decode, records)))))
 
     def _expect(self, keys: list[str]) -> None:
         """Raises ValueError for a key with a quote or a backslash, which msgspec cannot match."""
