@@ -78,9 +78,9 @@ class MissingRows:
         self._delete_missing(seen)
         return True
 
-    def delete_reread(self, seen: SeenIds) -> None:
+    def delete_reread(self, seen: SeenIds, *, may_be_respelled: bool) -> None:
         """The ids that were looked up and gave no record. They are no guess, so have no limit."""
-        if seen.find_unproduced() and self._respell(seen, read_all=False):
+        if seen.find_unproduced() and may_be_respelled and self._respell(seen, read_all=False):
             seen.find_unproduced()
         self._delete_missing(seen)
 

@@ -461,10 +461,12 @@ class StreamRun:
     def _delete_logged(self, missing: MissingRows, ledger: Ledger, seen: SeenIds) -> None:
         if not self._state.deletes_done:
             missing.delete(ledger.owed_deletes())
+        are_integers = True
         for chunk in self._session.deleted_ids():
+            are_integers &= all(dtype.is_integer() for dtype in chunk.rows.dtypes)
             seen.note("reread", self._mapper.ids(chunk.rows).to_list())
         seen.may_be_renamed = bool(self._options.pipelets_file)
-        missing.delete_reread(seen)
+        missing.delete_reread(seen, may_be_respelled=not are_integers)
         seen.retire_reread_rejects(self._route.number)
 
     def _postpone(self, page: dict[str, bool]) -> None:
