@@ -67,7 +67,12 @@ def named_class(options: DestinationChoice) -> type[Destination] | None:
         if (inner := Path(without_packing(where)).suffix[1:].lower()) in _COMPRESSIBLE:
             name = inner
         if name not in known or name in _ONLY_SCHEMES:
-            return None
+            raise ConfigError(
+                f"--destination '{where}' names no known kind of place. Give a .parquet file, "
+                "a .jsonl, .csv or .tsv file (perhaps with .gz, .bz2 or .xz), "
+                "a database URL such as sqlite:///data.db, ckan+https://HOST/DATASET "
+                "or opensearch+https://HOST/INDEX."
+            )
     return load_installed(known[name], Destination)  # type: ignore[type-abstract]
 
 
@@ -90,13 +95,6 @@ def _class_of(options: DestinationChoice) -> type[Destination]:
         from dataloader.destinations.jsonl import StandardOutput
 
         return StandardOutput
-    if where is not None:
-        raise ConfigError(
-            f"--destination '{where}' names no known kind of place. Give a .parquet file, "
-            "a .jsonl, .csv or .tsv file (perhaps with .gz, .bz2 or .xz), "
-            "a database URL such as sqlite:///data.db, ckan+https://HOST/DATASET "
-            "or opensearch+https://HOST/INDEX."
-        )
     if given.keys() & {"cluster", "project_id"} or options.source_id is not None:
         from dataloader.destinations.squirro import SquirroDestination
 

@@ -305,6 +305,11 @@ def test_other_packing_is_refused(name):
     assert not os.path.exists(name)
 
 
+def test_an_unknown_ending_is_blamed_and_not_the_password_flag(cli, write):
+    flags = ["--destination", "out.parquet.gz", "--destination-password", PASSWORD]
+    assert "no known kind" in cli("--source-file", write("a.csv", "id\n1\n"), *flags, code=2).err
+
+
 @pytest.mark.parametrize(("extra", "library"), [("s3", "s3fs"), ("sftp", "paramiko")])
 def test_a_missing_extra_gives_its_install_command(extra, library, monkeypatch):
     monkeypatch.setitem(sys.modules, library, None)
