@@ -37,6 +37,7 @@ _URL_PASSWORD = re.compile(
 _URL_PARAMETER = re.compile(r"([?&;]([\w.-]+)=)([^&;#\s'\"]+)")
 # As in PostgreSQL's and ODBC's connection strings.
 _SETTING = re.compile(r"((?:^|[\s;])(password|pwd)=)('[^']+'|\{[^}]+\}|[^;\s'\"]+)", re.IGNORECASE)
+_ARGUMENT = re.compile(r"""(?<![\w-])([\w-]+=|--[\w-]+ +(?!-))(?=('[^']+'|"[^"]+"|[^\s'"]+))""")
 _OPAQUE = re.compile(r"(?=.*\d)[\w+=-]{16,}")
 # What comes and goes with the signature of a presigned URL.
 _SIGNATURE = re.compile(r"(?:^|&)(?:x-\w+-)?sig(?:nature)?=", re.IGNORECASE)
@@ -322,6 +323,15 @@ def without_credentials(text: str, known: Registry | None = None) -> str:
         return text
     text = _SETTING.sub(parameter, _URL_PASSWORD.sub(password, text))
     return _URL_PARAMETER.sub(parameter, text)
+
+
+def masked_command(command: str) -> str:
+    """Also without the credentials in words such as `API_TOKEN=x` and `--password x`."""
+    for name, value in _ARGUMENT.findall(command):
+        if is_secret_name(name.rstrip("= ")):
+            remember(value.strip("'\""))
+            command = command.replace(name + value, name + MASK)
+    return without_credentials(command)
 
 
 def unsigned(url: str) -> str:

@@ -34,6 +34,8 @@ def shown(argument: Argument, value: Any) -> Any:
     is_file = argument.type == "path" or argument.name == "destination"
     if is_file:
         return secrets.without_credentials(anchored(value, Path()))
+    if argument.metavar == "COMMAND":
+        return secrets.masked_command(value)
     name, colon, rest = value.partition(":")
     if argument.is_list and colon and secrets.is_secret_name(name):  # a header
         secrets.remember(rest.strip())

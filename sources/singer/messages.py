@@ -53,7 +53,7 @@ class Sync:
 
     def read(self, state: str | None = None) -> Generator[Chunk | str, None, None]:
         """Each state comes after the records before it. If this ends, the tap has succeeded."""
-        files = {"catalog": self._catalog.text(set(self._entries))}
+        files = {self._tap.catalog_flag: self._catalog.text(set(self._entries))}
         files |= {"state": state} if state else {}
         waiting, yielded, yielded_at = 0, state, time.monotonic()
         with closing(self._tap.output(**files)) as output:
@@ -74,7 +74,8 @@ class Sync:
         names = ", ".join(repr(entry.name) for entry in entries[:10])
         return self._tap.failure(
             f"sent nothing of {names}, not even a schema",
-            "Check its config and its rights, or choose others with --tap-streams.",
+            "Check its config and its rights, or choose others with --tap-streams. "
+            "An older tap may need --tap-properties.",
         )
 
     def _chunks(self) -> Iterator[Chunk]:

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import gzip
 import io
+import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from decimal import Decimal
 from typing import Any
 
 import polars as pl
@@ -15,7 +18,9 @@ from dataloader.files.locations import local_path, public_name, scheme_of
 from dataloader.formats.json.scanner import JsonError, JsonText, TooLongError
 from dataloader.formats.json.shape import Record, Shape
 from dataloader.frames import (
+    KIND,
     MIXED,
+    TEXT,
     Chunk,
     Unreadable,
     chunk_from_rows,
@@ -23,9 +28,7 @@ from dataloader.frames import (
     to_text,
     to_values,
 )
-from dataloader.frames.schema import Schema
 from dataloader.plugins.streams import Stream
-from dataloader.values import exact_number
 
 CHUNK_BYTES = 4 << 20
 _PARQUET_ROWS = 20_000
@@ -33,7 +36,7 @@ _DELETED_AT = "_sdc_deleted_at"
 # A finer fraction, a leap second or a year beyond these would not come through as it is.
 _DAY = r"(?:[1-8]\d{3}|9[0-8]\d\d)-\d\d-\d\d"
 _INSTANT = rf"^{_DAY}T\d\d:\d\d:[0-5]\d(?:\.\d{{1,6}})?(?:Z|[+-]\d\d:\d\d)$"
-_DECIMAL = r"^-?(?:0|[1-9]\d*)(?:\.\d+)?$"
+_DECIMAL = r"^-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?$"
 
 
 class Records:
@@ -105,7 +108,7 @@ class Records:
         self.count += len(chunk)
         stream = self._stream
         rows = pl.DataFrame(
-            [_typed(one, stream.types) for one in chunk.rows] or None, height=chunk.rows.height
+            [_typed(one, stream) for one in chunk.rows] or None, height=chunk.rows.height
         )
         chunk = replace(chunk, rows=rows, stream=stream.name, unit="record", has_nulls=True)
         if not (stream.deletes and _DELETED_AT in rows and rows[_DELETED_AT].count()):
@@ -131,10 +134,13 @@ def parsed(line: bytes) -> dict[str, Any] | Unreadable:
     return Unreadable(None, reason, line.decode(errors="backslashreplace").strip())
 
 
-def _typed(column: pl.Series, types: Schema) -> pl.Series:
-    """Read the texts that stand for a type which JSON lacks. One that does not fit stays."""
-    kind = types[column.name].kind if column.name in types else None
-    if kind not in ("instant", "date", "decimal") or column.dtype not in (pl.String, MIXED):
+def _typed(column: pl.Series, stream: Stream) -> pl.Series:
+    """Read the values that stand for a type which JSON lacks. One that does not fit stays."""
+    kind = stream.types[column.name].kind if column.name in stream.types else None
+    # Some taps call every id a number.
+    if kind == "decimal" and not (column.name in stream.key and column.dtype.is_integer()):
+        return _decimals(column.alias("")).alias(column.name)
+    if kind not in ("instant", "date") or column.dtype not in (pl.String, MIXED):
         return column
     given = column.alias("")
     if given.dtype == MIXED and not (given.struct.unnest().to_series(0) == "text").any():
@@ -147,11 +153,26 @@ def _typed(column: pl.Series, types: Schema) -> pl.Series:
     if kind == "instant":
         times = fitting(_INSTANT).str.replace("Z", "+00:00", literal=True)
         read = times.str.to_datetime("%Y-%m-%dT%H:%M:%S%.f%:z", time_unit="us", strict=False)
-    elif kind == "date":
-        read = fitting(f"^{_DAY}$").str.to_date("%Y-%m-%d", strict=False)
     else:
-        read = to_column("", [one and exact_number(one) for one in fitting(_DECIMAL).to_list()])
+        read = fitting(f"^{_DAY}$").str.to_date("%Y-%m-%d", strict=False)
     if read.null_count() > given.null_count():
         pairs = zip(to_values(read), to_values(given), strict=True)
         read = to_column("", [old if new is None else new for new, old in pairs])
     return read.alias(column.name)
+
+
+def _decimals(column: pl.Series) -> pl.Series:
+    """All numbers are of one kind, or a table's first prices would give it a column of floats."""
+    if column.dtype.is_decimal() or column.null_count() == len(column):
+        return column
+    texts = to_text(column)
+    if not texts.str.contains(_DECIMAL).all():
+        return to_column("", list(map(_decimal, to_values(column))))
+    pairs = pl.struct(pl.lit("decimal").alias(KIND), texts.alias(TEXT))
+    return pl.select(pl.when(texts.is_not_null()).then(pairs)).to_series()
+
+
+def _decimal(value: Any) -> Any:
+    is_spelled = isinstance(value, str) and re.fullmatch(_DECIMAL, value)
+    is_number = type(value) is int or (type(value) is float and math.isfinite(value))
+    return Decimal(str(value)) if is_spelled or is_number else value

@@ -31,8 +31,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _POSITION_FORMAT = 1
-# Beside credentials, some taps write into their config when a token runs out.
-_RENEWED = re.compile("token|expir|key$", re.IGNORECASE)
+# Beside a new token, some taps write into their config when it runs out.
+_RENEWED = re.compile("token|expir(?!ed)", re.IGNORECASE)
 
 
 class SingerSource(DataSource):
@@ -65,12 +65,17 @@ class SingerSource(DataSource):
                 "type": "path",
                 "metavar": "FILE",
             },
+            {
+                "name": "tap_properties",
+                "help": "hand the tap its catalog as --properties, as older taps want it",
+                "action": "store_true",
+            },
         ]
 
     def getJobId(self) -> str:
         args = self.args
         files = [one and os.path.abspath(one) for one in (args.tap_config, args.tap_catalog)]
-        command = secrets.without_credentials(args.tap)
+        command = secrets.masked_command(args.tap)
         return job_id(self._tap.name, command, files, sorted(args.tap_streams or ()))
 
     def getSourceName(self) -> str:
@@ -162,7 +167,8 @@ class SingerSource(DataSource):
 
     @cached_property
     def _tap(self) -> Tap:
-        return Tap(self.args.tap, self.args.tap_config)
+        flag = "properties" if self.args.tap_properties else "catalog"
+        return Tap(self.args.tap, self.args.tap_config, flag)
 
     def _discover(self) -> Any:
         printed = b"".join(self._tap.output("--discover"))

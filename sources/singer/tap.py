@@ -29,7 +29,7 @@ _GRACE_SECONDS = 5
 
 
 class Tap:
-    def __init__(self, command: str, config: str | None) -> None:
+    def __init__(self, command: str, config: str | None, catalog_flag: str) -> None:
         try:
             program, *arguments = shlex.split(command)
         except ValueError:
@@ -37,7 +37,7 @@ class Tap:
         self._words = [os.path.expanduser(program), *arguments]
         self._config = config
         self._last_lines: deque[bytes] = deque(maxlen=_LAST_LINES)
-        self.name = os.path.basename(program)
+        self.name, self.catalog_flag = os.path.basename(program), catalog_flag
 
     def read_settings(self) -> dict[str, Any]:
         """From here on, messages mask all of them that are not known to be harmless."""
@@ -73,6 +73,8 @@ class Tap:
     def _running(self, words: list[str]) -> Generator[IO[bytes], None, None]:
         # Our own variables hold the destination's credentials.
         env = {name: one for name, one in os.environ.items() if not name.startswith("DATALOADER_")}
+        for name in filter(secrets.is_secret_name, env.keys() - {"PWD"}):
+            secrets.harmless(name, _by_line(env[name]))  # taps take settings from there too
         pipe = subprocess.PIPE
         try:
             tap = subprocess.Popen(

@@ -18,7 +18,9 @@ from hypothesis import strategies as st
 
 import dataloader
 from dataloader import ConfigError, LoadError, Stream
-from dataloader.frames import to_rows
+from dataloader.frames import to_rows, to_values
+from dataloader.frames.schema import DECIMAL
+from dataloader.options import secrets
 from dataloader.plugins.session import SourceSession
 from dataloader.run.setup import configure
 from dataloader.testing import assert_source
@@ -174,6 +176,10 @@ def test_the_state_outlives_a_new_token_but_not_another_account_or_a_lost_table(
     given_state(account=1, access_token="first-token", expires_at=1)
     assert given_state(account=1, access_token="second-token", expires_at=2) == 1
     assert given_state(account=2) is None
+    assert given_state(account=2, project_key="A", api_key="first-key") is None
+    assert given_state(account=2, project_key="A", api_key="second-key") == 1
+    assert given_state(account=2, project_key="B") is None
+    given_state(account=2)
     query("DROP TABLE t")
     assert (given_state(account=2), ids()) == (None, [1])
 
@@ -304,6 +310,29 @@ def test_a_long_number_in_a_later_run_changes_no_earlier_one(tap, postgres_url):
     assert Database(postgres_url).rows("n") == [(number,) for number in numbers]
 
 
+@WAYS
+def test_a_number_gets_an_exact_type_whatever_its_first_values(tap, way, postgres_url):
+    firsts = {"price": 9.99, "whole": 10, "small": 1e-7, "never": None}
+    tap.has(entry(columns={name: {"type": "number"} for name in ["id", *firsts]}, **way))
+    lines = [record({"id": 1, **firsts}), record({"id": 2})]
+    tap.load(*lines, destination=postgres_url)
+    types = ", ".join(f"pg_typeof({name})::text" for name in ["id", *firsts])
+    assert Database(postgres_url).rows(types)[0] == ("bigint", *["numeric"] * 4)
+    assert Database(postgres_url).rows("price, whole, small") == [
+        (Decimal("9.99"), 10, Decimal("1e-7")),
+        (None, None, None),
+    ]
+
+
+def test_what_is_no_number_stays_as_it_is_among_decimals():
+    held = Records(Stream("t", {"n": DECIMAL}))
+    given = [1.5, 2, "3.10", "007", "n/a", True, None, [1]]
+    held.waiting = [to_json({"n": one}).encode() for one in given]
+    (chunk,) = held.chunks()
+    expected = [*map(Decimal, ("1.5", "2", "3.10")), *given[3:]]
+    assert repr(to_values(chunk.rows["n"])) == repr(expected)
+
+
 def test_a_time_that_does_not_fit_stays_text_and_changes_no_other(tap):
     tap.has(entry(columns={"at": {"type": "string", "format": "date-time"}}, **FULL))
     odd = ["0000-00-00T00:00:00Z", "2024-02-30T00:00:00Z", "2024-01-01T00:00:00.123456789Z"]
@@ -402,6 +431,39 @@ def test_the_config_is_secret_and_so_are_our_variables(tap, cli):
     for one in hidden:
         assert one[:8] not in result.err + result.out + kept.decode(errors="replace")
     assert not [name for name in tap.calls[0]["variables"] if name.startswith("DATALOADER")]
+
+
+def test_credentials_in_the_taps_command_and_variables_are_secret_too(tap, cli):
+    def run(token, *lines, code):
+        tap.prints(*lines)
+        command = f"--tap=env API_TOKEN={token} {TAP}"
+        env = {"TAP_PASSWORD": "hidden-variable"}
+        return cli(*FLAGS, command, "--json", env=env, code=code)
+
+    tap.has(entry())
+    failed = run("hidden-1", "#log no hidden-1 hidden-variable", "#exit 1", code=1)
+    assert "no *** ***" in failed.err
+    assert run("hidden-2", *records(1), code=0).json["job_id"] == failed.json["job_id"]
+    for path in filter(Path.is_file, Path("meta").rglob("*")):
+        assert b"hidden-" not in path.read_bytes()
+
+
+@pytest.mark.parametrize("words", ["--password 'a b'", "--api-key=abcd", '--env "X_TOKEN=abcd"'])
+def test_a_command_is_kept_without_its_credentials(words):
+    with secrets.scope({}):
+        masked = secrets.masked_command(f"tap --quiet {words} --region eu")
+    assert masked == f"tap --quiet {words} --region eu".replace("'a b'", "***").replace(
+        "abcd", "***"
+    )
+
+
+def test_an_older_tap_gets_its_catalog_as_properties(tap):
+    tap.has(entry())
+    with pytest.raises(LoadError, match="may need --tap-properties"):
+        tap.load()
+    tap.load(*records(1), tap_properties=True)
+    assert "catalog" not in tap.calls[-1]
+    assert json.loads(tap.calls[-1]["properties"])["streams"][0]["schema"]["selected"]
 
 
 @pytest.mark.parametrize(

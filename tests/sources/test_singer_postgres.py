@@ -6,6 +6,7 @@ import random
 import sqlite3
 import time
 from contextlib import closing
+from decimal import Decimal
 from pathlib import Path
 
 import pytest
@@ -107,3 +108,13 @@ def test_a_full_table_in_batches_keeps_its_values_and_follows_deletes(
             assert Database(url).rows() == source.rows()
             source.sql("DELETE FROM t WHERE id = 0")
     assert list((tmp_path / "batches").iterdir())
+
+
+def test_a_nan_that_the_tap_writes_as_null_arrives_as_null(tap_postgres, postgres, postgres_url):
+    Database(postgres_url).sql(
+        "CREATE TABLE t (id int PRIMARY KEY, n numeric, f float8)",
+        "INSERT INTO t VALUES (1, 'NaN', 'NaN'), (2, 9.99, 1e-7)",
+    )
+    with postgres.database() as url:
+        dataloader.load(**options_for(tap_postgres, postgres_url), destination=url, table="t")
+        assert Database(url).rows() == [(1, None, None), (2, Decimal("9.99"), Decimal("1e-7"))]
