@@ -201,3 +201,35 @@ def test_the_children_of_a_job(cli, write):
     assert (lines["delivered"], lines["deleted"]) == (0, 1)
     found = cli("search", "--source-name", "carts_lines", "--json").json
     assert found["facets"]["sku"] == {"A": 1, "C": 1}
+
+
+@pytest.mark.parametrize("kind", ["duckdb", "delta"])
+def test_the_marks_on_an_appended_lake_table(cli, write, kind):
+    import duckdb
+
+    url, identity = {
+        "duckdb": ("duckdb:///lake.duckdb", f"table t of duckdb:///{os.getcwd()}/lake.duckdb"),
+        "delta": ("delta+file://lake", f"Delta table {os.getcwd()}/lake/t"),
+    }[kind]
+    load = ["--source-file", write("rents.csv", "id\n1\n"), "--job-id", "rents", "--changed-only"]
+    load += ["--destination", url, "--table", "t", "--mode", "append", "--json"]
+
+    def make():
+        cli(*load)
+        if kind == "duckdb":  # as text, since its own file has no room for placeholders
+            with duckdb.connect("lake.duckdb") as db:
+                db.execute("EXPORT DATABASE 'dump'")
+                find = "SELECT comment FROM duckdb_tables() WHERE table_name = 't'"
+                write("dump/comment", db.execute(find).fetchone()[0])
+
+    key = digest(digest("rents", None), identity, None, None)
+    restore(f"{kind}-1", make, [*STATE, "dump/*", "lake/**/*"], key=key, marker=sha256(key)[:16])
+    if kind == "duckdb":
+        with duckdb.connect("lake.duckdb") as db:
+            db.execute("IMPORT DATABASE 'dump'")
+            db.execute(f"COMMENT ON TABLE t IS '{Path('dump/comment').read_text()}'")
+
+    write("rents.csv", "id\n1\n2\n")
+    report = cli(*load).json
+    assert (report["unchanged"], report["delivered"], report["notes"]) == (1, 1, [])
+    assert len(cli("status", "rents", "--json").json["jobs"][0]["runs"]) == 2
