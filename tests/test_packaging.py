@@ -21,7 +21,8 @@ IMPORT_ALL = """
 import importlib, pkgutil, dataloader, dataloader_sources
 for package in (dataloader, dataloader_sources):
     for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-        if "marshmallow" not in module.name:  # whoever gives such a schema has the library
+        # Whoever gives a step a marshmallow schema or pandas frames has that library.
+        if "marshmallow" not in module.name and "pandas" not in module.name:
             importlib.import_module(module.name)
 """
 
