@@ -127,8 +127,9 @@ def test_dots_do_not_mean_day_first_beside_month_first_dates(write):
     assert [one["type"] for one in inspected()["columns"]] == ["date", "string"]
 
 
-def test_a_stray_value_is_quoted(write):
-    write("a.csv", as_csv([["n", "v"], *enumerate([*range(100), "about 5"])]))
+@pytest.mark.parametrize("values", [[*range(100), "about 5"], ["about 5", "a", "€2", *range(40)]])
+def test_a_stray_value_is_quoted(write, values):
+    write("a.csv", as_csv([["n", "v"], *enumerate(values)]))
     assert inspected()["notes"] == [
         "Column 'v': 'about 5' is unlike its numbers, so it stays text."
     ]

@@ -22,7 +22,7 @@ from dataloader.mapping.typing.conversion import convert, means_no_value, unwrap
 from dataloader.mapping.typing.readings import DATE_ORDER, DECIMAL_MARK, Question, Readings
 
 _FIRST_LOOK = 20
-_FITS_PER_MISFIT = 9
+_FITS_PER_MISFIT = 3
 # A leading zero or plus, 12E3, or more digits than any amount has.
 _CODE = r"^\s*(?:-?0[0-9]|\+[0-9 ]{7,}$|[0-9]+E[0-9]+\s*$|[0-9]{16,}\s*$)"
 NAMES_A_CODE = re.compile(
@@ -176,8 +176,10 @@ class Guesser:
         trial = self._numbers
         if not column.dtype.is_numeric():
             written = without(texts, ~of_kind(column, "text")) if column.dtype == MIXED else texts
-            has_codes = self._is_code or written.str.contains(_CODE).any()
-            if has_codes or not self._keeps_its_unit(written):
+            if self._is_code or written.str.contains(_CODE).any():
+                trial.ways.clear()
+            elif not self._keeps_its_unit(written):
+                trial.read(column)  # to find a stray value that the note can quote
                 trial.ways.clear()
         results = {mark: to_text(values) for mark, values in trial.read(column).items()}
         for mark, digits in results.items():
