@@ -239,7 +239,7 @@ def _to_squirro(name, title, write):
         yield from race_to_squirro(
             bench,
             lambda rows: ["--source-file", file(rows), *mapping],
-            lambda rows, url: peer("typed_itemuploader", file(rows), url, body, json.dumps(types)),
+            lambda rows, url: peer("orjson_itemuploader", file(rows), url, body, json.dumps(types)),
             "orjson + ItemUploader",
         )
 
