@@ -67,7 +67,8 @@ class RowCounts:
                 is_shown = len(shown) < _REJECTS_SHOWN
                 if is_shown:
                     shown.append(redact(str(reject)))
-                log.log(logging.WARNING if is_shown else logging.INFO, "Rejected %s", reject)
+                if log.isEnabledFor(level := logging.WARNING if is_shown else logging.INFO):
+                    self._report.log(level, f"Rejected {reject}")
 
     def accept(self, records: pl.DataFrame, *, provisional: bool = False, **counts: int) -> None:
         """The destination holds these records, or will if a `provisional` write is committed."""

@@ -66,6 +66,8 @@ class Report:
     exit_code: int = 0
     streams: dict[str, Report] = field(default_factory=dict, repr=False)
     """By name, where the source has several. The counts here are their sums."""
+    stream: str | None = field(default=None, repr=False)
+    """The name of this one among its job's `streams`."""
     loads: list[Report] = field(default_factory=list, repr=False)
     """Likewise for the loads of a pipeline, in order."""
     differences: Differences | None = field(default=None, repr=False)
@@ -127,13 +129,24 @@ class Report:
     def note(self, text: str) -> None:
         """Tell, once, what the run leaves undone on purpose."""
         if text not in self.notes:
-            log.warning("%s", text)
+            self.log(logging.WARNING, text)
             self.notes.append(text)
+
+    def log(self, level: int, text: str) -> None:
+        log.log(level, "%s", self._labelled(text))
+
+    def _labelled(self, text: str) -> str:
+        return f"{self.stream}: {text}" if self.stream else text
 
     def add_up(self, parts: Sequence[Report]) -> None:
         for name in _SUMMED:
             setattr(self, name, sum(getattr(part, name) for part in parts))
-        self.notes = list(dict.fromkeys(note for part in (self, *parts) for note in part.notes))
+        notes = [
+            note if part.stream == self.stream else part._labelled(note)
+            for part in (self, *parts)
+            for note in part.notes
+        ]
+        self.notes = list(dict.fromkeys(notes))
         if self.status == "running" and parts:
             statuses = {part.status for part in parts}
             if "rejected" in statuses or statuses == {"unchanged"}:

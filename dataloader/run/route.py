@@ -18,6 +18,7 @@ from dataloader.mapping.added_columns import LoadFacts
 from dataloader.mapping.mapper import Mapper
 from dataloader.mapping.steps.chain import Steps
 from dataloader.options import secrets
+from dataloader.options.streams import STREAM
 from dataloader.plugins.discovery import file_of
 from dataloader.plugins.session import SourceSession
 from dataloader.plugins.streams import Stream
@@ -99,7 +100,8 @@ class Route:
         self.compares_appends = False
         """Whether each row must be compared, lest it be appended again."""
         self._is_used = False
-        report.job_id, report.dry_run = self.job.job_id, setup.options.dry_run
+        report.job_id, report.stream = self.job.job_id, self.job.stream
+        report.dry_run = setup.options.dry_run
 
     @property
     def family(self) -> list[Route]:
@@ -202,6 +204,8 @@ class Route:
         job, given = self.job, self.setup.options.source_name
         if known := catalog.job(job.key):
             return replace(job, name=known.name, last_success=known.last_success)
+        if self._session.has_streams and STREAM in (given or ""):
+            given = None  # it names the streams, and not their job
         wanted = given or job.stream or self._session.source_name() or _plugin_name(self.setup)
         wanted = wanted.encode(errors="replace").decode()
         if not job.parent:

@@ -147,9 +147,9 @@ class RunState:
         came = [name for name in self._brought if not known[name]]
         went = [name for name in known if known[name] and name not in self._brought and read_all]
         if came and any(known.values()):
-            report.note(f"New in {report.source_name}: {_columns(came)}.")
+            report.note(f"New in the source: {_columns(came)}.")
         if went:
-            report.note(f"No longer in {report.source_name}: {_columns(went)}.")
+            report.note(f"No longer in the source: {_columns(went)}.")
         self._state.written_columns = known | dict.fromkeys(came, True) | dict.fromkeys(went, False)
 
     def prepare_default_ids(self, ids: Digests, inputs: Inputs, shape: Shape) -> None:

@@ -58,8 +58,8 @@ def test_the_report_names_a_column_that_comes_or_goes_once(cli, write):
 
     assert notes("id,old\n1,a\n") == []
     assert notes("id,new\n1,a\n") == [
-        "New in in.csv: the column 'new'.",
-        "No longer in in.csv: the column 'old'.",
+        "New in the source: the column 'new'.",
+        "No longer in the source: the column 'old'.",
     ]
     assert notes("id,new\n1,a\n") == []
 

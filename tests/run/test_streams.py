@@ -159,6 +159,14 @@ def test_streams_without_checkpoints_replace_their_files_and_keep_their_own_sour
     assert cli("search", "--source-name", "a", "--json").json["total"] == 2
 
 
+def test_a_warning_names_its_stream_and_the_job_is_not_named_by_a_placeholder(caplog):
+    source = Script(rows(A, (1, 1)), rows(B, (1, "x"), (2, 2)))
+    facets = {"v": {"data_type": "int"}}
+    report = dataloader.load(source, source_name="shop {stream}", facets=facets)
+    assert [line[:11] for line in caplog.messages] == ["b: Rejected"]
+    assert (report.source_name, report.streams["a"].source_name) == ("Script", "shop a")
+
+
 def test_a_stream_that_is_opened_alone_has_its_own_mark():
     class Numbers(DataSource):
         def __init__(self, top):
