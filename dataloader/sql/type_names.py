@@ -81,7 +81,7 @@ def read_type_name(declared: str) -> ColumnType:
         return replace(found, size=numbers[0])
     if numbers and found.kind == "decimal":
         precision, scale = [*numbers, 0][:2]
-        return replace(found, size=precision - scale, scale=scale)
+        return replace(found, size=max(precision - scale, 0), scale=scale)
     if numbers and found.kind in ("datetime", "instant", "time"):
         return replace(found, scale=numbers[0])
     return replace(found, size=32) if name == "real" else found

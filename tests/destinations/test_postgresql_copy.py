@@ -4,6 +4,7 @@ import random
 import struct
 import uuid
 from datetime import datetime, timedelta
+from decimal import Decimal
 
 import polars as pl
 import pytest
@@ -140,3 +141,35 @@ def test_an_account_without_temporary_tables_is_told_the_grant(postgres, postgre
     postgres.execute(f"REVOKE TEMP ON DATABASE {pg.url.rpartition('/')[2]} FROM PUBLIC, loader")
     with pytest.raises(dataloader.ConfigError, match="GRANT TEMPORARY"):
         pg.load([{"v": "127.0.0.1"}], mode="append")
+
+
+def test_appends_need_only_the_right_to_insert_their_columns(postgres, postgres_url):
+    pg = Database(postgres_url)
+    pg.sql("CREATE TABLE t (id int, v numeric, other text)")
+    pg.sql("REVOKE ALL ON t FROM loader", "GRANT SELECT, INSERT (id, v) ON t TO loader")
+    postgres.execute(f"REVOKE TEMP ON DATABASE {pg.url.rpartition('/')[2]} FROM PUBLIC, loader")
+    for row in ({"id": 1, "v": 2}, {"id": 2, "v": None}):
+        pg.load([row], mode="append")
+    assert pg.rows("id, v") == [(1, 2), (2, None)]
+
+
+@pytest.mark.parametrize(
+    ("declared", "fitting", "rounded"),
+    [("numeric(5,-2)", "-1234500", "150"), ("numeric(3,5)", "0.00123", "0.001234")],
+)
+def test_a_scale_may_lie_outside_the_precision(postgres_url, declared, fitting, rounded):
+    pg = Database(postgres_url)
+    pg.sql(f"CREATE TABLE t (id int PRIMARY KEY, v {declared})")
+    rows = [{"id": 1, "v": fitting}, {"id": 2, "v": rounded}, {"id": 3, "v": "0"}]
+    assert pg.load(rows, key=["id"]).rejected == 1
+    dataloader.load(
+        source_type="database", db_connection=pg.url, input_table="t", destination=pg.url, table="u"
+    )
+    assert pg.rows("id, v", "u") == pg.rows("id, v") == [(1, Decimal(fitting)), (3, 0)]
+
+
+def test_a_date_column_takes_the_last_date(postgres_url):
+    pg = Database(postgres_url)
+    pg.sql("CREATE TABLE t (id int PRIMARY KEY, v date)")
+    pg.load([{"id": 1, "v": "5874897-12-31"}], key=["id"])
+    assert pg.rows("v::text") == [("5874897-12-31",)]

@@ -73,7 +73,8 @@ class AppendLog:
 
     def record(self, append: AppendRecord) -> None:
         row = pl.DataFrame([{"job": self._job, **append._asdict()}])
-        self._table.upsert(self._table.encode(row, [TEXT] * row.width), ["job"])
+        # In plain statements: PostgreSQL's own upsert needs a right that an append does not.
+        SqlTable.update_or_insert(self._table, self._table.encode(row, [TEXT] * row.width), ["job"])
 
     def last(self) -> AppendRecord | None:
         if self._table.describe() is None:

@@ -154,6 +154,9 @@ def _decimals(column: pl.Series, target: ColumnType) -> pl.Series:
     needed = digits_of(plain)
     if needed.size and needed.size <= target.size and (needed.scale or 0) <= target.scale:
         return plain
+    if target.scale < 0:  # the server would round to tens or more
+        plain = _where(plain, plain.str.contains(rf"(^[+-]?0?|0{{{-target.scale}}})(\.0*)?$"))
+        return _decimals(plain, replace(target, scale=0))
     whole_digits = plain.str.extract(r"^[+-]?0?([0-9]*)").str.len_bytes()
     return _where(plain, (whole_digits <= target.size) & (_fraction_digits(plain) <= target.scale))
 

@@ -156,7 +156,7 @@ def _decimals(column: pl.Series) -> Fixed | None:
     scales = _or(lengths - points - 1, points, 0)
     wholes = points.zip_with(points.is_not_null(), lengths) if points.has_nulls() else points
     before, after = (math.ceil(cast(int, sizes.max() or 0) / 4) for sizes in (wholes, scales))
-    if not 0 < 4 * (count := before + after) <= DECIMAL_DIGITS:
+    if 4 * (count := before + after or 1) > DECIMAL_DIGITS:
         return None
     units = column.cast(pl.Decimal(DECIMAL_DIGITS, 4 * after)).to_physical()
     units = units.cast(pl.Int64) if count <= 4 else units

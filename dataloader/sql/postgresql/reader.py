@@ -173,7 +173,8 @@ class _CopyOutput(io.RawIOBase):
 
 
 def _column(field: Any, name: str, is_base: bool, is_nested: bool) -> ResultColumn:
-    if name == "numeric" and field.precision and field.scale is not None:
+    # psycopg2 gives a negative scale as a large one.
+    if name == "numeric" and field.precision and field.scale in range(field.precision + 1):
         name = f"numeric({field.precision},{field.scale})"
     if is_nested:
         found = read_postgresql_type(name) if name.endswith("[]") else ColumnType("json")

@@ -25,7 +25,7 @@ from dataloader.sql.type_names import (
 _STAGE, _TEXT_STAGE = "pg_temp.dataloader_stage", "pg_temp.dataloader_text"
 _HAS_DEPENDANTS = "0A000"
 _FIRST_USER_TYPE = 16384
-_FAR_TIMES = r"^-?infinity$|^\d{5,6}-\d\d-\d\d|^\d{4}-\d\d-\d\d.* BC$"
+_FAR_TIMES = r"^-?infinity$|^\d{5,7}-\d\d-\d\d|^\d{4}-\d\d-\d\d.* BC$"
 _LITERALS = {
     **dict.fromkeys(("date", "datetime", "instant"), _FAR_TIMES),
     "time": "^24:00:00$",
@@ -395,7 +395,8 @@ class PostgresqlTable(SqlTable):
 
     def _copy(self, into: str, batch: EncodedRows) -> int:
         # Without the lock, a column could change its type and take the bytes for another value.
-        found = self.run(f"LOCK TABLE ONLY {into} IN ROW EXCLUSIVE MODE; {_BASE_TYPES}", [into])
+        # EXPLAIN takes it too, and unlike LOCK is content with the right to insert some columns.
+        found = self.run(f"EXPLAIN INSERT INTO {into} DEFAULT VALUES; {_BASE_TYPES}", [into])
         stored = {name: about for name, *about in found}
         names, gone = self.listed(batch.rows.columns), ["text", ""]
         types, receivers = zip(*(stored.get(one, gone) for one in batch.rows.columns), strict=True)
