@@ -50,7 +50,8 @@ _SLOT = f"""
     FROM pg_replication_slots WHERE slot_name = {VALUE}
 """
 # Publishing a table without a replica identity makes its updates and deletes fail. A view, a table
-# with heirs and one with row security can change without a trace in the log.
+# with heirs and one with row security can change without a trace in the log. Since PostgreSQL 18
+# they also fail where the identity has a generated column.
 _TABLES = f"""
     WITH published AS MATERIALIZED (
         SELECT schemaname, tablename FROM pg_publication_tables one
@@ -85,10 +86,11 @@ _TABLES = f"""
                 concat_ws(':', part.oid, relfilenode, link.xmin), ' ' ORDER BY part.oid
             ) AS files,
             bool_and(relkind IN ('r', 'p') AND relpersistence = 'p' AND (
-                relreplident = 'f' OR EXISTS (
+                relreplident = 'f' AND cardinality(generated) = 0 OR EXISTS (
                     SELECT FROM pg_index
                     WHERE indrelid = part.oid AND indimmediate AND indisvalid
                         AND CASE relreplident WHEN 'd' THEN indisprimary ELSE indisreplident END
+                        AND NOT generated && (indkey::int2[])[:indnkeyatts - 1]
                         AND key <@ ARRAY (
                             SELECT attname FROM pg_attribute WHERE attrelid = part.oid
                                 AND attnum = ANY((indkey::int2[])[:indnkeyatts - 1])
@@ -96,7 +98,11 @@ _TABLES = f"""
                 )
             )) AS has_identity
         FROM (SELECT relid::oid FROM pg_partition_tree(own.oid) UNION SELECT own.oid) ids (id)
-        JOIN pg_class part ON part.oid = id LEFT JOIN pg_inherits link ON inhrelid = id
+        JOIN pg_class part ON part.oid = id LEFT JOIN pg_inherits link ON inhrelid = id,
+        LATERAL (SELECT ARRAY (
+            SELECT attnum FROM pg_attribute WHERE attrelid = id AND attgenerated <> ''
+                AND NOT attisdropped AND current_setting('server_version_num')::int >= 180000
+        )) unpublished (generated)
     ) tree
 """
 _WRITERS = f"""

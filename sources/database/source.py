@@ -324,10 +324,14 @@ class DatabaseSource(DataSource):
 
     @property
     def _definition(self) -> str:
-        """It includes an enum's labels: renaming one changes rows, and no log shows them."""
+        """A new label of an enum or field of a type changes rows, and no log shows them."""
         self._open()
         columns = [
-            (name, one.native, [each.labels for each in one.definition.user_types])
+            (
+                name,
+                one.native,
+                [(each.statement, each.labels) for each in one.definition.user_types],
+            )
             for name, one in self._schema.items()
             if one.definition
         ]

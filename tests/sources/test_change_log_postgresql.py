@@ -190,6 +190,29 @@ def test_partitions_generated_columns_and_labels_are_followed(mirror):
         assert mirror.reads(input_table="t", max_deletes=2) == {"t": read}
 
 
+def test_a_generated_column_in_the_replica_identity_leaves_the_table_writable(mirror):
+    """PostgreSQL 18 refuses the updates of such a table once it is published."""
+    for name in ("t", "indexed", "plain"):
+        mirror.table(name)
+        mirror.sql(f"ALTER TABLE {name} ADD twice int NOT NULL GENERATED ALWAYS AS (2 * id) STORED")
+    mirror.sql(
+        "ALTER TABLE t REPLICA IDENTITY FULL", "CREATE UNIQUE INDEX i ON indexed (id, twice)"
+    )
+    mirror.sql("ALTER TABLE indexed REPLICA IDENTITY USING INDEX i")
+    mirror.run()
+    mirror.sql(*(f"UPDATE {name} SET id = 20 WHERE id = 1" for name in ("t", "indexed", "plain")))
+    assert mirror.reads()["plain"] == 1
+
+
+def test_a_new_field_of_a_type_has_the_table_read_again(mirror):
+    mirror.sql("CREATE TYPE spot AS (x int)", "CREATE TABLE t (id int PRIMARY KEY, v spot)")
+    mirror.sql("INSERT INTO t VALUES (1, ROW (5))")
+    mirror.run()
+    mirror.sql("ALTER TYPE spot ADD ATTRIBUTE y int")
+    mirror.run()
+    assert mirror.copy.rows() == [(1, '{"x":5,"y":null}')]
+
+
 def test_a_large_key_that_stays_is_taken_from_the_old_row(mirror):
     key = "(SELECT string_agg(md5(n::text), '') FROM generate_series(1, 80) n)"
     mirror.sql("CREATE TABLE t (id text PRIMARY KEY, v text)", f"INSERT INTO t VALUES ({key}, '')")
