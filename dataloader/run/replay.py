@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import groupby, islice
@@ -90,9 +90,12 @@ class ReplaySource(DataSource):
                     has_nulls=self._state.has_nulls,
                 )
 
+    def _chosen(self) -> Iterable[Reject]:
+        return self._rejects if self._mended is None else self._edited(self._mended)
+
     def _rows(self) -> Iterator[Reject]:
         unsplit = 0
-        for reject in self._rejects if self._mended is None else self._edited(self._mended):
+        for reject in self._chosen():
             if reject.action == "delete" and reject.id:
                 self.failed_deletes[reject.id] = False
             elif reject.row is None:
@@ -146,6 +149,13 @@ class ReplaySource(DataSource):
                 yield mending.mended(found[number], line)
             else:
                 log.warning("Reject %d is no longer open, so its line is left out.", number)
+
+
+class BlockedRows(ReplaySource):
+    """The rejects that other rows may have kept out, by a unique value or a foreign key."""
+
+    def _chosen(self) -> Iterable[Reject]:
+        return self._rejects.blocked()
 
 
 def _place(reject: Reject) -> str:

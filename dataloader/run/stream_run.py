@@ -488,18 +488,6 @@ class StreamRun:
         seen.retire_gone_rejects(self._route.number, read_all=read_all)
         return None
 
-    def _postpone_place_in_log(self, postponed: PostponedDeletes, ledger: Ledger) -> None:
-        """A log tells of each change once, so the place must pass none that is left undone."""
-        store = self._kept.store
-        if ledger.has_refused(self._route.number):
-            self._report.note(
-                "A row that is deleted now may have been in the way of a rejected one, so the "
-                f"next run reads all of {self._route.stream.name}."
-            )
-            store.clear()
-        postponed.stored = dict(store)
-        store.discard_changes()
-
     def _remember(self, stages: Stages, *, moves_on: bool) -> None:
         """The destination has everything, so the job may move on."""
         state, kept, plan, run = self._state, self._kept, self._plan, self._route.number
@@ -531,7 +519,8 @@ class StreamRun:
             if stages.seen and stages.seen.owes_rows:
                 state.distrust_inputs()
             if self._session.source.has_change_log and self.postponed:
-                self._postpone_place_in_log(self.postponed, ledger)
+                self.postponed.stored = dict(kept.store)
+                kept.store.discard_changes()
             kept.keep(self._cursor.mark() if self._cursor else None, self._mapper.readings)
             read_all = plan.reads_every_row and not self._inputs.skipped
             kept.keep_columns(self._report, read_all=read_all and self._report.read > 0)

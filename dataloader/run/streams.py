@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import gc
 import itertools
+import sys
 import time
 import uuid
 from argparse import Namespace
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, closing, contextmanager
@@ -26,6 +28,7 @@ from dataloader.run.change_log import FollowedLog, note_unused_log
 from dataloader.run.child_routes import route_of, top_streams
 from dataloader.run.indexes import TableIndexes
 from dataloader.run.postponed import PostponedDeletes
+from dataloader.run.replay import BlockedRows
 from dataloader.run.report import Report
 from dataloader.run.route import Route
 from dataloader.run.run_state import RunState
@@ -37,6 +40,7 @@ from dataloader.run.stream_sizes import StreamSizes
 from dataloader.state.catalog import Catalog
 from dataloader.state.job import JobState
 from dataloader.state.plugin_values import PluginValues
+from dataloader.state.rejects import Rejects
 from dataloader.threads import BoundedPool
 
 # Each checkpoint costs a commit per stream, so one that comes sooner waits for a later one.
@@ -71,6 +75,8 @@ class Streams:
         self._running: dict[Route, ExitStack] = {}
         self._failures: dict[str, LoadError] = {}
         self._postponed: dict[str, PostponedDeletes] = {}
+        self._unfinished: dict[str, Route] = {}
+        """The streams that may have more to do once all others have their rows."""
         self._indexes: dict[str, TableIndexes] = {}
         self._epoch: str | None = None
         """Set where this run reads the source from its start."""
@@ -185,8 +191,31 @@ class Streams:
             if deletes := self._postponed.pop(stream.name, None):
                 with self._apart(deletes.route):
                     deletes.carry_out()
-                    self._running.pop(deletes.route).close()
+        for stream in order:
+            if (route := self._unfinished.pop(stream.name, None)) and route in self._running:
+                with self._apart(route):
+                    if self._retries_rejects(route):
+                        self._send_blocked_rows(route)
+                    self._running.pop(route).close()
         return together
+
+    def _retries_rejects(self, route: Route) -> bool:
+        """A log tells of a row once, so no later read brings the one that a table refused."""
+        is_load = (
+            not (self._options.verify or self._options.dry_run) and self._options.limit is None
+        )
+        is_table = route.destination.takes == "rows" and _can_lose_rows(route)
+        return self._session.source.has_change_log and is_load and is_table
+
+    def _send_blocked_rows(self, route: Route) -> None:
+        with route.open_state() as state:
+            by_run = Counter(one.run for one in Rejects(state).blocked())
+        if by_run:
+            route.report.read -= by_run[route.number]  # each counts once, by its last try
+            route.report.rejected -= by_run[route.number]
+            # They have passed the limit once, and a failure would hold the source's log back.
+            options = replace(route.setup.options, reset=False, max_rejects=sys.maxsize)
+            StreamRun(route, self._session_of(BlockedRows(route.job)), options).run()
 
     def _streams_at_once(self) -> int:
         job = self._job
@@ -235,6 +264,8 @@ class Streams:
                 self._indexes[name] = run.indexes
             if run.postponed:
                 self._postponed[name] = run.postponed
+            if run.postponed or (route.report.open_rejects and self._retries_rejects(route)):
+                self._unfinished[name] = route
             else:
                 self._running.pop(route).close()
         return True

@@ -257,11 +257,6 @@ class Ledger:
         self._revive(f"SELECT id FROM {failed} AND NOT EXISTS ({live})", _OWED)
         return True
 
-    def has_refused(self, run: int) -> bool:
-        """Whether the destination has refused a record of this run."""
-        refused = "SELECT 1 FROM ledger WHERE id = rejects.id AND digest IS NULL"
-        return bool(self._state.count(f"rejects WHERE run = ? AND EXISTS ({refused})", [run]))
-
     def owed_deletes(self) -> Iterator[dict[str, bool]]:
         """Pages of the ids that were deleted in vain, in the form of `SeenIds.missing`."""
         ids = "SELECT id FROM former UNION SELECT id FROM rejects WHERE action = 'delete'"

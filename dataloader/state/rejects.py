@@ -126,6 +126,10 @@ class Rejects:
             yield from page
             after = page[-1].number
 
+    def blocked(self) -> Iterator[Reject]:
+        """The whole rows for which none of their own columns is to blame."""
+        return (one for one in self if one.id and one.row and not one.column)
+
     def page(self, after: int, limit: int) -> list[Reject]:
         """Up to `limit` rejects whose number is above `after`."""
         return self._select("number > ? ORDER BY number LIMIT ?", [after, limit])

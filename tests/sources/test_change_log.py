@@ -244,8 +244,33 @@ def test_a_row_that_a_deleted_one_kept_out_is_sent_again(mirror, postgres_url):
     assert mirror.reads() == {"t": 1}
     mirror.copy.sql("ALTER TABLE child ADD FOREIGN KEY (id) REFERENCES t")  # so t's deletes wait
     mirror.sql("UPDATE t SET id = 21 WHERE id = 2")
-    assert mirror.run().rejected == 1
-    assert (mirror.reads(), mirror.reads()) == ({"t": 10}, {})
+    assert (mirror.reads(), mirror.reads()) == ({"t": 1}, {})
+
+
+@pytest.mark.parametrize("mirror", ["postgres", "mariadb"], indirect=True)
+def test_a_child_follows_the_parent_that_was_kept_out(mirror):
+    mirror.sql(
+        "CREATE TABLE a (id int PRIMARY KEY, u int UNIQUE)",
+        "CREATE TABLE b (id int PRIMARY KEY, a int, FOREIGN KEY (a) REFERENCES a (id)"
+        " ON UPDATE CASCADE ON DELETE CASCADE)",
+        "INSERT INTO a VALUES " + ", ".join(f"({n}, {n})" for n in range(20)),
+        "INSERT INTO b SELECT id, id FROM a",
+    )
+    with mirror.server.database() as url:
+        mirror.copy = Database(url)
+        mirror.run(copy_indexes=True)
+        mirror.sql("UPDATE a SET id = 21 WHERE id = 1", "DELETE FROM a WHERE id = 2")
+        mirror.sql("INSERT INTO a VALUES (22, 2)", "INSERT INTO b VALUES (22, 22)")
+        report = mirror.run(copy_indexes=True)
+        assert (report.status, report.delivered, report.open_rejects) == ("success", 4, 0)
+        assert mirror.reads(copy_indexes=True) == {}
+        mirror.copy.sql("ALTER TABLE a ADD CONSTRAINT small CHECK (u < 99)")
+        mirror.sql("INSERT INTO a VALUES (23, 99)", "INSERT INTO b VALUES (23, 23)")
+        for most in (1, 0):
+            report = mirror.run(copy_indexes=True, max_rejects=most)
+            assert (report.read, report.rejected, report.open_rejects) == (2, 2, 2)
+        mirror.sql("UPDATE a SET u = 23 WHERE id = 23")
+        assert mirror.reads(copy_indexes=True) == {"a": 1, "b": 1}
 
 
 @only
