@@ -188,6 +188,19 @@ def test_json_arrays_keep_their_nulls_and_dimensions(cli, new):
     assert cli(*command(source, "{stream}.parquet")).json["delivered"] == 6
 
 
+def test_arrays_keep_their_lower_bounds(cli, new):
+    source = new("postgres", "CREATE TABLE t (id int PRIMARY KEY, v int[], w bytea[], x money[])")
+    arrays = ["[0:2]={1,NULL,3}", "[1:1][-1:0]={{1,2}}", "{{1},{2}}", "{1}", "{}"]
+    rows = (f"{n}, '{one}', '{one}', '{one}'" for n, one in enumerate(arrays))
+    source.sql(*(f"INSERT INTO t VALUES ({row})" for row in (*rows, "9, NULL, NULL, NULL")))
+    copy = new("postgres")
+    job = cli(*command(source, copy)).json["job_id"]
+    assert copy.rows("t::text") == source.rows("t::text")
+    cli("verify", job, "--db-connection", source.url, "--destination", copy.url)
+    for other in ("{stream}.parquet", new("sqlite"), new("mariadb")):
+        assert cli(*command(source, other)).json["delivered"] == 6
+
+
 @pytest.mark.parametrize("declared", ["", "INTEGER", "TEXT", "NUMERIC", "BOOLEAN", "DATE", "BLOB"])
 def test_a_sqlite_column_keeps_the_type_of_each_value(cli, new, declared):
     source = new("sqlite", f"CREATE TABLE t (id INTEGER PRIMARY KEY, v {declared})")

@@ -95,14 +95,16 @@ class PostgresqlReader(QueryReader):
         reference = self.reference(column)
         if column.type.native == "money":
             return f"{reference}::numeric"
-        if column.type.native == "money[]":
-            return f"to_json({reference}::numeric[])"
-        if column.type.native in _JSON_ARRAYS:
-            # As JSON, its dimensions would look like elements, and its `null` like NULL.
-            is_flat = f"array_ndims({reference}) = 1 AND array_lower({reference}, 1) = 1"
-            is_unclear = f"NOT ({is_flat}) OR 'null' = ANY ({reference}::text[])"
-            as_json = f"to_json({reference})::text"
-            return f"CASE WHEN {is_unclear} THEN {reference}::text ELSE {as_json} END"
+        if _is_array(column):
+            # JSON has no lower bounds. In an array of JSON, dimensions would look like elements,
+            # and `null` like NULL. Such arrays come in the server's notation.
+            is_unclear = f"array_lower({reference}, 1) <> 1 OR array_ndims({reference}) > 1"
+            if column.type.native in _JSON_ARRAYS:
+                is_unclear += f" OR 'null' = ANY ({reference}::text[])"
+            else:
+                is_unclear += f" AND array_dims({reference}) ~ '[[](?!1:)'"
+            array = f"{reference}::numeric[]" if column.type.native == "money[]" else reference
+            return f"CASE WHEN {is_unclear} THEN {array}::text ELSE to_json({array})::text END"
         if column.kind == "json" and column.type.native not in ("json", "jsonb"):
             return f"to_json({reference})"
         return reference
@@ -185,16 +187,20 @@ def _column(field: Any, name: str, is_base: bool, is_nested: bool) -> ResultColu
     return ResultColumn(field.name, replace(found, native=name))
 
 
+def _is_array(column: ResultColumn) -> bool:
+    return (column.type.native or "").endswith("[]")
+
+
 def _typed(column: ResultColumn, text: pl.Series) -> pl.Series:
     if column.kind == "bytes":
         return text.str.slice(len(r"\\x")).str.decode("hex")
     if column.kind in ("text", "json") and text.str.contains("\\", literal=True).any():
         text = text.str.replace_many(_ESCAPES)
     if column.type.native == "bytea[]":
-        text = pl.Series(
-            [one and to_json(_unhexed(from_json(one))) for one in text], dtype=pl.String
-        )
-    if column.type.native in _JSON_ARRAYS:
+        cells = zip(text, text.str.contains(_ARRAY_LITERAL), strict=True)
+        texts = [one if kept else one and to_json(_unhexed(from_json(one))) for one, kept in cells]
+        text = pl.Series(texts, dtype=pl.String)
+    if _is_array(column):
         kinds = pl.when(text.str.contains(_ARRAY_LITERAL)).then(pl.lit("text"))
         return with_kinds(kinds.otherwise(pl.lit("json")), text)
     return from_text(column, text)
