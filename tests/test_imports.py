@@ -26,14 +26,14 @@ FOR_SOURCES = {
     "dataloader.formats.text": "BINARY UTF_8 UTF_8_IN_WESTERN WESTERN codec_name decode "
     "encoding_of read_text text_of",
     "dataloader.formats.xml": "read_xml",
-    "dataloader.frames": "Chunk KIND MIXED Spool Unreadable chunk_from_rows distinct_names "
-    "find_column loose_name match_column to_column to_rows to_text to_values",
+    "dataloader.frames": "Chunk KIND MIXED Spool TEXT Unreadable chunk_from_rows "
+    "distinct_names find_column loose_name match_column to_column to_rows to_text to_values",
     "dataloader.frames.schema": "ColumnType DECIMAL Definition INT Schema TEXT",
     "dataloader.frames.spool": "Lookahead",
     "dataloader.mapping.typing.times": "UNSORTED_DATE format_of parse_time",
     "dataloader.options.declaring": "seconds",
-    "dataloader.options.secrets": "harmless is_secret_header is_secret_name redact remember "
-    "without_credentials",
+    "dataloader.options.secrets": "harmless is_secret_header is_secret_name masked_command "
+    "redact remember without_credentials",
     "dataloader.options.streams": "options_of",
     "dataloader.plugins.change_log": "ChangeLog MUCH_LOG",
     "dataloader.plugins.source": "DataSource job_id",
