@@ -75,9 +75,13 @@ class DatabaseLog(ChangeLog):
 
     def start(self, position: Any, *, dry_run: bool) -> Position:
         self._dry_run = dry_run
-        is_known = position and position[-1] == _FORMAT
+        if position and position[-1] != _FORMAT:
+            raise LoadError(
+                f"The job's place in the change log has format {position[-1]}, from a newer "
+                "dataloader. Upgrade."
+            )
         with self._working():
-            self._start: Position = in_background(self._open, is_known and Position(*position))
+            self._start: Position = in_background(self._open, position and Position(*position))
             self.readers = in_background(snapshot, self._engine)
         if not position or self._start.epoch != position[0]:
             for label, table in self._tables.items():

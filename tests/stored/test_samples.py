@@ -17,6 +17,7 @@ import pytest
 from dataloader.documents.document import Document
 from dataloader.state.catalog import named_key
 from dataloader.state.texts import TextCache
+from tests.sources.mirrors import mirror_of
 from tests.stored import snapshots
 from tests.stored.test_release import digest, job_id, query
 
@@ -186,6 +187,30 @@ def test_a_named_job_of_a_whole_database(cli, write):
     assert query("copy.db", "SELECT name FROM cities") == [("Zürich",), ("北京",)]
     (job,) = cli("status", "nightly", "--json").json["jobs"]
     assert [run["delivered"] for run in job["runs"]] == [1, 4]
+
+
+def test_the_place_in_a_change_log(cli, mariadb):
+    with mirror_of("mariadb", mariadb) as mirror:
+        mirror.table()
+        load, copy = mirror.flags(job_id="shop"), f"sqlite:///{os.path.abspath('copy.db')}"
+        job = digest(digest("shop", None), f"table {{stream}} of {copy}", None, None)
+        key = digest(digest("shop", None, "t"), f"table t of {copy}", None, None)
+        # Another job tells where this server's log stands.
+        mirror.run(meta_db_dir="other", destination="sqlite:///other.db")
+        paths = Path().glob("other/*.jobs/*.db")
+        facts = {n: json.loads(v) for path in paths for n, v in query(path, "SELECT * FROM facts")}
+        _, _, number, detail, _ = facts["log_position"]
+        texts = {"job": job, "key": key, "marker": sha256(key)[:16], "settings": facts["settings"]}
+        texts |= {"account": mirror.account, "place": mirror.url.partition("@")[2]}
+        texts |= {"number": str(number), "file": json.dumps(json.dumps(detail))[1:-1]}
+        texts |= {"pickled": json.dumps(number.to_bytes(5, "little").decode("latin-1"))[1:-1]}
+        restore("binlog-1", lambda: cli(*load), [*STATE, "copy.db"], **texts)
+
+        mirror.sql("DELETE FROM t WHERE id = 1", "UPDATE t SET v = 'new' WHERE id = 2")
+        assert mirror.reads(job_id="shop") == {"t": 1}
+        newer = "UPDATE facts SET value = json_set(value, '$[4]', 99) WHERE name = 'log_position'"
+        execute(f"meta/state.db.jobs/{job}.db", newer)
+        assert "format 99, from a newer dataloader" in cli(*load, code=1).err
 
 
 def test_the_children_of_a_job(cli, write):
