@@ -50,7 +50,10 @@ COLUMNS = {
     "integer": (whole(32), []),
     "bigint": (whole(64), []),
     "boolean": (lambda rng: rng.choice(["true", "false"]), []),
-    "real": (lambda rng: f"{rng.uniform(-9, 9):.4f}e{rng.randint(-30, 30)}", ["NaN", "-Infinity"]),
+    "real": (
+        lambda rng: f"{rng.uniform(-9, 9):.4f}e{rng.randint(-30, 30)}",
+        ["NaN", "-Infinity", "7.038531e-26"],
+    ),
     "float8": (lambda rng: struct.unpack("d", rng.randbytes(8))[0], ["Infinity", "-0.0", "5e-324"]),
     "numeric": (decimal(19, 16), ["NaN", "-Infinity", "9" * 60, f"0.{'0' * 50}1", ".5", "5."]),
     "numeric(14,4)": (decimal(10, 4), ["NaN"]),

@@ -128,6 +128,13 @@ def _numbers(dtype: DataTypeClass, column: pl.Series, zero: int = 0) -> Fixed | 
     return _big_endian(values) if values.null_count() == column.null_count() else None
 
 
+def _reals(column: pl.Series) -> Fixed | None:
+    """From their digits: by way of a double, 7.038531e-26 would be rounded twice."""
+    if column.dtype == pl.Float64:
+        column = column.cast(pl.String).cast(pl.Float32)
+    return _numbers(pl.Float32, column)
+
+
 def _strings(column: pl.Series) -> pl.Series:
     return column.cast(pl.Binary)
 
@@ -178,7 +185,7 @@ _FIELDS: dict[str, tuple[str, Callable[[pl.Series], Field | None]]] = {
     "int2recv": ("int", partial(_numbers, pl.Int16)),
     "int4recv": ("int", partial(_numbers, pl.Int32)),
     "int8recv": ("int", partial(_numbers, pl.Int64)),
-    "float4recv": ("float", partial(_numbers, pl.Float32)),
+    "float4recv": ("float", _reals),
     "float8recv": ("float", partial(_numbers, pl.Float64)),
     "numeric_recv": ("decimal", _decimals),
     "date_recv": ("date", partial(_numbers, pl.Int32, zero=_DAYS_TO_2000)),
