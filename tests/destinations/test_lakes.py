@@ -1,6 +1,7 @@
 """DuckDB and Delta Lake as destinations, and DuckDB as a source."""
 
 import random
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -23,7 +24,7 @@ from dataloader.run.setup import configure
 from dataloader.run.stream_run import StreamRun
 from dataloader.testing import assert_destination
 from tests.destinations.lakes import LAKES, Delta, DuckDb
-from tests.destinations.tables import Batches, Database, break_off, rejects
+from tests.destinations.tables import Batches, Database, break_off, load, rejects
 from tests.servers.s3 import KEY, SECRET
 
 NOON = datetime(2024, 1, 2, 12, 0, 0, 123456)
@@ -217,6 +218,62 @@ def test_delta_rewrites_no_file_without_need_and_keeps_partitions():
     lake.load([{"id": 2, "part": "c"}], key="id")
     assert len(before & set(deltalake.DeltaTable("lake/t").file_uris())) == 1
     assert lake.rows() == [(1, "a"), (2, "c"), (3, "a")]
+
+
+def test_delta_rejects_empty_text_in_a_partition_column():
+    lake = Delta()
+    lake.put(pa.table({"id": [1], "part": ["a"]}), partition_by="part")
+    DuckDb().sql("CREATE TABLE t AS FROM (VALUES (1, ''), (2, NULL)) AS given (id, part)")
+    source = {"source_type": "database", "db_connection": DuckDb.url, "input_table": "t"}
+    report = dataloader.load(**source, destination=lake.url, key="id", max_rejects=1)
+    assert (report.rejected, lake.rows()) == (1, [(1, "a"), (2, None)])
+
+
+def test_delta_keeps_a_tables_definition_when_columns_widen_or_come():
+    lake = Delta()
+    lake.load([{"id": 1, "v": 1, "part": "a"}], key="id")
+    rows, mark = lake.arrow(), deltalake.DeltaTable("lake/t").metadata().description
+    rows = rows.cast(rows.schema.set(1, pa.field("v", pa.int64(), False, {"comment": "mine"})))
+    shutil.rmtree("lake/t")
+    lake.put(rows, partition_by="part", description=mark)
+    lake.load([{"id": 2, "v": 2, "part": "b", "new": 1}], key="id")
+    lake.load([{"id": 3, "v": 0.5, "part": "b", "new": 1}], key="id")
+    table = deltalake.DeltaTable("lake/t")
+    [field] = [one for one in table.schema().fields if one.name == "v"]
+    assert (field.nullable, field.metadata) == (False, {"comment": "mine"})
+    assert table.metadata().partition_columns == ["part"]
+    assert lake.rows("id", "v", "part") == [(1, 1, "a"), (2, 2, "b"), (3, 0.5, "b")]
+
+
+def test_duckdb_tells_keys_apart_whatever_their_collation():
+    lake = DuckDb()
+    lake.sql("CREATE TABLE t (id text COLLATE NOCASE PRIMARY KEY, v int)")
+    lake.load([{"id": name, "v": 1} for name in "aAbB"], key="id")
+    changes = [{"id": "a", "v": 2, "flag": "u"}, {"id": "b", "v": 2, "flag": "d"}]
+    lake.load(changes, key="id", map_flag="flag")
+    assert lake.rows("id", "v") == [("A", 1), ("B", 1), ("a", 2)]
+
+
+@pytest.mark.parametrize("key", ["", "PRIMARY KEY"])
+def test_duckdb_upserts_into_row_groups_larger_than_ours(key):
+    lake = DuckDb()
+    lake.sql(f"CREATE TABLE t (id bigint {key}, v bigint, own bigint)")
+    lake.sql("INSERT INTO t SELECT range, 0, range FROM range(100000)")
+    ids = pl.DataFrame({"id": range(60_000, 140_000)})
+    flag = pl.when(pl.col("id") < 70_000).then(pl.lit("d")).otherwise(pl.lit("u"))
+    lake.load(ids.with_columns(v=1, flag=flag), key="id", map_flag="flag")
+    found = lake.sql("SELECT count(DISTINCT id), count(*), sum(v), count_if(own = id) FROM t")
+    assert [column[0].as_py() for column in found] == [130_000, 130_000, 70_000, 90_000]
+
+
+@pytest.mark.parametrize("name", ["memory.db", "main.db", 'it\'s "a".b.csv'])
+def test_a_duckdb_file_of_any_name_is_source_and_destination_at_once(name):
+    url = f"duckdb:///{name}"
+    load(url, [{"id": 1}], key="id")
+    source = {"source_type": "database", "db_connection": url}
+    dataloader.load(**source, input_table="t", destination=url, table="copy")
+    dataloader.load(**source, input_table="copy", destination="out.csv")
+    assert Path("out.csv").read_text().split() == ["id", "1"]
 
 
 def test_a_broken_constraint_of_duckdb_changes_nothing():

@@ -117,14 +117,15 @@ class _Table(ColumnarTable):
     def apply(self, change: Change) -> None:
         stage, old = change.stage, self.stored.types if self.stored else {}
         rows, how = self._plan(change)
-        dtypes = pl.Schema(self._table.schema().to_arrow()) if old else pl.Schema()
+        schema = self._table.schema().to_arrow() if old else None
+        dtypes = pl.Schema(schema)
         for name, new in stage.types.items():
             if old.get(name) != new:
                 dtypes[name] = _INTEGERS.get(new.native) or dtype_of(new)
         numbers = zip(self._apps, change.append or (), strict=False)
         deltalake.write_deltalake(
             self._table if old else self._url,
-            as_arrow(dtypes, (part.cast(dtypes) for part in rows)),
+            as_arrow(dtypes, (part.cast(dtypes) for part in rows), like=schema),
             storage_options=self._storage,
             target_file_size=_FILE_BYTES,
             writer_properties=deltalake.WriterProperties(
@@ -152,8 +153,11 @@ class _Table(ColumnarTable):
         how = {"mode": "overwrite", "schema_mode": None if stage.types == old else "merge"}
         if change.mode == "upsert" and len(stage) and set(stage.key) <= set(old):
             touched = _covering(keys.to_series() for keys in stage.key_frames())
-            if stage.meets(self._read(stage.key, touched)):
-                return stage.rows(self._read(list(old), touched)), how | {"predicate": touched}
+            met, total = stage.overlap(self._read(stage.key, touched))
+            if met:
+                keeps_nothing = met == total and stage.sets_every_column
+                kept = () if keeps_nothing else self._read(list(old), touched)
+                return stage.rows(kept), how | {"predicate": touched}
         return stage.rows(()), how if replaces else how | {"mode": "append"}
 
     def _describe(self) -> None:
@@ -165,6 +169,9 @@ class _Table(ColumnarTable):
                 for one in self._table.schema().fields
             }
             about = self._table.metadata()
+            for name in about.partition_columns:
+                if types[name].kind == "text":  # an empty one would be read as null
+                    types[name] = replace(types[name], unlike="^$", native="non-empty string")
             self.stored = Stored(types, about.description or "", str(about.id))
 
     def _read(self, names: Sequence[str], predicate: str | None) -> Iterator[pl.DataFrame]:

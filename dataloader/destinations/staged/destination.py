@@ -295,6 +295,8 @@ class StagedDestination(Destination):
 
     def _widen(self, name: str, column: pl.Series) -> None:
         held = current = self._staged.types[name]
+        if current.kind == "text":
+            return
         if name in self._key and current.kind not in ("int", "uuid"):
             return  # as text it would have another spelling, and no id would find it
         brought = type_of(column) or TEXT

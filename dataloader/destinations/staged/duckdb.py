@@ -108,6 +108,8 @@ class _Table(ColumnarTable):
 
     def apply(self, change: Change) -> None:
         self._run("SET SESSION TimeZone = ?", [self._zone])  # for a date that becomes an instant
+        # Only one thread can write in order, and rows with a key need none.
+        self._run("SET preserve_insertion_order = ?", [change.mode != "upsert"])
         # Wide rows, a user's index and an update all need memory that DuckDB cannot spill.
         for factor in (1, 4, 16, None):
             limit_memory(self._connection, factor)
@@ -156,8 +158,8 @@ class _Table(ColumnarTable):
         stage, table = change.stage, self._sql
         updates = change.mode == "upsert" and self.stored is not None
         # DuckDB holds an update in memory, so a row that can be is deleted and inserted instead.
-        merges = updates and not (change.is_ours and set(stage.columns) == set(stage.types))
-        same_key = " AND ".join(f"old.{name} = new.{name}" for name in map(_quote, stage.key))
+        merges = updates and not (change.is_ours and stage.sets_every_column)
+        same_key = " AND ".join(_same(_quote(name), stage.types[name]) for name in stage.key)
         if change.mode == "replace":
             self._run(f"DELETE FROM {table}")
         elif updates and len(stage):
@@ -192,6 +194,13 @@ class _Table(ColumnarTable):
 
 def _quote(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
+
+
+def _same(column: str, type_: ColumnType) -> str:
+    """As in a primary key, `a` is not `A`, whatever the column's collation."""
+    if type_.kind == "text":
+        return f"encode(old.{column}) = encode(new.{column})"
+    return f"old.{column} = new.{column}"
 
 
 def _as_text(column: str, type_: ColumnType) -> str:

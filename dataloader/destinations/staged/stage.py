@@ -60,6 +60,10 @@ class Stage:
         self._keys.append((_Step.DELETE, keys))
         self._rows.append(pl.DataFrame())
 
+    @property
+    def sets_every_column(self) -> bool:
+        return set(self.columns) == set(self.types)
+
     def values(self, name: str) -> Iterator[pl.Series]:
         return (rows.get_column(name) for rows in self._rows if name in rows)
 
@@ -68,10 +72,14 @@ class Stage:
             if keys.height and (step == _Step.DELETE or not only_deleted):
                 yield self._shaped(keys, self.key)
 
-    def meets(self, old: Iterable[pl.DataFrame]) -> bool:
-        """Whether the stage writes or deletes any of these keys."""
+    def overlap(self, old: Iterable[pl.DataFrame]) -> tuple[int, int]:
+        """How many of these keys the stage writes or deletes, and how many there are."""
+        met = total = 0
         with closing(self._by_id(old, ())) as by_id:
-            return any(_superseded(part)["step"].min() == _Step.OLD for part in by_id)
+            for part in by_id:
+                met += int((_superseded(part)["step"] == int(_Step.OLD)).sum())
+                total += int((part["step"] == int(_Step.OLD)).sum())
+        return met, total
 
     def rows(self, old: Iterable[pl.DataFrame] | None = None) -> Iterator[pl.DataFrame]:
         """The last row of each key that is not deleted.

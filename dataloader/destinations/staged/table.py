@@ -9,7 +9,7 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 import polars as pl
-from arro3.core import RecordBatch, RecordBatchReader, Table
+from arro3.core import RecordBatch, RecordBatchReader, Schema, Table
 
 from dataloader.destinations.staged.stage import Stage
 from dataloader.destinations.tabular.modes import Mode
@@ -64,11 +64,19 @@ class ColumnarTable(ABC):
         """Make or alter the table and write the stage, all in one transaction."""
 
 
-def as_arrow(schema: pl.Schema, batches: Iterable[pl.DataFrame]) -> RecordBatchReader:
-    """One stream, which an engine pulls from threads of its own."""
+def as_arrow(
+    schema: pl.Schema, batches: Iterable[pl.DataFrame], like: Schema | None = None
+) -> RecordBatchReader:
+    """One stream, which an engine pulls from threads of its own.
+
+    The columns of `like` keep their comments and NOT NULL, for which polars has no place.
+    """
     parts: Iterator[RecordBatch]
     parts = (part for rows in batches for part in Table.from_arrow(rows.rechunk()).to_batches())
     # The first part waits for the old rows, which Delta cannot read from within its own write.
     parts = chain(list(islice(parts, 1)), parts)
-    empty = Table.from_arrow(pl.DataFrame(schema=schema))
-    return RecordBatchReader.from_batches(empty.schema, parts)
+    known = {name: like.field(name) for name in like.names} if like else {}
+    plain = Table.from_arrow(pl.DataFrame(schema=schema)).schema
+    fields = [known.get(one.name, one).with_type(one.type) for one in map(plain.field, schema)]
+    full = Schema(fields)
+    return RecordBatchReader.from_batches(full, (part.with_schema(full) for part in parts))

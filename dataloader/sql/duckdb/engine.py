@@ -27,6 +27,8 @@ COLUMNS = """
 """
 _THREADS = min(os.cpu_count() or 1, 4)
 _MEGABYTES = 64 * max(_THREADS, 2)
+_GROUP_ROWS = 30_720
+"""A quarter of DuckDB's own, so that each thread's row group fits into the memory."""
 _BITS = {"TINYINT": 8, "SMALLINT": 16, "INTEGER": 32, "BIGINT": 64}
 _TYPES = {
     **{name: ColumnType("int", bounds=signed(bits)) for name, bits in _BITS.items()},
@@ -51,14 +53,13 @@ _TYPES = {
 def connect(path: str | None, retry: Retry, *, writes: bool = False) -> duckdb.DuckDBPyConnection:
     """Wait while another process has the file locked. Without a path, an empty database."""
     settings: dict[str, Any] = {"autoinstall_known_extensions": False, "threads": _THREADS}
-    if path:  # DuckDB would make this name of the one with the prefix below
+    if path:
         settings["temp_directory"] = f"{path}.tmp"
+    connection = duckdb.connect(config=settings)
     end = time.monotonic() + retry.seconds
-    while True:
+    while path:
         try:
-            # Without the prefix, a name such as `x.csv` opens a database in memory.
-            name, read_only = (f"duckdb:{path}", not writes) if path else (":memory:", False)
-            connection = duckdb.connect(name, read_only=read_only, config=settings)
+            _attach(connection, path, f"ROW_GROUP_SIZE {_GROUP_ROWS}" if writes else "READ_ONLY")
             break
         except duckdb.IOException as error:
             if "Could not set lock" not in str(error):
@@ -72,6 +73,19 @@ def connect(path: str | None, retry: Retry, *, writes: bool = False) -> duckdb.D
     connection.execute("SET enable_progress_bar = false")
     limit_memory(connection, 1)
     return connection
+
+
+def _attach(connection: duckdb.DuckDBPyConnection, path: str, option: str) -> None:
+    """Make the file the connection's one database, with the name that DuckDB gives it."""
+    # The first database steps aside, as the file may be called `memory` too.
+    connection.execute('ATTACH IF NOT EXISTS \':memory:\' AS "/"; USE "/"')
+    connection.execute("DETACH DATABASE IF EXISTS memory")
+    # Without the type, a name such as `x.csv` opens a database in memory.
+    literal = path.replace("'", "''")
+    connection.execute(f"ATTACH '{literal}' (TYPE duckdb, {option})")
+    query = "SELECT database_name FROM duckdb_databases() WHERE path IS NOT NULL"
+    name = connection.execute(query).fetchall()[0][0].replace('"', '""')
+    connection.execute(f'USE "{name}".main; DETACH "/"')
 
 
 def limit_memory(connection: duckdb.DuckDBPyConnection, factor: int | None) -> None:
