@@ -327,9 +327,10 @@ class StreamRun:
         rejects = Rejects(state, self._inputs)
         concealed = self._mapper.concealed
         rejects.conceal(self._options.hash_columns, concealed)
-        self._counts = RowCounts(
-            self._report, rejects, route.number, self._options.max_rejects, concealed
-        )
+        most = self._options.max_rejects
+        if most is None and plan.reads_changes and self._destination.takes == "rows":
+            most = sys.maxsize  # all of them may be waiting for deletes, which a stop would prevent
+        self._counts = RowCounts(self._report, rejects, route.number, most, concealed)
         ledger = Ledger(state, self._inputs) if plan.keeps_ledger else None
         needs_ids = plan.deletes_missing or self._kept.must_trace
         seen = SeenIds(state, counts=not plan.reads_changes) if needs_ids else None

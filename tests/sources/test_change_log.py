@@ -247,6 +247,20 @@ def test_a_row_that_a_deleted_one_kept_out_is_sent_again(mirror, postgres_url):
     assert (mirror.reads(), mirror.reads()) == ({"t": 1}, {})
 
 
+@only
+def test_many_rows_that_wait_for_deletes_do_not_stop_the_job(mirror, postgres_url, monkeypatch):
+    monkeypatch.setattr("dataloader.run.counts._JUDGED_AFTER_ROWS", 20)
+    mirror.copy = Database(postgres_url)
+    mirror.sql(
+        "CREATE TABLE a (id int PRIMARY KEY, u int UNIQUE)",
+        "CREATE TABLE b (id int PRIMARY KEY, a int REFERENCES a)",
+        "INSERT INTO a SELECT n, n FROM generate_series(1, 20) n",
+    )
+    mirror.run(copy_indexes=True)
+    mirror.sql("UPDATE a SET id = -id")
+    assert mirror.reads(copy_indexes=True) == {"a": 20}
+
+
 @pytest.mark.parametrize("mirror", ["postgres", "mariadb"], indirect=True)
 def test_a_child_follows_the_parent_that_was_kept_out(mirror):
     mirror.sql(
