@@ -101,6 +101,8 @@ def test_values_keep_their_types_and_digits(lake):
         (2**53 + 1, 2.7, ["9007199254740993", "2.7"]),
         (1, 2**70, [Decimal(1), Decimal(2**70)]),
         (Decimal("1.5"), Decimal("0.0001"), [Decimal("1.5"), Decimal("0.0001")]),
+        (1e-7, "x", ["1e-7", "x"]),
+        (-1.5e-5, "x", ["-0.000015", "x"]),
         (1, True, ["1", "true"]),
         (NOON.date(), NOON, [datetime(2024, 1, 2), NOON]),
         (NOON.replace(tzinfo=UTC), "never", ["2024-01-02T12:00:00.123456+00:00", "never"]),

@@ -308,7 +308,7 @@ class StagedDestination(Destination):
             held = reduce(join, found, replace(INT, bounds=(0, 0)))
         if (wanted := self.as_created(_roomy(join(held, brought)))) != current:
             self._retype(name, wanted)
-            log.warning("Widened the column %r to %s, to hold its new values.", name, wanted.native)
+            log.warning("Widened the column %r of %s to %s.", name, self.identity, wanted.native)
 
     def _retype(self, name: str, wanted: ColumnType) -> None:
         self._staged.types[name] = wanted

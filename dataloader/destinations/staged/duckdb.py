@@ -207,6 +207,9 @@ def _as_text(column: str, type_: ColumnType) -> str:
     """As `frames.to_text` spells it, so that a widened column still equals its source."""
     if type_.kind == "bytes":
         return f"base64({column})"
+    if type_.kind == "float":
+        text = f"replace(replace(CAST({column} AS VARCHAR), 'e-0', 'e-'), 'nan', 'NaN')"
+        return f"if({text} LIKE '%e-5', CAST(to_json({column}) AS VARCHAR), {text})"
     if type_.kind not in ("datetime", "instant"):
         return f"CAST({column} AS VARCHAR)"
     moment, zone = (
