@@ -35,14 +35,20 @@ HASHED = "hashed:"
 _SAVED_HASH = re.compile(rf"{HASHED}([0-9a-f]{{64}})".encode())
 
 
-def id_texts(column: pl.Series) -> pl.Series:
-    """Each value as it stands, but a whole number without a fraction. Null for a blank."""
+def id_texts(column: pl.Series, *, keeps_scale: bool = False) -> pl.Series:
+    """Each value as it stands, but a whole number without a fraction. Null for a blank.
+
+    With `keeps_scale`, a decimal keeps its zeros, as it does in a column of text.
+    """
     texts = texts_of(column)
+    if keeps_scale and column.dtype.is_decimal():
+        return texts
     if column.dtype.is_float() or column.dtype.is_decimal() or column.dtype == MIXED:
         whole = texts.str.replace(r"^(-?[0-9]+)\.0+$", "${1}")
         if column.dtype != MIXED:
             return whole
-        texts = whole.zip_with(of_kind(column, "float", "decimal"), texts)
+        kinds = ["float"] if keeps_scale else ["float", "decimal"]
+        texts = whole.zip_with(of_kind(column, *kinds), texts)
     # Between these two characters, no text starts with a space of any kind.
     if str(texts.min()) >= "!" and str(texts.max()) < "\x7f":
         return texts

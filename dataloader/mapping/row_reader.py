@@ -229,7 +229,8 @@ class RowReader:
             if self._shape == "rows":
                 reader = self._layout.columns[name].reader
                 values = typed[name] = reader.read(values, readings, cells)
-            parts.append(id_texts(values))
+            # A table may hold a decimal as text, where `1` would not find the row of `1.00`.
+            parts.append(id_texts(values, keeps_scale=self._shape == "rows"))
             noun = "id" if self._shape == "items" else "key"
             if parts[-1].has_nulls() and not self.derives_missing_ids:
                 cells.reject(parts[-1].is_null(), None, f"the {noun}{_IS_EMPTY}")

@@ -31,6 +31,10 @@ class ChangeLog(ABC):
         """How much log the server keeps for the job's sake, or None if nothing is set up."""
         return None
 
+    def overdue_bytes(self) -> int:
+        """The held log, less what this run has confirmed, which the server may free later."""
+        return self.held_bytes() or 0
+
     def remove(self, *, wholly: bool) -> None:  # noqa: B027
         """Undo what `start` has set up. `wholly` is for good, so an administrator's part too."""
 

@@ -53,11 +53,11 @@ class FollowedLog:
                     self._log.remove(wholly=False)
                     state.log_position = None
                 held = state.held_log = self._log.held_bytes()
-                if held and held >= MUCH_LOG:
+                if held and held >= MUCH_LOG and self._log.overdue_bytes() >= MUCH_LOG:
                     report.note(
                         f"The source keeps {held / 2**30:.1f} GB of its log for this job. Run the "
-                        "job more often and mend what fails, or free the log with: "
-                        f"dataloader reset {self._job.job.job_id}"
+                        "job more often, mend what fails and end long transactions, or free the "
+                        f"log with: dataloader reset {self._job.job.job_id}"
                     )
 
 

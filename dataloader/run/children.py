@@ -143,7 +143,7 @@ class ParentRows:
         if CELLS in records:
             cells = records[CELLS].struct.unnest()
             for at, name in enumerate(self.route.mapper.key_names):
-                if (id_texts(cell := cells[name].alias("")) == parts[at]).all():
+                if (id_texts(cell := cells[name].alias(""), keeps_scale=True) == parts[at]).all():
                     parts[at] = cell
         return pl.DataFrame(list(map(pl.Series.alias, parts, self.link_names)))
 
@@ -181,7 +181,8 @@ class ChildSource(DataSource):
     def note(self, chunk: Chunk, mapped: Mapped) -> None:
         """A rejected row counts too, so that its earlier version stays."""
         if self._links and chunk.rows.height:
-            links = [id_texts(chunk.rows[name].alias("")) for name in self.parents.link_names]
+            cells = (chunk.rows[name].alias("") for name in self.parents.link_names)
+            links = [id_texts(cell, keeps_scale=True) for cell in cells]
             parents, records = joined_ids(links), mapped.records
             pairs = dict(zip(records[ID], parents.gather(records[ROW]), strict=True))
             pairs |= {fault.id: parents[fault.row] for fault in mapped.faults}

@@ -262,6 +262,14 @@ class SqlTable:
             raise RowsLeftOut("a trigger, rule or policy of the table kept the row")
         return True
 
+    def has_own_equality(self, type_: ColumnType) -> bool:
+        """Whether only the database can tell which values are equal, as `1 day` and `24 hours`."""
+        return False
+
+    def stored_keys(self, keys: pl.DataFrame, types: Sequence[ColumnType]) -> list[str | None]:
+        """For a key with its own equality: a text for each key's row, or None if it has none."""
+        raise NotImplementedError
+
     def has_row_with_both(self, keys: pl.DataFrame, types: Sequence[ColumnType]) -> bool:
         """Whether the database takes these two keys for that of one row."""
         return bool(self._count(*self._with_both(keys, types)))

@@ -46,7 +46,7 @@ _PUBLICATION = f"""
 """
 _SLOT = f"""
     SELECT active, wal_status = 'lost' AS is_lost, confirmed_flush_lsn - '0/0' AS confirmed,
-        pg_current_wal_lsn() - restart_lsn AS held
+        restart_lsn - '0/0' AS oldest, pg_current_wal_lsn() - restart_lsn AS held
     FROM pg_replication_slots WHERE slot_name = {VALUE}
 """
 # Publishing a table without a replica identity makes its updates and deletes fail. A view, a table
@@ -113,7 +113,8 @@ _WRITERS = f"""
 _LEFT_BEHIND = f"""
     SELECT slot_name, pg_size_pretty(pg_current_wal_lsn() - restart_lsn) FROM pg_replication_slots
     WHERE slot_name ~ '^dataloader_' AND slot_name <> {VALUE} AND NOT active
-        AND database = current_database() AND pg_current_wal_lsn() - restart_lsn >= {VALUE}
+        AND database = current_database() AND restart_lsn IS NOT NULL
+        AND pg_current_wal_lsn() - confirmed_flush_lsn >= {VALUE}
 """
 _END = "SELECT pg_current_wal_flush_lsn() - '0/0'"
 
@@ -122,6 +123,8 @@ class PostgresqlLog(DatabaseLog):
     is_held = True
     keys_per_query = 20_000
     _has_published = False
+    _confirmed_before = 2**64
+    """By earlier runs. Until that is known, all counts as theirs."""
 
     def acknowledge(self, position: Position) -> None:
         with self._working("Cannot confirm the change log's position"):
@@ -131,6 +134,14 @@ class PostgresqlLog(DatabaseLog):
         with self._working():
             slot = self._slot()
         return int(slot.held or 0) if slot else None
+
+    def overdue_bytes(self) -> int:
+        with self._working():
+            slot = self._slot()
+        if not (slot and slot.held and slot.confirmed):
+            return 0
+        just_confirmed = slot.confirmed - max(slot.oldest, self._confirmed_before)
+        return int(slot.held - max(just_confirmed, 0))
 
     def remove(self, *, wholly: bool) -> None:
         with self._working("Cannot remove the job's replication slot"):
@@ -160,6 +171,7 @@ class PostgresqlLog(DatabaseLog):
         if server.is_standby:
             raise ConfigError("--change-log cannot read a standby. Connect to the primary server.")
         slot, publication, tables = self._idle_slot(), self._publication(), self._describe()
+        self._confirmed_before = (slot and slot.confirmed) or 0
         refuse_without(self._missing(server, slot, publication, tables))
         for name, size in self._rows(_LEFT_BEHIND, self._name, MUCH_LOG):
             log.warning(

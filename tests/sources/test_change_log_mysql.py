@@ -7,6 +7,7 @@ import time
 import pytest
 
 from dataloader import ConfigError
+from tests.destinations.tables import Database
 from tests.sources.mirrors import mirror_of
 
 
@@ -80,6 +81,18 @@ def test_minimal_images_and_partial_json_still_name_their_rows(mirror):
     assert mirror.run().read == 2
     rows = mirror.copy.rows("a, b, j ->> 'k'")
     assert rows == [(0, 0, 1), (1, 1, 2), (2, 9, 1), (3, 3, 1), (4, 4, 1)]
+
+
+@pytest.mark.parametrize("into", ["sqlite", "server"])
+def test_a_key_that_its_collation_takes_for_the_old_one_keeps_one_row(mirror, into):
+    mirror.sql("CREATE TABLE t (id varchar(9) COLLATE utf8mb4_general_ci PRIMARY KEY, v text)")
+    mirror.sql("INSERT INTO t VALUES ('a', 'A'), ('b', 'b '), ('e', 'é')")
+    with mirror.server.database() as url:
+        if into == "server":
+            mirror.copy = Database(url)
+        mirror.run()
+        mirror.sql("UPDATE t SET id = v")
+        assert (mirror.reads(), mirror.reads()) == ({"t": 3}, {})
 
 
 def test_a_cascade_reaches_the_copy_also_from_a_table_outside_the_job(mirror):

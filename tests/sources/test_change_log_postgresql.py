@@ -15,6 +15,7 @@ from dataloader.state.folder import StateFolder
 from dataloader.web.access import AccessRules
 from dataloader.web.app import create_app
 from dataloader_sources.database import postgresql_log
+from tests.destinations.tables import Database
 from tests.servers.postgres import start_postgres
 from tests.sources.mirrors import PASSWORD, mirror_of
 
@@ -68,11 +69,9 @@ def test_a_stock_server_is_told_its_setting():
         assert mirror.sql(PUBLISHED) == []
 
 
-def test_status_shows_the_held_log_and_a_reset_frees_it(mirror, cli, monkeypatch):
+def test_status_shows_the_held_log_and_a_reset_frees_it(mirror, cli):
     mirror.table()
-    monkeypatch.setattr(change_log, "MUCH_LOG", 1)
     report = mirror.run()
-    assert f"dataloader reset {report.job_id}" in report.notes[0]
     assert cli("status", "--json").json["jobs"][0]["held_log_bytes"] > 0
     assert "Log held" in cli("status").out
     page = create_app(StateFolder.at("meta"), AccessRules()).test_client().get("/metrics")
@@ -89,10 +88,101 @@ def test_status_shows_the_held_log_and_a_reset_frees_it(mirror, cli, monkeypatch
     assert mirror.reads() == {"t": 10}
 
 
+def test_only_log_that_is_unconfirmed_or_stays_held_is_warned_of(mirror, monkeypatch):
+    monkeypatch.setattr(change_log, "MUCH_LOG", 4 << 20)
+    much = "SELECT pg_logical_emit_message(true, 'filler', repeat('x', 5 << 20))"
+    mirror.table()
+    mirror.run()
+    with mirror.session() as run:
+        run("BEGIN; UPDATE t SET v = 'keeps the log held' WHERE id = 1")
+        mirror.admin(much)
+        assert mirror.run().notes == []
+        report = mirror.run()
+        assert f"dataloader reset {report.job_id}" in report.notes[0]
+        run("COMMIT")
+    mirror.admin("CHECKPOINT", "CHECKPOINT")
+    mirror.run()
+    assert mirror.run().notes == []
+    mirror.admin(much, "UPDATE t SET v = 'new'")
+    mirror.sql("REVOKE SELECT ON t FROM current_user")
+    with pytest.raises(LoadError) as failure:
+        mirror.run()
+    assert any("dataloader reset" in note for note in failure.value.report.notes)
+
+
+RESPELLED = {
+    "numeric": ("1.0", "1.00", "7.0"),
+    "numeric(9,2)": ("1", "1.0", "7"),
+    "interval": ("1 day", "24 hours", "7 days"),
+    "float8": ("0", "-0", "7"),
+    "bpchar": ("a", "a ", "z"),
+    "citext": ("a", "A", "z"),
+    "numeric[]": ("{1.0}", "{1.00}", "{7}"),
+    "numrange": ("[1.0,2)", "[1.00,2)", "[7,8)"),
+}
+
+
+@pytest.mark.parametrize("into", ["sqlite", "postgres"])
+@pytest.mark.parametrize("options", [{}, {"change_log": False, "delete_missing": True}])
+def test_a_key_that_is_respelled_keeps_one_row_and_can_be_deleted(mirror, into, options):
+    tables = {f"t{at}": one for at, one in enumerate(RESPELLED.items())}
+    mirror.admin("CREATE EXTENSION citext")
+    for name, (type_, (old, _, other)) in tables.items():
+        key = "id, v" if type_ == "bpchar" else "id"
+        mirror.sql(f"CREATE TABLE {name} (id {type_}, v text, PRIMARY KEY ({key}))")
+        mirror.sql(f"INSERT INTO {name} VALUES ('{old}', 'stays'), ('{other}', 'goes')")
+    with mirror.server.database() as url:
+        if into == "postgres":
+            mirror.copy = Database(url)
+            mirror.server.execute("CREATE EXTENSION citext", database=url.rpartition("/")[2])
+        mirror.run(**options)
+        for name, (_, (_, new, _)) in tables.items():
+            mirror.sql(f"UPDATE {name} SET id = '{new}' WHERE v = 'stays'")
+            mirror.sql(f"DELETE FROM {name} WHERE v = 'goes'")
+        mirror.run(**options, max_deletes=2)
+        for name, (type_, _) in tables.items():
+            is_spelled = type_ != "float8" and (into == "postgres" or type_ != "numeric[]")
+            cell = "concat(id)" if into == "postgres" else "id"
+            [(held, value)] = mirror.copy.sql(f"SELECT {cell}, v FROM {name}")
+            assert value == "stays"
+            assert not is_spelled or [(held,)] == mirror.sql(f"SELECT concat(id) FROM {name}")
+        assert mirror.run(**options).delivered == 0
+
+
+def test_a_key_that_its_type_refuses_does_not_hide_a_respelled_one(mirror):
+    mirror.sql("CREATE TABLE t (id text PRIMARY KEY, v text)", "INSERT INTO t VALUES ('1 day', '')")
+    with mirror.server.database() as url:
+        mirror.copy = Database(url)
+        mirror.copy.sql("CREATE TABLE t (id interval PRIMARY KEY, v text)")
+        mirror.run()
+        mirror.sql("UPDATE t SET id = '24 hours'", "INSERT INTO t VALUES ('never', '')")
+        assert mirror.run().open_rejects == 1
+        assert mirror.copy.sql("SELECT id::text FROM t") == [("24:00:00",)]
+
+
+def test_a_decimal_key_names_its_row_after_a_replay_and_in_a_child_table(mirror, cli):
+    mirror.sql("CREATE TABLE t (id numeric(9,2) PRIMARY KEY, lines jsonb)")
+    mirror.sql("INSERT INTO t VALUES (1, '[1]'), (2, '[2]')")
+    options = {"input_table": "t", "child_tables": ["lines"]}
+    job = mirror.run(**options).job_id
+    mirror.copy.sql(
+        "CREATE TRIGGER s BEFORE INSERT ON t WHEN new.id > '3' BEGIN SELECT RAISE(ABORT, 'no'); END"
+    )
+    mirror.sql("INSERT INTO t VALUES (3, '[3]')")
+    assert mirror.run(**options, max_rejects=1).open_rejects == 1
+    mirror.copy.sql("DROP TRIGGER s")
+    cli("replay", f"{job}/t")
+    assert len(mirror.copy.rows("id")) == 3
+    mirror.sql("DELETE FROM t WHERE id > 1")
+    mirror.run(**options)
+    assert mirror.copy.rows("id") == mirror.copy.rows("t_id", table="t_lines") == [("1.00",)]
+
+
 def test_the_slot_of_a_job_that_was_changed_is_named(mirror, monkeypatch, caplog):
     mirror.table()
     mirror.run(input_table="t")
     [(name,)] = mirror.sql(SLOTS)
+    mirror.sql("UPDATE t SET v = 'unconfirmed'")
     monkeypatch.setattr(postgresql_log, "MUCH_LOG", 1)
     mirror.run(table="new_{stream}")
     assert f"pg_drop_replication_slot('{name}')" in caplog.text

@@ -185,7 +185,8 @@ class SqlDestination(Destination):
             return self._writer.delete(ids)
 
     def id_forms(self, ids: pl.Series) -> pl.Series | None:
-        return self._writer.columns.id_forms(ids)
+        with self._errors():
+            return self._writer.id_forms(ids)
 
     def respell(self, old: str, new: str) -> bool:
         with self._errors():

@@ -50,10 +50,34 @@ class TableWriter(ABC):
         with self._alone():
             return self._delete(ids)
 
+    def id_forms(self, ids: pl.Series) -> pl.Series | None:
+        table, columns = self._table, self.columns
+        types = columns.types(columns.key) if columns.description else []
+        if not any(map(table.has_own_equality, types)):
+            return columns.id_forms(ids)
+        forms: list[str | None] = [None] * len(ids)
+
+        def look_up(part: pl.DataFrame) -> None:
+            stored = table.stored_keys(part[:, 1:], types)
+            for place, form in zip(part.to_series(), stored, strict=True):
+                forms[place] = form
+
+        def send(part: pl.DataFrame) -> str | None:
+            return _attempt(table, partial(look_up, part))
+
+        keys = columns.keys(ids.to_list()).with_row_index("\0").drop_nulls()
+        with self._alone():
+            for page in keys.iter_slices(5000):  # an id that the type refuses names no row
+                Refusals().send(page, page.to_series().to_list(), send)
+        return pl.Series(forms, dtype=pl.String).fill_null(ids)
+
     def respell(self, ids: Sequence[str]) -> bool:
         """For ids of one form. Only the database knows which texts its collation tells apart."""
         types = self.columns.types(self.columns.key)
-        if all(type_.kind != "text" for type_ in types):
+        if not any(
+            one.kind in ("text", "array", "record") or (one.kind, one.scale) == ("decimal", None)
+            for one in types
+        ):
             return True
         with self._alone():
             table, keys = self._table, self.columns.keys(ids)

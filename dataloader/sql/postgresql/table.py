@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -307,6 +308,25 @@ class PostgresqlTable(SqlTable):
             stored += self.run(f"{update} WHERE {same_key}").rowcount
         is_new = f"WHERE NOT EXISTS (SELECT FROM {table} WHERE {same_key})"
         self._confirm(stored + self._insert_staged(batch, is_new), batch)
+
+    def has_own_equality(self, type_: ColumnType) -> bool:
+        if type_.kind == "text":
+            return not re.fullmatch(r"text|character( varying)?(\(\d+\))?", type_.native)
+        return type_.kind in ("array", "record")
+
+    def stored_keys(self, keys: pl.DataFrame, types: Sequence[ColumnType]) -> list[str | None]:
+        declared = {column.name: column.declared for column in self._columns}
+        cells = ", ".join(f"CAST({VALUE} AS {declared[name]})" for name in keys.columns)
+        rows = ", ".join(f"({place}, {cells})" for place in range(keys.height))
+        kept = ", ".join(f"kept.{self.quote(name)}" for name in keys.columns)
+        given = ", ".join(f"given.column{at + 2}" for at in range(keys.width))
+        found = f"SELECT ROW({kept})::text FROM {self._only}{self.sql} kept"
+        query = (
+            f"SELECT ({found} WHERE ({kept}) = ({given}) LIMIT 1) "
+            f"FROM (VALUES {rows}) given ORDER BY given.column1"
+        )
+        values = [value for row in self._row_by_row(keys, types) for value in row]
+        return list(self.run(query, values).scalars())
 
     @property
     def _replica_identity(self) -> str:
