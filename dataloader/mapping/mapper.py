@@ -145,6 +145,7 @@ class Mapper:
         primary_key: Sequence[str],
         *,
         needs_ids: bool,
+        upserts: bool = True,
         declared: Mapping[str, Any] | None = None,
         facts: LoadFacts | None = None,
         types: Schema | None = None,
@@ -171,7 +172,9 @@ class Mapper:
                 in_body = self.keeps_facets_for_good and not options.keep_columns
                 self._items.improvise([*self.id_columns, *(unlisted or ())], in_body)
                 unlisted = None if in_body else unlisted
-        self._reader = RowReader(options, layout, self.shape, self.id_columns, flag, self._items)
+        self._reader = RowReader(
+            options, layout, self.shape, self.id_columns, flag, self._items, upserts=upserts
+        )
         layout.lay_out(self.id_columns, unlisted)
         self._reader.compute(self._added, columns, facts or LoadFacts(), self._filter)
         self.id_sources = layout.with_aliases(self._added.sources_of(self.id_columns))

@@ -48,7 +48,11 @@ class RowReader:
         key: Sequence[str],
         flag: str | None,
         items: ItemBuilder | None,
+        *,
+        upserts: bool,
     ) -> None:
+        # An id must find its row, and a table may hold a decimal as text, where 1 is not 1.00.
+        self._keeps_scale = upserts and shape == "rows"
         self._options = options
         self._layout = layout
         self._shape = shape
@@ -229,8 +233,7 @@ class RowReader:
             if self._shape == "rows":
                 reader = self._layout.columns[name].reader
                 values = typed[name] = reader.read(values, readings, cells)
-            # A table may hold a decimal as text, where `1` would not find the row of `1.00`.
-            parts.append(id_texts(values, keeps_scale=self._shape == "rows"))
+            parts.append(id_texts(values, keeps_scale=self._keeps_scale))
             noun = "id" if self._shape == "items" else "key"
             if parts[-1].has_nulls() and not self.derives_missing_ids:
                 cells.reject(parts[-1].is_null(), None, f"the {noun}{_IS_EMPTY}")

@@ -143,7 +143,10 @@ class ParentRows:
         if CELLS in records:
             cells = records[CELLS].struct.unnest()
             for at, name in enumerate(self.route.mapper.key_names):
-                if (id_texts(cell := cells[name].alias(""), keeps_scale=True) == parts[at]).all():
+                cell = cells[name].alias("")
+                if any(
+                    (id_texts(cell, keeps_scale=one) == parts[at]).all() for one in (True, False)
+                ):
                     parts[at] = cell
         return pl.DataFrame(list(map(pl.Series.alias, parts, self.link_names)))
 

@@ -279,6 +279,7 @@ class StreamRun:
                 "source_name": self._route.job.name,
                 "primary_key": self._primary_key,
                 "needs_ids": self._plan.keeps_ledger,
+                "upserts": self._destination.upserts,
                 "declared": session.facets(),
                 "facts": self._route.facts,
                 "types": {} if self._route.steps.digest else session.defined_types,

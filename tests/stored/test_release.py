@@ -402,3 +402,13 @@ def test_a_job_of_the_release_goes_on_and_sends_nothing(case):
         assert fewer >= 0 and [status, read + fewer, unchanged + fewer, delivered] == then
     assert jobs() == case.released["jobs"]
     assert case.delivered() == case.released["delivered"]
+
+
+def test_an_appended_decimal_key_has_the_id_that_the_release_gave_it(tmp_path):
+    """With another, the rows that the release appended would be appended again."""
+    pl.DataFrame({"id": ["1.00"]}).cast(pl.Decimal(10, 2)).write_parquet(tmp_path / "in.parquet")
+    place = {"destination": f"sqlite:///{tmp_path}/out.db", "table": "t", "mode": "append"}
+    options = {"key": "id", "changed_only": True, "meta_db_dir": tmp_path / "own"}
+    dataloader.load(source_file=tmp_path / "in.parquet", **place, **options)
+    [state] = (tmp_path / "own/state.db.jobs").glob("*.db")
+    assert query(state, "SELECT id FROM ledger")[0][0].startswith("1 ")
