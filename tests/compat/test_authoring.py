@@ -181,7 +181,8 @@ def squirro_options(request):
     return {**options, "incremental_column": "created_at"}
 
 
-@pytest.mark.parametrize("name", sorted(installed(GROUP)))
+# The Singer source is checked beside its scripted tap, in tests/sources/test_singer.py.
+@pytest.mark.parametrize("name", sorted(installed(GROUP).keys() - {"singer"}))
 def test_every_built_in_source_keeps_the_contract(request, name):
     options = {"incremental_column": "updated", **globals()[f"{name}_options"](request)}
     findings = check_source(source_type=name, **options)

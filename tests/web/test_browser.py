@@ -66,6 +66,7 @@ def test_search_shows_whole_text_and_keeps_its_filters(write, serving, page):
         page.get_by_label("Words").press("Enter")
         expect(page.locator("h1")).to_have_text("1 item")
         page.locator(".hits h2 a").click()
+        page.wait_for_load_state()  # it is the style sheet that keeps the line breaks
         return page.locator("article .plain").inner_text()
 
     with serving() as url:
