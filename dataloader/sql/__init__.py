@@ -2,3 +2,8 @@
 
 VALUE = "\0"
 """Stands for a parameter in a statement. No query or name can hold this character."""
+
+
+def quoted(name: str) -> str:
+    """As standard SQL has it, for an engine that is not reached through a `Connection`."""
+    return '"' + name.replace('"', '""') + '"'

@@ -47,7 +47,7 @@ class PluginValues(MutableMapping[Any, Any]):
 
     def clear(self) -> None:
         self._cleared = True
-        self._state.sql(f"DELETE FROM {self._changes}")
+        self.discard_changes()
 
     def discard_changes(self) -> None:
         self._state.sql(f"DELETE FROM {self._changes}")

@@ -27,6 +27,7 @@ from dataloader.files.access import FOR_DESTINATIONS, Access
 from dataloader.files.locations import local_path, public_name, remote_path, split_url
 from dataloader.frames.schema import ColumnType, signed, unnamed
 from dataloader.options import secrets
+from dataloader.sql import quoted
 from dataloader.sql.type_names import first_holding, read_type_name
 
 with needs_extra("delta", "A Delta Lake table"):
@@ -191,7 +192,7 @@ def _covering(columns: Iterable[pl.Series]) -> str | None:
     for column in columns:
         if not (column.dtype.is_integer() or column.dtype in (pl.String, pl.Date)):
             return None
-        name, column = '"' + column.name.replace('"', '""') + '"', unnamed(column)
+        name, column = quoted(column.name), unnamed(column)
         values = column if values is None else pl.concat([values, column])
         if is_range := is_range or len(values) > _LISTED_KEYS:
             values = pl.Series([values.min(), values.max()], dtype=values.dtype)

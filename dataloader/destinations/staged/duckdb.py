@@ -20,6 +20,7 @@ from dataloader.destinations.staged.table import Append, Change, ColumnarTable, 
 from dataloader.destinations.tabular.modes import job_digest
 from dataloader.errors import ConfigError, LoadError
 from dataloader.frames.schema import ColumnType
+from dataloader.sql import quoted
 from dataloader.sql.duckdb.engine import (
     COLUMNS,
     as_read,
@@ -83,8 +84,8 @@ class _Table(ColumnarTable):
         self._place = (schema, rest) if schema and rest else ("main", name)
         # A schema may have the name of the file, which is also the database's.
         [(database,)] = self._run("SELECT current_database()").fetchall()
-        self._schema = f"{_quote(database)}.{_quote(self._place[0])}"
-        self._sql = f"{self._schema}.{_quote(self._place[1])}"
+        self._schema = f"{quoted(database)}.{quoted(self._place[0])}"
+        self._sql = f"{self._schema}.{quoted(self._place[1])}"
         self._describe()
 
     def count(self) -> int:
@@ -95,9 +96,9 @@ class _Table(ColumnarTable):
         types, where, values = self.stored.types, "", []
         if among is not None and types[among.name].kind != "bytes":
             listed = f"CAST(? AS {types[among.name].native}[])"
-            where = f" WHERE {_quote(among.name)} IN (SELECT unnest({listed}))"
+            where = f" WHERE {quoted(among.name)} IN (SELECT unnest({listed}))"
             values = [frames.to_text(among).to_list()]
-        selected = ", ".join(as_read(_quote(name), types[name]) for name in names)
+        selected = ", ".join(as_read(quoted(name), types[name]) for name in names)
         return read_frames(self._connection, f"SELECT {selected} FROM {self._sql}{where}", values)
 
     def last_append(self) -> Append | None:
@@ -141,13 +142,13 @@ class _Table(ColumnarTable):
     def _define(self, change: Change) -> None:
         types, alter = change.stage.types, f"ALTER TABLE {self._sql}"
         if not self.stored:
-            columns = ", ".join(f"{_quote(name)} {one.native}" for name, one in types.items())
+            columns = ", ".join(f"{quoted(name)} {one.native}" for name, one in types.items())
             self._run(f"CREATE SCHEMA IF NOT EXISTS {self._schema}")
             self._run(f"CREATE TABLE {self._sql} ({columns})")
             self._run(f"COMMENT ON TABLE {self._sql} IS '{change.marker}'")
             return
         for name, new in types.items():
-            old, column = self.stored.types.get(name), _quote(name)
+            old, column = self.stored.types.get(name), quoted(name)
             if not old:
                 self._run(f"{alter} ADD COLUMN {column} {new.native}")
             elif old != new:
@@ -159,7 +160,7 @@ class _Table(ColumnarTable):
         updates = change.mode == "upsert" and self.stored is not None
         # DuckDB holds an update in memory, so a row that can be is deleted and inserted instead.
         merges = updates and not (change.is_ours and stage.sets_every_column)
-        same_key = " AND ".join(_same(_quote(name), stage.types[name]) for name in stage.key)
+        same_key = " AND ".join(_same(quoted(name), stage.types[name]) for name in stage.key)
         if change.mode == "replace":
             self._run(f"DELETE FROM {table}")
         elif updates and len(stage):
@@ -168,7 +169,7 @@ class _Table(ColumnarTable):
         if stage.count:
             rows = self._registered(stage, stage.columns, stage.rows())
             if merges:
-                changed = [_quote(name) for name in stage.columns if name not in stage.key]
+                changed = [quoted(name) for name in stage.columns if name not in stage.key]
                 update = ", ".join(f"{name} = new.{name}" for name in changed)
                 self._run(
                     f"MERGE INTO {table} AS old USING ({rows}) AS new ON {same_key} "
@@ -179,7 +180,7 @@ class _Table(ColumnarTable):
                 self._run(f"INSERT INTO {table} BY NAME {rows}")
         if change.append:
             appends = f"{self._schema}.{_APPENDS}"
-            numbers = ", ".join(f"{_quote(name)} BIGINT" for name in Append._fields)
+            numbers = ", ".join(f"{quoted(name)} BIGINT" for name in Append._fields)
             self._run(f"CREATE TABLE IF NOT EXISTS {appends} (job TEXT PRIMARY KEY, {numbers})")
             record = [self._job, *change.append]
             self._run(f"INSERT OR REPLACE INTO {appends} VALUES (?, ?, ?, ?)", record)
@@ -188,12 +189,8 @@ class _Table(ColumnarTable):
         """A query that gives these rows once, in the table's types."""
         schema = pl.Schema({name: dtype_of(stage.types[name]) for name in names})
         self._connection.register("dataloader_stage", as_arrow(schema, rows).__arrow_c_stream__())
-        casts = (f"CAST({_quote(n)} AS {stage.types[n].native}) AS {_quote(n)}" for n in names)
+        casts = (f"CAST({quoted(n)} AS {stage.types[n].native}) AS {quoted(n)}" for n in names)
         return f"SELECT {', '.join(casts)} FROM dataloader_stage"
-
-
-def _quote(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
 
 
 def _same(column: str, type_: ColumnType) -> str:

@@ -14,6 +14,7 @@ from dataloader.destinations.tabular.spelling import comparable
 from dataloader.frames.partitions import Partitions, bucket_of
 from dataloader.frames.schema import ColumnType, unnamed
 from dataloader.mapping.ids import joined_ids
+from dataloader.mapping.series import nulls
 
 
 class _Step(IntEnum):
@@ -132,7 +133,7 @@ class Stage:
     def _shaped(self, rows: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
         def shaped(name: str) -> pl.Series:
             if name not in rows:
-                return pl.Series(name, dtype=dtype_of(self.types[name])).clear(rows.height)
+                return nulls(rows.height, dtype_of(self.types[name])).alias(name)
             if name in self.retyped:
                 return typed(rows.get_column(name), self.types[name], self._zone)
             return rows.get_column(name)

@@ -15,6 +15,7 @@ from arro3.core import RecordBatchReader
 from dataloader.errors import LoadError, needs_extra
 from dataloader.frames.schema import ColumnType, signed
 from dataloader.retry import Retry
+from dataloader.sql import quoted
 from dataloader.sql.type_names import first_holding, read_type_name
 
 with needs_extra("duckdb", "A duckdb:// address"):
@@ -84,8 +85,8 @@ def _attach(connection: duckdb.DuckDBPyConnection, path: str, option: str) -> No
     literal = path.replace("'", "''")
     connection.execute(f"ATTACH '{literal}' (TYPE duckdb, {option})")
     query = "SELECT database_name FROM duckdb_databases() WHERE path IS NOT NULL"
-    name = connection.execute(query).fetchall()[0][0].replace('"', '""')
-    connection.execute(f'USE "{name}".main; DETACH "/"')
+    name = connection.execute(query).fetchall()[0][0]
+    connection.execute(f'USE {quoted(name)}.main; DETACH "/"')
 
 
 def limit_memory(connection: duckdb.DuckDBPyConnection, factor: int | None) -> None:
