@@ -21,14 +21,16 @@ FOR_SOURCES = {
     "dataloader.formats.json.layouts": "holds_records",
     "dataloader.formats.json.reader": "RecordReader faults_explained is_lines_name read_json",
     "dataloader.formats.json.records": "chunks_from_records flat_fields",
-    "dataloader.formats.json.scanner": "JsonError JsonText TooLongError",
-    "dataloader.formats.json.shape": "Record Shape all_entries leading_lines",
+    "dataloader.formats.json.scanner": "JsonError JsonText TooLongError with_plain_line_ends",
+    "dataloader.formats.json.blocks": "Block all_entries all_lines parse",
     "dataloader.formats.text": "BINARY UTF_8 UTF_8_IN_WESTERN WESTERN codec_name decode "
     "encoding_of read_text text_of",
     "dataloader.formats.xml": "read_xml",
     "dataloader.frames": "Chunk KIND MIXED Spool TEXT Unreadable chunk_from_rows "
     "distinct_names find_column loose_name match_column to_column to_rows to_text to_values",
     "dataloader.frames.schema": "ColumnType DECIMAL Definition INT Schema TEXT",
+    "dataloader.frames.columns": "mixed",
+    "dataloader.frames.series": "codes_of repeated",
     "dataloader.frames.spool": "Lookahead",
     "dataloader.mapping.typing.times": "UNSORTED_DATE format_of parse_time",
     "dataloader.options.declaring": "seconds",

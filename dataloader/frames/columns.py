@@ -13,6 +13,7 @@ from typing import Any
 import orjson
 import polars as pl
 
+from dataloader.frames.series import frame_of
 from dataloader.values import decode, encode
 
 KIND = "$kind"
@@ -20,6 +21,7 @@ TEXT = "$text"
 MIXED = pl.Struct({KIND: pl.String, TEXT: pl.String})
 """The type of a column that no polars type holds exactly: each value as `values.encode` has it."""
 
+_GIVEN_PAIRS = pl.when(pl.col(TEXT).is_not_null()).then(pl.struct(KIND, TEXT)).alias("")
 _SPARE_ZEROS = r"\.0{9}|(\.\d{6})000"
 _NATIVE: dict[type, type[pl.DataType]] = {
     str: pl.String,
@@ -47,9 +49,13 @@ def to_column(name: str, values: Sequence[Any]) -> pl.Series:
                 return lists.alias(name)
             return pl.Series(name, values, native)
     kinds, texts = zip(*map(encode, values), strict=True)
-    pairs = pl.DataFrame({KIND: kinds, TEXT: texts}, schema=MIXED.to_schema())
-    mixed = pl.when(pl.col(KIND).is_not_null()).then(pl.struct(KIND, TEXT))
-    return pairs.select(mixed).to_series().alias(name)
+    return mixed(pl.Series(kinds, dtype=pl.String), pl.Series(texts, dtype=pl.String)).alias(name)
+
+
+def mixed(kinds: pl.Series, texts: pl.Series) -> pl.Series:
+    """A MIXED column, null where the text is."""
+    pairs = frame_of({KIND: kinds, TEXT: texts})
+    return pairs.select_seq(_GIVEN_PAIRS).to_series() if texts.has_nulls() else pairs.to_struct()
 
 
 def _native_type(kind: type, values: Sequence[Any]) -> pl.DataType | type[pl.DataType] | None:

@@ -11,12 +11,13 @@ import polars as pl
 
 from dataloader.frames import MIXED, Chunk, to_text
 from dataloader.frames.schema import FLOAT_DIGITS
+from dataloader.frames.series import without
 from dataloader.mapping.facets_file import Rule
 from dataloader.mapping.faults import Cells, quoted
 from dataloader.mapping.layout import lower_snake
 from dataloader.mapping.options import MappingOptions
 from dataloader.mapping.records import Fault
-from dataloader.mapping.series import of_kind, texts_of, without
+from dataloader.mapping.series import of_kind, texts_of
 from dataloader.mapping.typing import numbers, times
 from dataloader.mapping.typing.conversion import convert, means_no_value, unwrapped
 from dataloader.mapping.typing.readings import DATE_ORDER, DECIMAL_MARK, Question, Readings

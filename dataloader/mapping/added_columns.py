@@ -10,8 +10,8 @@ import polars as pl
 
 from dataloader.errors import ConfigError
 from dataloader.frames import Chunk, match_column
+from dataloader.frames.series import without
 from dataloader.mapping.expressions import RowExpression
-from dataloader.mapping.series import without
 
 FILE, STREAM, LOADED_AT = "_file", "_stream", "_loaded_at"
 

@@ -10,7 +10,8 @@ import polars as pl
 
 from dataloader.errors import ConfigError
 from dataloader.frames import KIND, MIXED
-from dataloader.mapping.series import is_empty, nulls, texts_of
+from dataloader.frames.series import is_empty, nulls
+from dataloader.mapping.series import texts_of
 from dataloader.mapping.typing.times import read_times
 
 # polars runs a subquery's table function, and so opens its file, while it is still parsing.

@@ -13,7 +13,8 @@ import polars as pl
 
 from dataloader.errors import LoadError
 from dataloader.frames import MIXED, row_texts
-from dataloader.mapping.series import of_kind, texts_of, without
+from dataloader.frames.series import without
+from dataloader.mapping.series import of_kind, texts_of
 
 _ID_LENGTH = 32
 # The trigger reports just the repeats, so that rows seen once never come back to Python.

@@ -13,11 +13,12 @@ import polars as pl
 from dataloader.errors import ConfigError
 from dataloader.frames import find_column, match_column, to_column, to_values
 from dataloader.frames.schema import ColumnType, Schema
+from dataloader.frames.series import is_empty
 from dataloader.mapping.facets_file import Rule
 from dataloader.mapping.ids import id_texts
 from dataloader.mapping.options import MappingOptions
 from dataloader.mapping.records import Facet, Shape
-from dataloader.mapping.series import is_empty, texts_of
+from dataloader.mapping.series import texts_of
 from dataloader.mapping.typing.column_reader import ColumnReader
 
 # Items know fewer types than tables do.

@@ -14,6 +14,7 @@ import polars as pl
 from dataloader.errors import ConfigError, LoadError
 from dataloader.frames import Chunk, Spool, chunk_from_rows, match_column, row_texts, to_rows
 from dataloader.frames.schema import Schema
+from dataloader.frames.series import frame_of, row_numbers, without
 from dataloader.mapping import option_checks
 from dataloader.mapping.added_columns import AddedColumns, LoadFacts
 from dataloader.mapping.expressions import RowFilter
@@ -35,7 +36,6 @@ from dataloader.mapping.records import (
     Shape,
 )
 from dataloader.mapping.row_reader import ReadRows, RowReader
-from dataloader.mapping.series import frame_of, row_numbers, without
 from dataloader.mapping.typing.column_reader import ColumnReader
 from dataloader.mapping.typing.readings import Readings, SeveralInputsError
 from dataloader.options.settings_file import SettingsFile

@@ -9,6 +9,7 @@ import polars as pl
 
 from dataloader.errors import ConfigError
 from dataloader.frames import Chunk, match_column
+from dataloader.frames.series import nulls, without
 from dataloader.mapping.added_columns import AddedColumns, LoadFacts
 from dataloader.mapping.expressions import RowFilter
 from dataloader.mapping.faults import Cells, add_fault
@@ -17,7 +18,7 @@ from dataloader.mapping.items.builder import ItemBuilder
 from dataloader.mapping.layout import Layout
 from dataloader.mapping.options import MappingOptions
 from dataloader.mapping.records import Fault, Shape
-from dataloader.mapping.series import column_of, nulls, texts_of, tidied, without
+from dataloader.mapping.series import column_of, texts_of, tidied
 from dataloader.mapping.typing.readings import Readings, SeveralInputsError
 
 _IS_EMPTY = " is empty"

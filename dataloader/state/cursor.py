@@ -11,8 +11,9 @@ import polars as pl
 
 from dataloader.errors import ConfigError
 from dataloader.frames import Chunk, match_column, to_column, to_values
+from dataloader.frames.series import frame_of, is_empty, nulls, row_numbers, without
 from dataloader.mapping.facets_file import NUMBER_TYPES, TIME_TYPES
-from dataloader.mapping.series import frame_of, is_empty, nulls, row_numbers, texts_of, without
+from dataloader.mapping.series import texts_of
 from dataloader.mapping.typing.conversion import means_no_value, to_times
 from dataloader.mapping.typing.numbers import MARKS, plain_numbers, to_floats, without_unit
 from dataloader.mapping.typing.times import ORDERS, TIME, UNSORTED_DATE, likely_order, parse_time

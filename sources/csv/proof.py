@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 import polars as pl
 
+from dataloader.frames.series import codes_of
+
 from ..table import MAX_COLUMNS
 from .head import Layout
 from .records import Dialect
@@ -53,7 +55,7 @@ def read_sound(data: bytes, layout: Layout) -> Sound | None:
         return None
     if data.startswith(codecs.BOM_UTF8):  # polars drops it, which would hide three padded cells
         return None
-    codes = pl.Series([data]).cast(pl.List(pl.UInt8))[0]
+    codes = codes_of(data)
     is_quote = _is_any(codes, dialect.quote or _NEVER_IN_UTF_8)
     if dialect.quote and is_quote.sum() % 2:
         data = data[: _end_outside_quotes(data, dialect.quote.encode(), dialect.line_end)]

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import io
 from collections.abc import Sequence
+from itertools import accumulate, chain, repeat
 from typing import Any, NamedTuple
 
 from dataloader.errors import LoadError
 from dataloader.files import DataFile
 from dataloader.files.gathering import Gathered
+from dataloader.formats.json.blocks import Block, all_entries, all_lines, parse
 from dataloader.formats.json.reader import RecordReader, is_lines_name
 from dataloader.formats.json.records import chunks_from_records
-from dataloader.formats.json.scanner import JsonError, JsonText, TooLongError
-from dataloader.formats.json.shape import Shape, all_entries, leading_lines
+from dataloader.formats.json.scanner import JsonError, JsonText, TooLongError, with_plain_line_ends
 from dataloader.formats.text import UTF_8, decode
 from dataloader.frames import Chunk
 
 _SAMPLE_FILES = 4
-_SPACE = " \t\n"
+_SPACE = b" \t\n"
 
 
 class _Records(NamedTuple):
@@ -31,7 +32,7 @@ def read_together(
 ) -> Gathered | None:
     try:
         texts = [_text(file, encoding) for file in files]
-    except LoadError:
+    except (LoadError, UnicodeError):
         return None
     parsed: list[_Records] = []
     for file, text in zip(files, texts, strict=True):
@@ -51,9 +52,11 @@ def read_together(
     return None if more else Gathered(chunk, [len(one.values) for one in parsed])
 
 
-def _records(text: str, path: str | None, file_name: str) -> _Records | None:
+def _records(text: bytes, path: str | None, file_name: str) -> _Records | None:
     """The records of a file, or None if it has none or anything about it needs a message."""
-    reader = RecordReader(JsonText(io.StringIO(text)), "", path, is_lines=is_lines_name(file_name))
+    reader = RecordReader(
+        JsonText(io.BytesIO(text).read), "", path, is_lines=is_lines_name(file_name)
+    )
     values: list[Any] = []
     lines: list[int] = []
     try:
@@ -68,33 +71,38 @@ def _records(text: str, path: str | None, file_name: str) -> _Records | None:
     return _Records(unit, values, lines or range(1, len(values) + 1))
 
 
-def _text(file: DataFile, encoding: str | None) -> str:
-    text = decode(file.content, file.label, encoding or UTF_8)
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+def _text(file: DataFile, encoding: str | None) -> bytes:
+    text = decode(file.content, file.label, encoding or UTF_8).encode()
+    return with_plain_line_ends(text)
 
 
-def _like_sample(texts: list[str], sample: list[_Records]) -> Gathered | None:
+def _like_sample(texts: list[bytes], sample: list[_Records]) -> Gathered | None:
     """All the records, if every file is laid out as the first ones."""
     unit = sample[0].unit
     is_one_each = unit == "line" and all(len(one.values) == 1 for one in sample)
     texts = [text.rstrip(_SPACE) for text in texts]
-    if not all(text[:1] + text[-1:] == ("{}" if unit == "line" else "[]") for text in texts):
+    if not all(text[:1] + text[-1:] == (b"{}" if unit == "line" else b"[]") for text in texts):
         return None
     if unit == "line" and not is_one_each:
-        blocks = [leading_lines(text + "\n") for text in texts]
+        blocks = [all_lines(text + b"\n") for text in texts]
     else:
-        blocks = [all_entries(f"[{text}]" if is_one_each else text) for text in texts]
-    heights = [len(block.records) for block in blocks]
+        blocks = [all_entries(b"[%b]" % text if is_one_each else text) for text in texts]
+    heights = [block.height for block in blocks]
     if not all(heights) or (is_one_each and max(heights) > 1):
         return None
     # A file of one object with more inside may be the envelope of records.
     for text, height in zip(texts, heights, strict=True):
-        if unit == "line" and height == 1 and (text.rfind("{") > 0 or "[" in text):
+        if unit == "line" and height == 1 and (text.rfind(b"{") > 0 or b"[" in text):
             alone = _records(text, None, "")
             if alone is None or alone.unit != unit:
                 return None
-    rows = Shape().parse([record for block in blocks for record in block.records])
-    if rows is None:
+    parsed = parse(Block(b"".join(block.data for block in blocks), sum(heights)))
+    if parsed is None:
         return None
-    numbers = [at + 1 for block in blocks for at in block.lines or range(len(block.records))]
-    return Gathered(Chunk(rows, unit=unit, numbering=numbers.copy), heights)
+    if unit == "line" and not is_one_each:
+        starts = accumulate((block.data.count(b"\n") for block in blocks[:-1]), initial=0)
+        lines = zip(parsed.lines, chain(*map(repeat, starts, heights)), strict=True)
+        numbers = [line - start + 1 for line, start in lines]
+    else:
+        numbers = [number for height in heights for number in range(1, height + 1)]
+    return Gathered(Chunk(parsed.rows, unit=unit, numbering=numbers.copy), heights)

@@ -15,12 +15,10 @@ import polars as pl
 
 from dataloader.errors import LoadError
 from dataloader.files.locations import local_path, public_name, scheme_of
+from dataloader.formats.json.blocks import all_lines, parse
 from dataloader.formats.json.scanner import JsonError, JsonText, TooLongError
-from dataloader.formats.json.shape import Record, Shape
 from dataloader.frames import (
-    KIND,
     MIXED,
-    TEXT,
     Chunk,
     Unreadable,
     chunk_from_rows,
@@ -28,6 +26,8 @@ from dataloader.frames import (
     to_text,
     to_values,
 )
+from dataloader.frames.columns import mixed
+from dataloader.frames.series import repeated
 from dataloader.plugins.streams import Stream
 
 CHUNK_BYTES = 4 << 20
@@ -42,8 +42,7 @@ _DECIMAL = r"^-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?$"
 class Records:
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
-        self._shape = Shape(flattens=False)
-        self.waiting: list[Record] = []
+        self.waiting: list[Any] = []
         """Each as its JSON, or parsed already."""
         self.count = 0
         """Those that have left as chunks."""
@@ -53,11 +52,10 @@ class Records:
         records, self.waiting = self.waiting, []
         if not records:
             return
-        is_raw = dict not in set(map(type, records))
-        rows = self._shape.parse(records) if is_raw else None
-        first = self.count + 1
+        block = all_lines(b"" if dict in set(map(type, records)) else b"\n".join(records))
+        found = parse(block, flattens=False) if block.height == len(records) else None
         yield from self._finished(
-            self._one_by_one(records) if rows is None else Chunk(rows, numbering=first)
+            Chunk(found.rows, numbering=self.count + 1) if found else self._one_by_one(records)
         )
 
     def of_file(self, url: str, encoding: dict[str, Any]) -> Iterator[Chunk]:
@@ -91,7 +89,7 @@ class Records:
             part = rows.slice(start, _PARQUET_ROWS).collect()
             yield from self._finished(Chunk(part, numbering=self.count + 1))
 
-    def _one_by_one(self, records: Sequence[Record]) -> Chunk:
+    def _one_by_one(self, records: Sequence[Any]) -> Chunk:
         rows, unreadable = {}, []
         for number, record in enumerate(records, self.count + 1):
             row = record if isinstance(record, dict) else parsed(bytes(record))
@@ -123,7 +121,7 @@ class Records:
 
 def parsed(line: bytes) -> dict[str, Any] | Unreadable:
     """The object on a line that cannot be read in bulk, or what is wrong with it."""
-    text = JsonText(io.StringIO(line.decode(errors="surrogateescape")))
+    text = JsonText(io.BytesIO(line).read)
     try:
         value = text.value()
         if isinstance(value, dict | Unreadable) and not text.peek():
@@ -168,8 +166,7 @@ def _decimals(column: pl.Series) -> pl.Series:
     texts = to_text(column)
     if not texts.str.contains(_DECIMAL).all():
         return to_column("", list(map(_decimal, to_values(column))))
-    pairs = pl.struct(pl.lit("decimal").alias(KIND), texts.alias(TEXT))
-    return pl.select(pl.when(texts.is_not_null()).then(pairs)).to_series()
+    return mixed(repeated("decimal", len(texts), pl.String), texts)
 
 
 def _decimal(value: Any) -> Any:

@@ -11,11 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dataloader
+from dataloader.formats.json import blocks
 from dataloader.formats.json import reader as json_reader
 from dataloader.formats.json import scanner as json_text
 from dataloader.formats.json.reader import read_json
 from dataloader.formats.json.records import chunks_from_records
-from dataloader.formats.json.shape import Shape, leading_entries, leading_lines
 from dataloader.frames import row_texts, to_rows
 from dataloader.values import from_json, to_json
 from tests.files.loading import chunks, failure, ids, load, rows, source
@@ -321,7 +321,7 @@ def test_both_parsers_give_the_same_result(usual, edit, in_array):
     expected = outcome()
     with (
         patch.object(json_reader, "_CHUNK_CHARS", 400 + len(edit[1])),
-        patch.object(Shape, "parse", autospec=True, side_effect=Shape.parse) as parse,
+        patch.object(blocks, "parse", side_effect=blocks.parse) as parse,
     ):
         assert outcome() == expected
     assert parse.called or len(edit[1]) > 1000
@@ -344,10 +344,10 @@ def test_everyday_records_are_read_in_blocks(in_array, is_shuffled):
         records.append(dict(rng.sample(members, len(members)) if is_shuffled else members))
     text = "".join(f",{one}" if in_array else f"{one}\n" for one in map(to_json, records))
     parsed = from_json(f"[{','.join(map(to_json, records))}]")
-    block = leading_entries(text + "]") if in_array else leading_lines(text + "{")
-    rows = Shape().parse(block.records)
-    [expected] = chunks_from_records(parsed[: len(block.records)])
-    assert len(block.records) >= 599
+    block = (blocks.leading_entries if in_array else blocks.leading_lines)(f"{text}]".encode())
+    rows = blocks.parse(block).rows
+    [expected] = chunks_from_records(parsed[: block.height])
+    assert block.height >= 599
     assert rows.select(expected.rows.columns).schema == expected.rows.schema
     assert rows.select(expected.rows.columns).equals(expected.rows)
 

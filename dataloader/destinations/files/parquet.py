@@ -34,8 +34,9 @@ from dataloader.frames.schema import (
     type_of,
     unnamed,
 )
+from dataloader.frames.series import nulls
 from dataloader.mapping.records import CELLS, Facet
-from dataloader.mapping.series import nulls, of_kind
+from dataloader.mapping.series import of_kind
 from dataloader.threads import Consumer
 
 _ROW_GROUP_BYTES = 8 << 20

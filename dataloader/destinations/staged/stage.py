@@ -13,8 +13,8 @@ from dataloader.destinations.tabular.fitting import fit
 from dataloader.destinations.tabular.spelling import comparable
 from dataloader.frames.partitions import Partitions, bucket_of
 from dataloader.frames.schema import ColumnType, unnamed
+from dataloader.frames.series import nulls
 from dataloader.mapping.ids import joined_ids
-from dataloader.mapping.series import nulls
 
 
 class _Step(IntEnum):

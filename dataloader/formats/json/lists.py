@@ -9,6 +9,7 @@ import polars as pl
 
 from dataloader.formats.json.literals import column_of
 from dataloader.frames import KIND, MIXED, TEXT
+from dataloader.frames.series import placed, where
 
 _LISTS = msgspec.json.Decoder(list[list[msgspec.Raw]])
 _NEXT_ENTRY = "\x01"  # JSON has no bare control characters
@@ -63,4 +64,7 @@ def _typed(entries: pl.Series) -> pl.Series:
     floats = entries.cast(pl.Float64, strict=False)
     if floats.count() and floats.cast(pl.String).equals(entries):
         return floats
-    return column_of(entries, 1)
+    openers = entries.cast(pl.Binary).bin.get(0)
+    strings = where(openers == ord('"'))
+    decoded = entries[strings].str.json_decode(pl.String)
+    return column_of(placed(entries, strings, decoded), openers, 1)

@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import math
 import os
-from functools import cache
+from typing import cast
 
 import msgspec
 import polars as pl
 
 from dataloader.formats.json.records import MAX_DEPTH, check_depth
-from dataloader.frames import KIND, TEXT
+from dataloader.frames.columns import mixed
+from dataloader.frames.series import is_empty, nulls, repeated, where
 from dataloader.values import encode, exact_number, to_json
 
 _UNHEARD_OF = f"E{int.from_bytes(os.urandom(16))}"
@@ -22,9 +23,9 @@ STAND_INS = {"NaN": f"0{_UNHEARD_OF}", "Infinity": f"1{_UNHEARD_OF}"}
 _NOT_FINITE = {number: float(name) for name, number in STAND_INS.items()}
 _NOT_FINITE[f"-1{_UNHEARD_OF}"] = -math.inf
 
-# By first character. A family's values sort next to each other.
-_FAMILIES = {'"': "text", "[": "list", "f": "bool", "t": "bool", "{": "object"}
-_FAMILIES |= dict.fromkeys("-0123456789", "number")
+# By first byte. Those of a family lie next to each other.
+_FAMILIES = dict(zip(b'"[ft{', ("text", "list", "bool", "bool", "object"), strict=True))
+_FAMILIES |= dict.fromkeys(b"-0123456789", "number")
 _STRINGS_ONLY = r'^\[(?:"(?:[^"\\]|\\.)*",?)*\]$'
 _LONGEST_PLAIN = 1000
 """`values.encode` may spell a longer number with an exponent."""
@@ -41,20 +42,23 @@ _KIND_OF_OTHER_NUMBER = (
 _IS_RESPELLED_LIST = _text.str.contains(r'["{]|[0-9][eE]|-0[^.]|(?s:.)\[|[0-9]{40}')
 
 
-def column_of(literals: pl.Series, depth: int) -> pl.Series:
-    """`literals` hold no `null`. They lie `depth` levels down."""
-    if not literals.count():
-        return pl.Series(dtype=pl.Null).clear(len(literals))
-    first, last = (_FAMILIES[str(end)[0]] for end in (literals.min(), literals.max()))
+def column_of(literals: pl.Series, openers: pl.Series, depth: int) -> pl.Series:
+    """`literals` lie `depth` levels down, and hold no `null`. Their strings are decoded already.
+
+    `openers` are their first bytes as they were written.
+    """
+    if is_empty(literals):
+        return nulls(len(literals), pl.Null)
+    first, last = (_FAMILIES[cast(int, end)] for end in (openers.min(), openers.max()))
     if first == last:
         return _narrowest(literals, first, depth)
-    families = literals.str.head(1).replace_strict(_FAMILIES)
-    kinds, texts = literals.clear(len(literals)), literals.clear(len(literals))
+    families = openers.replace_strict(_FAMILIES)
+    kinds, texts = nulls(len(literals)), nulls(len(literals))
     for family in families.drop_nulls().unique():
-        places = (families == family).arg_true()
-        cells = _cells(literals.gather(places), family, depth)
+        places = where(families == family)
+        cells = _cells(literals[places], family, depth)
         kinds, texts = kinds.scatter(places, cells[0]), texts.scatter(places, cells[1])
-    return _mixed(kinds, texts)
+    return mixed(kinds, texts)
 
 
 def _narrowest(literals: pl.Series, family: str, depth: int) -> pl.Series:
@@ -73,46 +77,32 @@ def _narrowest(literals: pl.Series, family: str, depth: int) -> pl.Series:
     is_of_texts = family == "list" and str(texts.min())[1] in '"]'
     if is_of_texts and texts.str.contains(_STRINGS_ONLY).all():
         return texts.str.json_decode(pl.List(pl.String))
-    return _mixed(kinds, texts)
-
-
-def _mixed(kinds: pl.Series, texts: pl.Series) -> pl.Series:
-    pairs = kinds.alias(KIND).to_frame().hstack([texts.alias(TEXT)])
-    if not texts.has_nulls():
-        return pairs.to_struct()
-    return pairs.select(pl.when(pl.col(TEXT).is_not_null()).then(pl.struct(KIND, TEXT))).to_series()
+    return mixed(kinds, texts)
 
 
 def _cells(literals: pl.Series, family: str, depth: int) -> tuple[pl.Series, pl.Series]:
     """The kind and the text of each value of one family."""
     if family == "number":
         return _numbers(literals)
-    if family == "text":
-        literals = literals.str.json_decode(pl.String)
-    elif family != "bool":
+    if family not in ("text", "bool"):
         family, literals = "json", _compact(literals, depth)
-    return _one(family).new_from_index(0, len(literals)), literals
-
-
-@cache
-def _one(kind: str) -> pl.Series:
-    return pl.Series([kind])
+    return repeated(family, len(literals), pl.String), literals
 
 
 def _numbers(literals: pl.Series) -> tuple[pl.Series, pl.Series]:
     floats = literals.cast(pl.Float64)
-    sizes = floats.abs()
     # Outside these bounds Python writes an exponent, and not as polars does.
-    is_plain = ((sizes >= 1e-4) & (sizes < 1e16)) | (sizes == 0)
-    places = (~(is_plain & (floats.cast(pl.String) == literals))).arg_true()
-    kinds = _one("float").new_from_index(0, len(literals))
+    is_plain = ((floats >= 1e-4) | (floats <= -1e-4) | (floats == 0)) & (floats < 1e16)
+    is_plain &= floats > -1e16
+    places = where(~(is_plain & (floats.cast(pl.String) == literals)))
+    kinds = repeated("float", len(literals), pl.String)
     if places.is_empty():
         return kinds, literals
-    others = literals.gather(places).to_frame().select_seq(_KIND_OF_OTHER_NUMBER).to_series()
+    others = literals[places].to_frame().select_seq(_KIND_OF_OTHER_NUMBER).to_series()
     kinds, places = kinds.scatter(places, others), places.filter(others == "respelled")
     if places.is_empty():
         return kinds, literals
-    cells = map(encode, map(_number, literals.gather(places).to_list()))
+    cells = map(encode, map(_number, literals[places].to_list()))
     new_kinds, texts = map(pl.Series, zip(*cells, strict=True))
     return kinds.scatter(places, new_kinds), literals.clone().scatter(places, texts)
 
@@ -134,8 +124,8 @@ def _compact(literals: pl.Series, depth: int) -> pl.Series:
     is_respelled, texts = literals.to_frame().select(a=_IS_RESPELLED_LIST, b=without_spaces)
     if not is_respelled.any():
         return texts
-    places = is_respelled.arg_true()
-    given = literals.gather(places).to_list()
+    places = where(is_respelled)
+    given = literals[places].to_list()
     written = f"[{','.join(given)}]"
     lists = msgspec.json.Decoder(float_hook=_fraction).decode(written)
     for text, entries in zip(given, lists, strict=True):

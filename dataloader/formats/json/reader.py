@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from itertools import chain, cycle
+from itertools import chain
 from typing import Any, BinaryIO
 
 import polars as pl
@@ -162,25 +162,24 @@ class RecordReader:
         text = self._text
         if text.offset < self._next_try:
             return
-        from dataloader.formats.json.shape import Block, Shape, leading_entries, leading_lines
+        from dataloader.formats.json import blocks
 
-        cut = leading_entries if in_array else leading_lines
-        # A shape for each thread, so that the order of late columns does not depend on timing.
-        shapes = cycle([Shape() for _ in range(_PARSERS)])
-        parsing: deque[tuple[Future[pl.DataFrame | None], Block]] = deque()
+        cut = blocks.leading_entries if in_array else blocks.leading_lines
+        parsing: deque[tuple[Future[blocks.Parsed | None], bytes]] = deque()
         has_more = True
         with BoundedPool(_PARSERS, "parse") as pool:
             while True:
                 while has_more and len(parsing) < _PARSERS:
-                    block = cut(text.ahead(_CHUNK_CHARS, sum(one.length for _, one in parsing)))
-                    if has_more := block.length >= _CHUNK_CHARS // 8:
-                        frame = pool.submit(partial(next(shapes).parse, block.records))
-                        parsing.append((frame, block._replace(records=())))
-                if not parsing or (records := parsing[0][0].result()) is None:
+                    block = cut(data := text.take_bytes(_CHUNK_CHARS))
+                    if has_more := len(block.given) >= _CHUNK_CHARS // 8:
+                        parsing.append((pool.submit(partial(blocks.parse, block)), block.given))
+                    text.put_back(data[len(block.given) if has_more else 0 :])
+                if not parsing or (parsed := parsing[0][0].result()) is None:
                     break
-                block, line = parsing.popleft()[1], text.line
-                text.advance(block.length, block.line_ends)
-                yield records, _shifted(block.lines, line)
+                lines = () if in_array else _shifted(parsed.lines, text.line)
+                text.passed(parsing.popleft()[1], parsed.line_ends)
+                yield parsed.rows, lines
+        text.put_back(b"".join(given for _, given in parsing))
         self._next_try = text.offset + _CHUNK_CHARS
 
     def _arrays(self) -> Iterator[Run]:

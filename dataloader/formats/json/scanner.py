@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import codecs
 import io
 import json
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import accumulate, repeat
-from typing import Any, TextIO
+from typing import Any
 
 from dataloader.formats.json.records import MAX_DEPTH, TOO_DEEP
 from dataloader.formats.text import UTF_8, encoding_of
@@ -23,6 +24,7 @@ _LARGEST_BLOCK_CHARS = 1 << 22
 _LONGEST_RUN = 5_000
 # A token this near the end of the buffer may be cut short, as in `-Infinit` or `1e+`.
 _MARGIN = 12
+_KEEP_BYTES = "surrogateescape"
 # A byte order mark is left where files were joined, and RS starts each record of RFC 7464.
 _SPACE = re.compile(r"[ \t\n\r\ufeff\x1e]*")
 _NEXT_IN_ARRAY = re.compile(r"[ \t\n]*,[ \t\n]*(?=\{)")
@@ -45,8 +47,10 @@ class TooLongError(Exception):
 
 
 class JsonText:
-    def __init__(self, stream: TextIO) -> None:
-        self._stream = stream
+    def __init__(self, read: Callable[[int], bytes]) -> None:
+        """`read` gives UTF-8."""
+        self._read = read
+        self._undecoded = b""
         self._text = ""
         self._at = 0
         self._ended = False
@@ -64,7 +68,10 @@ class JsonText:
         """Bytes that do not fit the encoding arrive as surrogates, and reject only their record."""
         buffered = stream if hasattr(stream, "peek") else io.BufferedReader(stream)
         encoding = encoding_of(buffered.peek(4)[:4], encoding or UTF_8)
-        return cls(io.TextIOWrapper(buffered, encoding, "surrogateescape"))
+        if encoding == UTF_8:
+            return cls(buffered.read)
+        text = io.TextIOWrapper(buffered, encoding, _KEEP_BYTES)
+        return cls(lambda count: text.read(count).encode(errors=_KEEP_BYTES))
 
     @property
     def offset(self) -> int:
@@ -133,18 +140,31 @@ class JsonText:
         self._at = at
         return found, lines
 
-    def ahead(self, count: int, start: int = 0) -> str:
-        """`count` characters from `start` past the cursor, or as many as are left."""
-        end = start + count
-        while len(self._text) - self._at < end and self._read_more(end):
+    def ahead(self, count: int) -> str:
+        """`count` characters from the cursor on, or as many as are left."""
+        while len(self._text) - self._at < count and self._read_more(count):
             pass
-        return self._text[self._at + start : self._at + end]
+        return self._text[self._at : self._at + count]
 
-    def advance(self, count: int, line_ends: int | None = None) -> None:
-        """Giving the `line_ends` that are passed saves counting them."""
-        if line_ends is not None:
-            self._line, self._counted = self.line + line_ends, self._at + count
-        self._at += count
+    def take_bytes(self, count: int) -> bytes:
+        """About `count` bytes from the cursor on. Each must be `passed` or `put_back`."""
+        self._drop_read()
+        data = self._text.encode(errors=_KEEP_BYTES) + self._undecoded
+        self._text, self._ended = "", False
+        data += self._more(count - len(data)) if len(data) < count else b""
+        self._undecoded = data[count:]
+        return data[:count]
+
+    def put_back(self, data: bytes) -> None:
+        self._undecoded = data + self._undecoded
+
+    def passed(self, data: bytes, line_ends: int) -> None:
+        """Count what has been taken. It is UTF-8, and has so many line ends."""
+        self._line += line_ends
+        last_line = data[data.rfind(b"\n") + 1 :]
+        self._dropped += len(data) - len(last_line)
+        self._line_start = self._dropped if line_ends else self._line_start
+        self._dropped += len(last_line if last_line.isascii() else last_line.decode())
 
     def entries(self, closer: str) -> Iterator[None]:
         """Enter the array or object here, and pause before each entry for the caller to read it."""
@@ -221,20 +241,36 @@ class JsonText:
         if not wanted and held > MAX_RECORD_VALUES and _has_too_many_values(self._text[self._at :]):
             raise TooLongError(self.line, f"over {MAX_RECORD_VALUES:,} values")
         growth = 0 if wanted else min(held, _LARGEST_BLOCK_CHARS, MAX_RECORD_CHARS - held)
-        block = self._stream.read(max(_BLOCK_CHARS, wanted - held, growth))
-        self._ended = not block
+        data = self._undecoded + (more := self._more(max(_BLOCK_CHARS, wanted - held, growth)))
+        self._ended = not more
+        block, used = codecs.utf_8_decode(data, _KEEP_BYTES, self._ended)
+        self._undecoded = data[used:]
+        self._drop_read()
+        self._text += block
+        return True
+
+    def _more(self, count: int) -> bytes:
+        data = self._read(count)
+        while data.endswith(b"\r") and (following := self._read(1)):
+            data += following
+        return with_plain_line_ends(data)
+
+    def _drop_read(self) -> None:
         if line_end := self._text.rfind("\n", 0, self._at) + 1:
             self._line_start = self._dropped + line_end
         self._line, self._counted = self.line, 0
         self._dropped += self._at
-        self._text, self._at = self._text[self._at :] + block, 0
-        return True
+        self._text, self._at = self._text[self._at :], 0
 
     def _object(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         fields = dict(pairs)
         if len(fields) < len(pairs):
             self._repeated_keys += [key for key, value in pairs if fields[key] != value]
         return fields
+
+
+def with_plain_line_ends(data: bytes) -> bytes:
+    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
 
 
 def _has_too_many_values(text: str) -> bool:

@@ -17,22 +17,13 @@ import orjson
 import polars as pl
 
 from dataloader.frames import MIXED, Chunk, to_column, to_text, to_values
+from dataloader.frames.series import frame_of, is_empty, nulls, placed, without
 from dataloader.mapping.facets_file import Rule
 from dataloader.mapping.faults import Cells, add_fault
 from dataloader.mapping.layout import Layout, lower_snake
 from dataloader.mapping.options import MappingOptions
 from dataloader.mapping.records import Fault
-from dataloader.mapping.series import (
-    column_of,
-    frame_of,
-    is_empty,
-    nulls,
-    of_kind,
-    placed,
-    texts_of,
-    tidied,
-    without,
-)
+from dataloader.mapping.series import column_of, of_kind, texts_of, tidied
 from dataloader.mapping.typing.column_reader import ColumnReader, as_lists
 from dataloader.mapping.typing.conversion import read_truths
 from dataloader.mapping.typing.readings import Readings

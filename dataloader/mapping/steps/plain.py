@@ -8,7 +8,7 @@ from decimal import Decimal
 import polars as pl
 
 from dataloader.frames import KIND, MIXED, Chunk, to_text, to_values
-from dataloader.mapping.series import without
+from dataloader.frames.series import without
 from dataloader.mapping.typing.numbers import DECIMAL_DIGITS
 
 _EXACT_IN_A_FLOAT = 2**53

@@ -12,11 +12,12 @@ import polars as pl
 from dataloader.errors import ConfigError
 from dataloader.formats.json.lists import flattened, lists_of
 from dataloader.frames import MIXED, Chunk, to_column, to_text, to_values
+from dataloader.frames.series import nulls, placed, row_numbers, without
 from dataloader.mapping.facets_file import TIME_TYPES, Rule
 from dataloader.mapping.faults import Cells, quoted
 from dataloader.mapping.options import MappingOptions
 from dataloader.mapping.records import Fault, Shape
-from dataloader.mapping.series import nulls, of_kind, placed, row_numbers, texts_of, tidied, without
+from dataloader.mapping.series import of_kind, texts_of, tidied
 from dataloader.mapping.typing.conversion import convert
 from dataloader.mapping.typing.readings import Readings
 

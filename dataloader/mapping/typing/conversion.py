@@ -7,20 +7,11 @@ from functools import partial
 import polars as pl
 
 from dataloader.frames import KIND, MIXED, TEXT, to_text
+from dataloader.frames.series import frame_of, is_empty, nulls, placed, without
 from dataloader.mapping.facets_file import NUMBER_TYPES, TIME_TYPES, Rule
 from dataloader.mapping.faults import Cells
 from dataloader.mapping.options import MappingOptions
-from dataloader.mapping.series import (
-    fill_from,
-    frame_of,
-    is_empty,
-    nulls,
-    of_kind,
-    placed,
-    texts_of,
-    unread,
-    without,
-)
+from dataloader.mapping.series import fill_from, of_kind, texts_of, unread
 from dataloader.mapping.typing import numbers
 from dataloader.mapping.typing.readings import DATE_ORDER, DECIMAL_MARK, Readings
 from dataloader.mapping.typing.times import (

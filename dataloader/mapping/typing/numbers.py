@@ -8,7 +8,8 @@ from functools import partial
 
 import polars as pl
 
-from dataloader.mapping.series import fill_from, unread, without
+from dataloader.frames.series import without
+from dataloader.mapping.series import fill_from, unread
 
 MARKS = ("point", "comma")
 DECIMAL_DIGITS = 38

@@ -9,8 +9,8 @@ import polars as pl
 
 from dataloader.errors import ConfigError
 from dataloader.frames import Chunk
+from dataloader.frames.series import without
 from dataloader.mapping.faults import Cells, quoted
-from dataloader.mapping.series import without
 
 # Values that contradict a column's reading are typing errors up to this share. Beyond it, the
 # column mixes both readings, and its ambiguous values are rejected too.

@@ -11,7 +11,8 @@ from typing import cast
 
 import polars as pl
 
-from dataloader.mapping.series import fill_from, is_empty, nulls, row_numbers, without
+from dataloader.frames.series import is_empty, nulls, row_numbers, without
+from dataloader.mapping.series import fill_from
 from dataloader.mapping.typing.numbers import plain_numbers, to_floats
 
 ORDERS = ("day-first", "month-first")

@@ -1,0 +1,94 @@
+"""Steps on single columns that polars lacks, or takes far longer over.
+
+Most methods of a Series plan a query, which costs as much as working on 50,000 numbers. Casts,
+comparisons, arithmetic, `filter`, `zip_with` and `values[positions]` do not.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cache, lru_cache
+
+import polars as pl
+from polars.datatypes import DataTypeClass
+
+_BYTES = pl.List(pl.UInt8)
+_KEPT_BITS = 21
+
+
+def nulls(length: int, dtype: pl.DataType | DataTypeClass = pl.String) -> pl.Series:
+    return _null(dtype).new_from_index(0, length)
+
+
+@lru_cache(maxsize=256)
+def _null(dtype: pl.DataType | DataTypeClass) -> pl.Series:
+    return pl.Series(dtype=dtype).clear(1)
+
+
+def repeated(value: object, length: int, dtype: pl.DataType | DataTypeClass) -> pl.Series:
+    return _one(value, dtype).new_from_index(0, length)
+
+
+@lru_cache(maxsize=256)
+def _one(value: object, dtype: pl.DataType | DataTypeClass) -> pl.Series:
+    return pl.Series([value], dtype=dtype)
+
+
+def row_numbers(length: int) -> pl.Series:
+    bits = max(length, 1 << 15).bit_length()
+    return _kept_numbers(bits).slice(0, length) if bits <= _KEPT_BITS else _numbers(length)
+
+
+@cache
+def _kept_numbers(bits: int) -> pl.Series:
+    return _numbers(1 << bits)
+
+
+def _numbers(length: int) -> pl.Series:
+    return pl.int_range(length, dtype=pl.UInt32, eager=True).alias("")
+
+
+def where(mask: pl.Series) -> pl.Series:
+    """The positions at which the mask is true."""
+    return row_numbers(len(mask)).filter(mask)
+
+
+def joined(first: pl.Series, *others: pl.Series) -> pl.Series:
+    whole = first.clone()
+    for other in others:
+        whole.append(other)
+    return whole.rechunk()
+
+
+def codes_of(data: bytes) -> pl.Series:
+    """Each byte as a number. Searching these is quick, and other threads can run meanwhile."""
+    codes: pl.Series = pl.Series([data]).cast(_BYTES)[0]
+    return codes
+
+
+def frame_of(columns: Mapping[str, pl.Series]) -> pl.DataFrame:
+    """As `pl.DataFrame(columns)`, without the checks that take longer than a small column does."""
+    first, *others = (values.alias(name) for name, values in columns.items())
+    return first.to_frame().hstack(others)
+
+
+def is_empty(values: pl.Series) -> bool:
+    return values.null_count() == len(values)
+
+
+def without(values: pl.Series, mask: pl.Series) -> pl.Series:
+    """Null where the mask is true."""
+    if not mask.any():
+        return values
+    if values.dtype.is_nested():
+        return pl.select(pl.when(mask).then(None).otherwise(values)).to_series().alias(values.name)
+    return _null(values.dtype).zip_with(mask, values).alias(values.name)
+
+
+def placed(values: pl.Series, positions: pl.Series, new: pl.Series) -> pl.Series:
+    """`values` with `new` at these positions. Unlike `scatter`, it takes every type."""
+    if len(positions) == len(values):
+        return new
+    order = row_numbers(len(values) + len(new))
+    picks = order[: len(values)].scatter(positions, order[len(values) :])
+    return values.clone().append(new)[picks]
