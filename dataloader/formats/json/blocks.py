@@ -93,13 +93,9 @@ def _last_gap(data: bytes) -> int:
 
 
 def _last_closed(data: bytes) -> int:
+    text = pl.Series([data.decode("latin-1")])  # a character for each byte
     with suppress(*_FAULTS):
-        return int(
-            pl.Series([data.decode("latin-1")])
-            .str.extract(_LEADING_OBJECTS, 0)
-            .str.len_chars()
-            .item()
-        )
+        return int(text.str.extract(_LEADING_OBJECTS, 0).str.len_chars().item())
     return 0
 
 

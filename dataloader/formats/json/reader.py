@@ -32,7 +32,7 @@ from dataloader.frames import Chunk, Unreadable
 from dataloader.threads import BoundedPool
 
 WHOLE_DOCUMENT = "."
-_CHUNK_CHARS = 1_750_000
+_CHUNK_CHARS = 2_000_000
 _CHUNK_RECORDS = 10_000
 _PARSERS = 2
 _KEYS_KEPT = 1000

@@ -51,6 +51,7 @@ class JsonText:
         """`read` gives UTF-8."""
         self._read = read
         self._undecoded = b""
+        self._has_return = False
         self._text = ""
         self._at = 0
         self._ended = False
@@ -251,8 +252,9 @@ class JsonText:
 
     def _more(self, count: int) -> bytes:
         data = self._read(count)
-        while data.endswith(b"\r") and (following := self._read(1)):
-            data += following
+        if self._has_return and data.startswith(b"\n"):
+            data = data[1:] + self._read(1)
+        self._has_return = data.endswith(b"\r")
         return with_plain_line_ends(data)
 
     def _drop_read(self) -> None:
