@@ -30,7 +30,7 @@ FOR_SOURCES = {
     "distinct_names find_column loose_name match_column to_column to_rows to_text to_values",
     "dataloader.frames.schema": "ColumnType DECIMAL Definition INT Schema TEXT",
     "dataloader.frames.columns": "mixed",
-    "dataloader.frames.series": "codes_of repeated",
+    "dataloader.frames.series": "codes_of",
     "dataloader.frames.spool": "Lookahead",
     "dataloader.mapping.typing.times": "UNSORTED_DATE format_of parse_time",
     "dataloader.options.declaring": "seconds",

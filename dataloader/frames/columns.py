@@ -13,7 +13,7 @@ from typing import Any
 import orjson
 import polars as pl
 
-from dataloader.frames.series import frame_of
+from dataloader.frames.series import frame_of, repeated
 from dataloader.values import decode, encode
 
 KIND = "$kind"
@@ -52,8 +52,9 @@ def to_column(name: str, values: Sequence[Any]) -> pl.Series:
     return mixed(pl.Series(kinds, dtype=pl.String), pl.Series(texts, dtype=pl.String)).alias(name)
 
 
-def mixed(kinds: pl.Series, texts: pl.Series) -> pl.Series:
+def mixed(kinds: pl.Series | str, texts: pl.Series) -> pl.Series:
     """A MIXED column, null where the text is."""
+    kinds = repeated(kinds, len(texts), pl.String) if isinstance(kinds, str) else kinds
     pairs = frame_of({KIND: kinds, TEXT: texts})
     return pairs.select_seq(_GIVEN_PAIRS).to_series() if texts.has_nulls() else pairs.to_struct()
 

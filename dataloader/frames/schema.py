@@ -107,6 +107,14 @@ _DECLARED = {"int": INT, "datetime": ColumnType("instant")} | {
     kind: ColumnType(kind) for kind in ("float", "decimal", "bool", "date")
 }
 _KINDS = {dtype.base_type(): kind for kind, dtype in _DTYPES.items()}
+_text = pl.col("text")
+_length = _text.str.len_bytes().cast(pl.Int64)
+_point = _text.str.find(".", literal=True).fill_null(_length)
+_DIGITS = (
+    _text.str.contains(r"^-?[0-9]+\.?[0-9]*$").all(),  # no exponent, and finite
+    (_point - (_text < "0").cast(pl.Int64)).max().alias("size"),
+    (_length - _point - 1).max().alias("scale"),
+)
 _ZONE = r"[+-]\d\d:\d\d(:\d\d)?$"
 
 
@@ -155,13 +163,9 @@ def kinds_in(column: pl.Series) -> set[str]:
 
 def digits_of(numbers: pl.Series) -> ColumnType:
     """The narrowest decimal type that holds these numbers."""
-    texts = frames.to_text(unnamed(numbers)).drop_nulls().str.strip_prefix("-")
-    if not texts.str.contains(r"^\d+\.?\d*$").all():  # an exponent, or no finite number
-        return DECIMAL
-    lengths = texts.str.len_bytes().cast(pl.Int64)
-    whole = texts.str.find(".", literal=True).cast(pl.Int64).fill_null(lengths)
-    size, scale = (max([0, *digits.unique()]) for digits in (whole, lengths - whole - 1))
-    return ColumnType("decimal", size, scale)
+    texts = frames.to_text(numbers).to_frame("text")
+    are_plain, size, scale = texts.select_seq(_DIGITS).row(0)
+    return ColumnType("decimal", size or 0, max(scale or 0, 0)) if are_plain else DECIMAL
 
 
 def join(one: ColumnType, other: ColumnType) -> ColumnType:

@@ -53,6 +53,10 @@ def where(mask: pl.Series) -> pl.Series:
     return row_numbers(len(mask)).filter(mask)
 
 
+def starts_with(texts: pl.Series, prefix: str) -> pl.Series:
+    return (texts >= prefix) & (texts < prefix[:-1] + chr(ord(prefix[-1]) + 1))
+
+
 def joined(first: pl.Series, *others: pl.Series) -> pl.Series:
     whole = first.clone()
     for other in others:

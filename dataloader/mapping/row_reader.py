@@ -238,6 +238,8 @@ class RowReader:
             noun = "id" if self._shape == "items" else "key"
             if parts[-1].has_nulls() and not self.derives_missing_ids:
                 cells.reject(parts[-1].is_null(), None, f"the {noun}{_IS_EMPTY}")
+            if values.dtype.is_numeric():
+                continue
             if (has_nul := parts[-1].str.contains("\0", literal=True)).any():
                 cells.reject(has_nul, parts[-1], f"holds a NUL character, which no {noun} may")
                 parts[-1] = without(parts[-1], has_nul)

@@ -139,7 +139,8 @@ class Delivery:
             in_flight = list(self._in_flight.values())
         if not in_flight or not self._destination.upserts:
             return 0
-        clashes = int(ids.is_in(pl.concat(in_flight).implode()).sum())
+        together = pl.concat([ids, *in_flight]).drop_nulls()
+        clashes = len(together) - together.n_unique()
         if clashes:
             self.pool.drain()
         return clashes

@@ -13,7 +13,8 @@ import polars as pl
 import sqlalchemy as sa
 
 from dataloader.errors import ConfigError, suggestion
-from dataloader.frames import KIND, MIXED, TEXT, distinct_names, to_column, to_text
+from dataloader.frames import MIXED, TEXT, distinct_names, to_column, to_text
+from dataloader.frames.columns import mixed
 from dataloader.frames.schema import ColumnType, Schema
 from dataloader.sql import VALUE
 from dataloader.sql.databases import Connection
@@ -241,12 +242,15 @@ def as_mixed(values: Sequence[Any]) -> pl.Series:
 def from_text(column: ResultColumn, text: pl.Series) -> pl.Series:
     """Parse a column. If a value does not fit its type, all are MIXED and that one is text."""
     if column.dtype == MIXED:
-        return with_kinds(pl.lit(column.kind), text)
+        return mixed(column.kind or "text", text)
     values = _parse(column, text)
     if values.null_count() == text.null_count():
         return values
-    kinds = pl.when(values.is_null()).then(pl.lit("text")).otherwise(pl.lit(column.kind))
-    return with_kinds(kinds, to_text(values).fill_null(text))
+    return text_or(column.kind, values.is_null(), to_text(values).fill_null(text))
+
+
+def text_or(kind: str | None, is_text: pl.Series, texts: pl.Series) -> pl.Series:
+    return mixed(pl.Series(["text"]).zip_with(is_text, pl.Series([kind], dtype=pl.String)), texts)
 
 
 def _parse(column: ResultColumn, text: pl.Series) -> pl.Series:
@@ -258,11 +262,6 @@ def _parse(column: ResultColumn, text: pl.Series) -> pl.Series:
         return text.cast(column.dtype, strict=False)
     moments = _DATES if column.kind == "date" else _MOMENTS
     return text.to_frame(TEXT).select_seq(moments).to_series().cast(column.dtype)
-
-
-def with_kinds(kinds: pl.Expr, text: pl.Series) -> pl.Series:
-    pairs = pl.struct(kinds.alias(KIND), pl.col(TEXT))
-    return text.to_frame(TEXT).select(pl.when(pl.col(TEXT).is_not_null()).then(pairs)).to_series()
 
 
 def find_table(inspector: sa.Inspector, given: str) -> tuple[str | None, str]:

@@ -27,7 +27,6 @@ from dataloader.frames import (
     to_values,
 )
 from dataloader.frames.columns import mixed
-from dataloader.frames.series import repeated
 from dataloader.plugins.streams import Stream
 
 CHUNK_BYTES = 4 << 20
@@ -166,7 +165,7 @@ def _decimals(column: pl.Series) -> pl.Series:
     texts = to_text(column)
     if not texts.str.contains(_DECIMAL).all():
         return to_column("", list(map(_decimal, to_values(column))))
-    return mixed(repeated("decimal", len(texts), pl.String), texts)
+    return mixed("decimal", texts)
 
 
 def _decimal(value: Any) -> Any:

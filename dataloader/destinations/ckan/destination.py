@@ -287,7 +287,7 @@ class CkanDestination(Destination):
         for sent, column in zip(rows, columns.values(), strict=True):
             declared = resource.types[sent.name]
             refusals.add_misfits(column, sent, fields.read_type(declared), declared)
-            refusals.add_nul_characters(sent)
+            refusals.add_nul_characters([sent])
             if sent.name in resource.key:  # CKAN would take any number of empty keys
                 refusals.add_empty(sent)
         return rows, refusals

@@ -41,6 +41,8 @@ from dataloader.sql.table import SqlTable, TableInfo
 
 log = logging.getLogger(__name__)
 
+_WITHOUT_NUL = ("decimal", "uuid")
+
 
 class TargetColumns:
     """`before_change` is called ahead of every statement that changes the columns."""
@@ -212,6 +214,9 @@ class TargetColumns:
         if not cells.height:
             return cells, refusals
         rows = pl.DataFrame([self._fit(*each, refusals) for each in columns.items()])
+        if not self._table.holds_nul:
+            kinds = zip(rows, self.types(rows.columns), strict=True)
+            refusals.add_nul_characters(one for one, to in kinds if to.kind not in _WITHOUT_NUL)
         if not (self.key_is_unique or self._stored.has_triggers):  # else the database decides
             for name in self.lacking:
                 refusals.add(range(cells.height), "the table needs this column", name)
@@ -312,8 +317,6 @@ class TargetColumns:
         refusals.add_misfits(column, fitted, current, self._declared(name))
         if not self._stored.columns[name].nullable or name in self.key:
             refusals.add_empty(fitted)
-        if not self._table.holds_nul and current.kind not in ("decimal", "uuid"):
-            refusals.add_nul_characters(fitted)
         return fitted.alias(name)
 
     def _keeps_other_kinds(self, name: str, column: pl.Series) -> bool:

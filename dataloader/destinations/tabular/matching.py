@@ -10,6 +10,7 @@ import polars as pl
 
 from dataloader import frames
 from dataloader.frames.schema import ColumnType
+from dataloader.frames.series import nulls
 from dataloader.mapping.records import Facet
 
 log = logging.getLogger(__name__)
@@ -51,7 +52,7 @@ def warn_of_text(facet: Facet, cure: str) -> None:
 def columns_named(cells: pl.DataFrame, names: Iterable[str]) -> list[pl.Series]:
     """These columns, with nulls for each that the rows lack."""
     brought = dict(zip(cells.columns, cells, strict=True))
-    nothing = pl.Series().clear(cells.height)
+    nothing = nulls(cells.height, pl.Null)
     return [brought[name] if name in brought else nothing.alias(name) for name in names]
 
 

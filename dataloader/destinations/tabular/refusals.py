@@ -10,6 +10,7 @@ from dataloader import frames
 from dataloader.destinations.base import Refusal, bisect_refused
 from dataloader.destinations.tabular.fitting import misfits
 from dataloader.frames.schema import NUMBERS, ColumnType, unnamed
+from dataloader.frames.series import where
 
 Send = Callable[[pl.DataFrame], str | None]
 """Returns None if the server took all the rows, and its reason if it took none."""
@@ -44,11 +45,13 @@ class Refusals:
                 unnamed(fitted).is_null().arg_true(), "the table needs a value here", fitted.name
             )
 
-    def add_nul_characters(self, fitted: pl.Series) -> None:
-        if fitted.dtype == pl.String:
-            has_nul = unnamed(fitted).str.contains("\0", literal=True)
-            indexes = has_nul.arg_true() if has_nul.any() else ()
-            self.add(indexes, "the table cannot hold a NUL character (U+0000)", fitted.name)
+    def add_nul_characters(self, columns: Iterable[pl.Series]) -> None:
+        if not (texts := [column for column in columns if column.dtype == pl.String]):
+            return
+        has_nul = unnamed(pl.concat(texts)).str.contains("\0", literal=True)
+        for place in where(has_nul):
+            number, index = divmod(place, len(texts[0]))
+            self.add([index], "the table cannot hold a NUL character (U+0000)", texts[number].name)
 
     def send(self, rows: pl.DataFrame, indexes: Sequence[int], send: Send) -> None:
         """Send rows that stand at `indexes` in the batch, and add those that the server refuses."""

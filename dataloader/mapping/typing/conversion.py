@@ -6,8 +6,9 @@ from functools import partial
 
 import polars as pl
 
-from dataloader.frames import KIND, MIXED, TEXT, to_text
-from dataloader.frames.series import frame_of, is_empty, nulls, placed, without
+from dataloader.frames import KIND, MIXED, to_text
+from dataloader.frames.columns import mixed
+from dataloader.frames.series import is_empty, nulls, placed, starts_with, without
 from dataloader.mapping.facets_file import NUMBER_TYPES, TIME_TYPES, Rule
 from dataloader.mapping.faults import Cells
 from dataloader.mapping.options import MappingOptions
@@ -49,13 +50,12 @@ def unwrapped(column: pl.Series) -> pl.Series:
     if column.dtype not in (pl.String, MIXED):
         return column
     texts = to_text(column)
-    low, high = str(texts.min()), str(texts.max())  # numbers and dates sort between ' and =
-    if (low >= "(" and high < "=") or not texts.str.contains("^(?:=\"|')").any():
+    if not (starts_with(texts, "'") | starts_with(texts, '="')).any():
         return column
     texts = texts.str.replace(r"""^="([^"]*)"\s*$|^'([^']*)$""", "${1}${2}")
     if column.dtype == pl.String:
         return texts
-    return without(frame_of({KIND: column.struct[KIND], TEXT: texts}).to_struct(), texts.is_null())
+    return mixed(column.struct[KIND], texts)
 
 
 def read_truths(texts: pl.Series) -> pl.Series:
@@ -82,7 +82,7 @@ def convert(
         values = column if column.dtype == pl.Boolean else read_truths(to_text(column))
     if values.null_count() > column.null_count():
         positions = unread(values, column)
-        texts = texts_of(column.gather(positions))
+        texts = texts_of(column[positions])
         _reject_unread(texts, rule, cells.at(positions))
     return values
 
@@ -141,11 +141,14 @@ def _to_numbers(
         plain = texts_of(column)
     else:
         real, texts = _real_and_written(column, "int", "float", "decimal")
-        whole = texts.cast(pl.Int64, strict=False)
-        if whole.null_count() > texts.null_count():  # plain digits need no decimal mark
+        # Plain digits need no decimal mark, and others no respelling once it is the point.
+        mark = rule.decimal_mark or options.decimal_mark or readings.sure(cells)
+        has_point = mark == "point" and rule.data_type != "int"
+        read = numbers.to_floats(texts) if has_point else texts.cast(pl.Int64, strict=False)
+        if read.null_count() > texts.null_count():
             texts = _plain(texts, rule, options, readings, cells)
-        elif rule.data_type == "int" and is_empty(real):
-            return whole
+        elif rule.data_type == ("float" if has_point else "int") and is_empty(real):
+            return read
         plain = texts if is_empty(real) else texts.fill_null(real)
     if rule.data_type == "int":
         return numbers.to_integers(plain)
@@ -154,8 +157,7 @@ def _to_numbers(
     if rule.scale is not None:
         return numbers.to_decimals(plain, rule.scale)
     digits = numbers.positional(plain)
-    kinds = pl.repeat("decimal", len(digits), eager=True)
-    return without(pl.DataFrame({KIND: kinds, TEXT: digits}).to_struct(), digits.is_null())
+    return mixed("decimal", digits)
 
 
 def _plain(
@@ -202,7 +204,7 @@ def _to_rule_times(
     is_open = not (rule.input_format_string or options.date_order or column.dtype.is_temporal())
     if is_open and len(rest := unread(times, column)):
         read = partial(to_times, zone=zone)
-        texts = texts_of(column.gather(rest))
+        texts = texts_of(column[rest])
         ordered = readings.choose(DATE_ORDER, texts, read, likely_order, cells.at(rest))
         times = placed(times, rest, ordered)
     return times.cast(pl.Date) if is_date else times

@@ -72,6 +72,12 @@ class Readings:
         """Whether some value that was read cannot be used yet."""
         return bool(self._waiting)
 
+    def sure(self, cells: Cells) -> str | None:
+        """The one way in which this input's column is read, if that is settled."""
+        column = self._inputs.get(_input_of(cells.chunk), {}).get(cells.column)
+        is_sure = column and not column.mixed and cells.chunk.origins is None
+        return column.reading if column and is_sure else None
+
     def choose(
         self,
         question: Question,

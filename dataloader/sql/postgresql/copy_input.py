@@ -15,6 +15,7 @@ from polars.datatypes import DataTypeClass
 
 from dataloader.frames import to_text
 from dataloader.frames.schema import DECIMAL_DIGITS, unnamed
+from dataloader.frames.series import codes_of, joined, repeated
 from dataloader.sql.table import EncodedRows
 from dataloader.sql.type_names import spell_bytes
 
@@ -80,17 +81,20 @@ class CopyInput:
         for place, one in enumerate(fixed):
             if not isinstance(one, int):
                 rows[place :: len(fixed)] = one
-        flat = pl.Series([bytes(rows)]).cast(_BYTE_LIST)[0]
+        flat = codes_of(bytes(rows))
         self._parts.append(flat.reshape((-1, len(fixed))).cast(_BYTE_LIST).cast(pl.Binary))
 
     def _joined(self) -> Iterator[bytes]:
         size = sum(part.estimated_size() + _PART_BYTES * self._height for part in self._parts)
         # A power of two, so that the batches share one order.
         count = 1 << int(self._height * _BLOCK_BYTES // size).bit_length()
+        count, width = min(count, self._height), len(self._parts)
+        order = _row_by_row(count, width)
         yield _OPENING
         for start in range(0, self._height, count):
-            block = [part.slice(start, count) for part in self._parts]
-            cells = pl.concat(block, rechunk=True).gather(_row_by_row(len(block[0]), len(block)))
+            sent = max(start + count - self._height, 0)  # the last block overlaps the one before
+            block = joined(*(part.slice(start - sent, count) for part in self._parts))
+            cells = block[order.slice(sent * width)]
             flat = cells.cast(_BYTE_LIST).explode(empty_as_null=False)
             yield flat.reshape((1, -1)).cast(_BYTE_LIST).cast(pl.Binary)[0]
         yield _CLOSING
@@ -106,7 +110,7 @@ def _or(values: pl.Series, column: pl.Series, null: object) -> pl.Series:
     """The values, with `null` where the column has none."""
     if not column.has_nulls():
         return values
-    return values.zip_with(column.is_not_null(), pl.Series([null], dtype=values.dtype))
+    return values.zip_with(column.is_not_null(), repeated(null, 1, values.dtype))
 
 
 def _big_endian(numbers: pl.Series) -> list[bytes]:

@@ -13,7 +13,7 @@ import polars as pl
 
 from dataloader.frames.schema import DECIMAL, TEXT, ColumnType
 from dataloader.sql import VALUE
-from dataloader.sql.reader import QueryReader, ResultColumn, Selection, from_text, with_kinds
+from dataloader.sql.reader import QueryReader, ResultColumn, Selection, from_text, text_or
 from dataloader.sql.type_names import (
     read_postgresql_type,
 )
@@ -201,8 +201,7 @@ def _typed(column: ResultColumn, text: pl.Series) -> pl.Series:
         texts = [one if kept else one and to_json(_unhexed(from_json(one))) for one, kept in cells]
         text = pl.Series(texts, dtype=pl.String)
     if _is_array(column):
-        kinds = pl.when(text.str.contains(_ARRAY_LITERAL)).then(pl.lit("text"))
-        return with_kinds(kinds.otherwise(pl.lit("json")), text)
+        return text_or("json", text.str.contains(_ARRAY_LITERAL), text)
     return from_text(column, text)
 
 
