@@ -7,6 +7,7 @@ import os
 import posixpath
 import shutil
 import tempfile
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
@@ -17,6 +18,9 @@ from dataloader.errors import ConfigError, LoadError
 from dataloader.files.access import Access
 from dataloader.files.locations import public_name, remote_path, scheme_of
 from dataloader.files.places.server import FileStatus, Upload, WritableServer
+from dataloader.threads import start_thread
+
+_FLUSH_SECONDS = 0.25
 
 
 class Output(ABC):
@@ -97,6 +101,9 @@ class LocalOutput(Output):
         self._resources.callback(path.unlink, missing_ok=True)
         with suppress(FileNotFoundError):
             shutil.copymode(self._path, path)
+        ended = threading.Event()
+        self._resources.callback(ended.set)
+        start_thread(lambda: _flush_until(ended, path), "flush")
         return draft
 
     @contextmanager
@@ -113,6 +120,13 @@ class LocalOutput(Output):
         os.fsync(upload.content.fileno())
         os.replace(upload.content.name, self._path)
         os.fsync(self._folder)
+
+
+def _flush_until(ended: threading.Event, path: Path) -> None:
+    """Let the disk work during the load. With a descriptor of its own, this hides no error."""
+    while not ended.wait(_FLUSH_SECONDS):
+        with suppress(OSError), path.open("rb") as draft:
+            os.fsync(draft.fileno())
 
 
 class RemoteOutput(Output):
