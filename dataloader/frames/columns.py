@@ -14,6 +14,7 @@ import orjson
 import polars as pl
 
 from dataloader.frames.series import frame_of, repeated
+from dataloader.frames.times import time_texts
 from dataloader.values import decode, encode
 
 KIND = "$kind"
@@ -22,7 +23,6 @@ MIXED = pl.Struct({KIND: pl.String, TEXT: pl.String})
 """The type of a column that no polars type holds exactly: each value as `values.encode` has it."""
 
 _GIVEN_PAIRS = pl.when(pl.col(TEXT).is_not_null()).then(pl.struct(KIND, TEXT)).alias("")
-_SPARE_ZEROS = r"\.0{9}|(\.\d{6})000"
 _NATIVE: dict[type, type[pl.DataType]] = {
     str: pl.String,
     int: pl.Int64,
@@ -85,25 +85,8 @@ def _to_text(column: pl.Series) -> pl.Series:
         return column.struct.unnest()[TEXT]
     if dtype == pl.Binary:
         return column.bin.encode("base64")
-    if isinstance(dtype, pl.Datetime | pl.Time):
-        return _clock_text(column)
+    if isinstance(dtype, pl.Date | pl.Datetime | pl.Time):
+        return time_texts(column)
     if dtype.is_nested() or dtype in (pl.Duration, pl.Object):
         return pl.Series(column.name, [encode(value)[1] for value in column.to_list()], pl.String)
     return column.cast(pl.String)
-
-
-def _clock_text(column: pl.Series) -> pl.Series:
-    """A fraction has six digits, or nine where it needs them."""
-    dtype, cell = column.dtype, pl.first()
-    if not isinstance(dtype, pl.Datetime):
-        return column.dt.to_string("%H:%M:%S%.9f").str.replace(_SPARE_ZEROS, "${1}")
-    # A cast takes a quarter of the time of a format.
-    local = cell.dt.replace_time_zone(None)
-    if dtype.time_unit == "ns":
-        text = local.cast(pl.String).str.replace(_SPARE_ZEROS, "${1}")
-    else:
-        text = local.cast(pl.Datetime("us")).cast(pl.String).str.strip_suffix(".000000")
-    text = text.str.replace(" ", "T", literal=True)
-    if dtype.time_zone:
-        text += "+00:00" if dtype.time_zone == "UTC" else cell.dt.to_string("%:z")
-    return column.to_frame().select_seq(text).to_series()

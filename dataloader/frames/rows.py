@@ -5,15 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain, repeat
-from typing import Any
+from operator import attrgetter
+from typing import Any, cast
 
 import polars as pl
 
 from dataloader.frames.chunk import Chunk, Unreadable
 from dataloader.frames.columns import to_column, to_text, to_values
 from dataloader.frames.names import distinct_names
+from dataloader.frames.series import concatenated, frame_of, repeated, row_numbers
 from dataloader.values import to_json
 
+_LENGTHS = pl.all().str.len_bytes()
 _UNENCODABLE = (UnicodeEncodeError, TypeError, ValueError, RecursionError)
 
 
@@ -82,13 +85,21 @@ def row_texts(frame: pl.DataFrame) -> pl.Series:
     """
     if not frame.width:
         return pl.repeat("", frame.height, eager=True)
-    texts = pl.DataFrame([to_text(frame[name]) for name in sorted(frame.columns)])
+    columns = sorted(frame, key=attrgetter("name"))
+    texts = frame_of({str(number): to_text(one) for number, one in enumerate(columns)})
+    pieces = []
     # Each length is spelled out, so that no cell can imitate a boundary.
-    cells = [
-        pl.concat_str(pl.lit(f"{len(name)}:{name}"), cell.str.len_bytes(), cell, separator=":")
-        for name, cell in zip(texts.columns, map(pl.nth, range(texts.width)), strict=True)
-    ]
-    return texts.select(pl.concat_str(cells, ignore_nulls=True)).to_series()
+    for column, cells, lengths in zip(columns, texts, texts.select_seq(_LENGTHS), strict=True):
+        pieces += [_labels(f"{len(column.name)}:{column.name}:", lengths), cells]
+    return concatenated(pieces)
+
+
+def _labels(start: str, lengths: pl.Series) -> pl.Series:
+    """Where there are fewer lengths than rows, each is spelled once."""
+    count = cast(int, lengths.max() or 0) + 1
+    numbers = row_numbers(count) if count < len(lengths) else lengths
+    labels = repeated(start, 1, pl.String) + numbers.cast(pl.String) + repeated(":", 1, pl.String)
+    return labels if numbers is lengths else labels[lengths]
 
 
 def cut_by_size(

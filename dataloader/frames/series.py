@@ -6,13 +6,14 @@ comparisons, arithmetic, `filter`, `zip_with` and `values[positions]` do not.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
 
 import polars as pl
 from polars.datatypes import DataTypeClass
 
 _BYTES = pl.List(pl.UInt8)
+_CONCATENATED = pl.concat_str(pl.all(), ignore_nulls=True).alias("")
 _KEPT_BITS = 21
 
 
@@ -62,6 +63,12 @@ def joined(first: pl.Series, *others: pl.Series) -> pl.Series:
     for other in others:
         whole.append(other)
     return whole.rechunk()
+
+
+def concatenated(pieces: Sequence[pl.Series]) -> pl.Series:
+    """Each row's texts as one. A null counts as nothing."""
+    frame = frame_of({str(number): piece for number, piece in enumerate(pieces)})
+    return frame.select_seq(_CONCATENATED).to_series()
 
 
 def codes_of(data: bytes) -> pl.Series:

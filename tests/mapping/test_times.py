@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dataloader.mapping.typing.times import read_formatted, read_times, time_texts
+from dataloader.frames.times import time_texts
+from dataloader.mapping.typing.times import read_formatted, read_times
 
 DAY = "2024-03-05T00:00:00"
 AFTERNOON = "2024-03-05T14:07:00"
@@ -165,4 +166,7 @@ def test_times_that_are_looked_up_read_as_written_ones(day, steps):
     expected = [time and time.isoformat(timespec="seconds") for time in times]
     for copies in (1, 1024):
         column = pl.Series(times * copies, dtype=pl.Datetime("us"))
-        assert time_texts(column).to_list() == expected * copies
+        assert time_texts(column, has_fraction=False).to_list() == expected * copies
+        assert time_texts(column).to_list() == [one and one.isoformat() for one in times] * copies
+        days = [time and time.date().isoformat() for time in times]
+        assert time_texts(column.cast(pl.Date)).to_list() == days * copies

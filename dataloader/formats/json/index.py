@@ -70,9 +70,8 @@ class Index:
         """Of the objects that lie so deep."""
         is_here = (self._depths == depth)[self._last_brackets]
         keys, colons = self._keys.filter(is_here), self._colons.filter(is_here)
-        owners = (self._enters(depth).cast(pl.UInt32).cum_sum() - 1)[
-            self._last_brackets.filter(is_here)
-        ]
+        entered = self._enters(depth).cast(pl.UInt32).cum_sum()
+        owners = (entered - 1)[self._last_brackets.filter(is_here)]
         # A value reaches up to the next key's quote, or up to the brace of its object.
         limits = self.containers(depth).ends[owners]
         next_keys = joined(keys.starts[1:], limits[-1:])

@@ -18,6 +18,7 @@ import polars as pl
 
 from dataloader.frames import MIXED, Chunk, to_column, to_text, to_values
 from dataloader.frames.series import frame_of, is_empty, nulls, placed, without
+from dataloader.frames.times import time_texts
 from dataloader.mapping.facets_file import Rule
 from dataloader.mapping.faults import Cells, add_fault
 from dataloader.mapping.layout import Layout, lower_snake
@@ -27,7 +28,7 @@ from dataloader.mapping.series import column_of, of_kind, texts_of, tidied
 from dataloader.mapping.typing.column_reader import ColumnReader, as_lists
 from dataloader.mapping.typing.conversion import read_truths
 from dataloader.mapping.typing.readings import Readings
-from dataloader.mapping.typing.times import time_texts
+from dataloader.mapping.typing.times import TIME
 
 _TEXT_FIELDS = {
     "map_title": "title",
@@ -177,7 +178,9 @@ def _sendable(values: pl.Series) -> pl.Series:
         return values
     if is_list:
         return values.list.eval(pl.element().map_batches(_sendable, pl.String, is_elementwise=True))
-    return time_texts(values) if dtype.is_temporal() else to_text(values)
+    if dtype.is_temporal():  # items carry times to the second, with no zone
+        return time_texts(values.cast(TIME), has_fraction=False)
+    return to_text(values)
 
 
 def _merged(first: pl.Series, second: pl.Series) -> pl.Series:

@@ -6,12 +6,12 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, date, datetime
-from functools import cache, lru_cache, partial
+from functools import partial
 from typing import cast
 
 import polars as pl
 
-from dataloader.frames.series import is_empty, nulls, row_numbers, without
+from dataloader.frames.series import is_empty, nulls, without
 from dataloader.mapping.series import fill_from
 from dataloader.mapping.typing.numbers import plain_numbers, to_floats
 
@@ -69,7 +69,6 @@ UNSORTED_DATE = (
 """Text that looks like a date, in a spelling whose alphabetical order is not that of time."""
 TIME = pl.Datetime("us")
 _DAY = 86_400_000_000
-_DAYS_AT_ONCE = 1024
 # Microseconds in one unit, and the count at the start of 1970.
 COUNTS = {"%s": (1_000_000, 0), "epoch_ms": (1000, 0), "spreadsheet": (_DAY, 25_569)}
 _FIRST, _LAST = -62_135_596_800_000_000, 253_402_300_799_999_999  # the years 1 to 9999
@@ -285,34 +284,6 @@ def in_range(times: pl.Series) -> pl.Series:
         return times
     count = times.cast(pl.Int64)
     return without(times, (count < _FIRST) | (count > _LAST))
-
-
-def time_texts(times: pl.Series) -> pl.Series:
-    """As items carry them: to the second, with no zone."""
-    times = times.cast(TIME)
-    first, last = (count // _DAY // _DAYS_AT_ONCE * _DAYS_AT_ONCE for count in _span(times))
-    if last - first > 16 * _DAYS_AT_ONCE or len(times) < _DAYS_AT_ONCE:
-        return times.dt.to_string("%FT%T")
-    # Looking days and clock times up is several times as fast as writing them out.
-    counts = times.cast(pl.Int64) - first * _DAY
-    days, clocks = counts // _DAY, counts % _DAY
-    if not clocks.max():
-        return _day_texts(first, last, "%FT00:00:00").gather(days)
-    return _day_texts(first, last, "%FT").gather(days) + _clock_texts().gather(clocks // 1_000_000)
-
-
-@lru_cache(maxsize=16)
-def _day_texts(first: int, last: int, pattern: str) -> pl.Series:
-    days = pl.int_range(first, last + _DAYS_AT_ONCE, eager=True).cast(pl.Date).alias("")
-    return days.dt.to_string(pattern)
-
-
-@cache
-def _clock_texts() -> pl.Series:
-    seconds = row_numbers(86_400)
-    pairs = pl.Series([f"{number:02}" for number in range(60)])
-    minutes = pairs.gather(seconds[:1440] // 60) + ":" + pairs.gather(seconds[:1440] % 60) + ":"
-    return minutes.gather(seconds // 60) + pairs.gather(seconds % 60)
 
 
 def _span(times: pl.Series) -> tuple[int, int]:

@@ -14,6 +14,7 @@ import polars as pl
 
 from dataloader import frames
 from dataloader.frames.schema import FLOAT, INT, TEXT, ColumnType, signed, unnamed
+from dataloader.frames.times import time_texts
 from dataloader.sql import VALUE
 from dataloader.sql.table import EncodedRows, SqlTable, TableColumn, TableInfo
 from dataloader.sql.type_names import read_type_name
@@ -183,10 +184,10 @@ class SqliteTable(SqlTable):
 def _as_stored(column: pl.Series) -> pl.Series:
     if column.dtype == pl.Boolean:  # the driver would look for an adapter for each
         return column.cast(pl.Int8)
-    if not column.dtype.is_temporal():
+    if not isinstance(column.dtype, pl.Date | pl.Datetime):
         return column
     # With a space, as SQLite's own functions write it.
-    return frames.to_text(unnamed(column)).str.replace("T", " ", literal=True).alias(column.name)
+    return time_texts(unnamed(column), " ").alias(column.name)
 
 
 def _values(column: pl.Series) -> list[Any]:
