@@ -23,6 +23,7 @@ from dataloader.run.stopping import ignore_signals, stop_on_signals
 
 log = logging.getLogger(__name__)
 
+_M_ARENA_MAX = -8
 _ALLOCATOR_VARIABLE = "_RJEM_MALLOC_CONF"
 # With one arena, what a thread frees serves the next chunk of another: a sixth less memory.
 _ALLOCATOR = "narenas:1,tcache_max:1024,cache_oblivious:false,dirty_decay_ms:10000,muzzy_decay_ms:0"
@@ -73,8 +74,17 @@ def _tune_process(words: Sequence[str]) -> None:
     if loads_rows and not {"help", "-h", "--help", "--version"}.intersection(words):
         # Once glibc has freed a block this large, it reuses memory for chunks: 5% less CPU.
         bytes(30 << 20)
+        _limit_arenas()
         _import_polars_tuned()
         gc.freeze()  # imported modules hold no garbage, so no collection need walk them
+
+
+def _limit_arenas() -> None:
+    """glibc would keep freed blocks for each thread apart: up to 80 MB more."""
+    import ctypes
+
+    with suppress(AttributeError):  # another C library
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 2)
 
 
 def _import_polars_tuned() -> None:

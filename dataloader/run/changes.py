@@ -45,8 +45,7 @@ class ChangeFilter:
         records = mapped.records
         if not records.height:
             return
-        if DIGEST not in records:  # held records have one, as have those of a costly step
-            records = records.hstack([self._digests(records)])
+        records = self.with_digests(records)
         records = records.drop(VERSION) if VERSION in records else records
         if DELETE in records and self._digested:
             records = records.with_columns(records[DIGEST].set(records[DELETE], DELETED))
@@ -71,6 +70,10 @@ class ChangeFilter:
                 latest = records.with_columns(weight).filter(pl.col(ID).is_last_distinct())
             clashes = self._delivery.send(MappedChunk(mapped.chunk, records), latest)
         self._counts.add(repeated=repeats + max(sent_before, clashes))
+
+    def with_digests(self, records: pl.DataFrame) -> pl.DataFrame:
+        """Held records have theirs already, as have those of a costly step."""
+        return records if DIGEST in records else records.hstack([self._digests(records)])
 
     def settled(self, versions: pl.DataFrame) -> pl.Series:
         """Which rows need no costly step, since the destination has what came of them."""

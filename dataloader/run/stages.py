@@ -246,7 +246,17 @@ class Stages:
             if result is None:
                 return
             then = _Moment(list(self.mapper.facets), dict(self.mapper.readings), self.report.read)
-            self._packer.submit(partial(self._account, *result, then))
+            chunk, draft = result
+            if self._digested and self.mapper.shape == "rows" and chunk.versions is None:
+                draft = self._digested_now(draft)
+            self._packer.submit(partial(self._account, chunk, draft, then))
+
+    def _digested_now(self, draft: Draft) -> Draft:
+        """Rows take little typing, so this thread has time while the next asks the ledger."""
+        with self.report.timing("map"):
+            mapped = draft()
+            mapped = replace(mapped, records=self._changes.with_digests(mapped.records))
+        return lambda: mapped
 
     def _account(self, chunk: Chunk, draft: Draft, then: _Moment) -> None:
         with self.report.timing("map"):

@@ -150,7 +150,6 @@ class _PostgresqlSnapshot(_Snapshot):
         if self.name:
             connection.run(f"SET TRANSACTION SNAPSHOT {VALUE}", [self.name])
         reader.begin()
-        reader.block_bytes //= 3  # two tables are on their way at a time
         self.name = self.name or connection.run("SELECT pg_export_snapshot()").scalar_one()
 
 

@@ -68,6 +68,8 @@ class Ledger:
         self._state = state
         self._inputs = inputs or Inputs(state, (), anew=True)
         self._last_batch = self._earlier_batches = state.last_batch
+        self._met_known = False
+        """Whether the last comparison did, as the next then will."""
 
     def is_empty(self) -> bool:
         return not self._state.sql("SELECT 1 FROM ledger LIMIT 1")
@@ -153,13 +155,15 @@ class Ledger:
 
     def compare(self, records: pl.DataFrame, *, hold_repeated: bool) -> Changes:
         """Sort distinct ids by what must be done with them."""
-        ids = records[ID].to_list()
-        if not self._state.sql(_ANY_KNOWN, [ids]):
-            return Changes(changed=ids)
+        if not self._met_known:
+            ids = records[ID].to_list()
+            if not self._state.sql(_ANY_KNOWN, [ids]):
+                return Changes(changed=ids)
         result = Changes()
         with self._state.transaction(durable=False):
             for source, digests in _by_input(records, DIGEST):
                 self._compare(source, digests, hold_repeated, result)
+        self._met_known = len(result.changed) < records.height
         return result
 
     def _compare(

@@ -13,6 +13,7 @@ Key = list[str]
 """Each column as text. Bytes are `\\x` and then hex digits."""
 
 SEPARATOR = b"\0"
+_KEYS_PER_STATEMENT = 250
 _SCHEMA = """
 PRAGMA journal_mode = OFF;
 CREATE TABLE keys (list INTEGER, key BLOB, PRIMARY KEY (list, key)) WITHOUT ROWID;
@@ -36,9 +37,12 @@ class ChangedKeys:
         for only_lost, some in ((False, list(keys)), (True, [key for key in keys if keys[key]])):
             if some and table not in self.outdated:
                 number = self._lists.setdefault((table, only_lost), len(self._lists))
+                some.sort()
                 with self._using():
-                    insert = f"INSERT OR IGNORE INTO keys VALUES ({number}, ?)"
-                    self._db.executemany(insert, zip(sorted(some)))
+                    for start in range(0, len(some), _KEYS_PER_STATEMENT):
+                        part = some[start : start + _KEYS_PER_STATEMENT]
+                        rows = ", ".join([f"({number}, ?)"] * len(part))
+                        self._db.execute(f"INSERT OR IGNORE INTO keys VALUES {rows}", part)
 
     def has(self, table: str) -> bool:
         return (table, False) in self._lists

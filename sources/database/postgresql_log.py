@@ -11,10 +11,11 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
+import orjson
+
 from dataloader.errors import ConfigError, LoadError
 from dataloader.plugins.change_log import MUCH_LOG
 from dataloader.sql import VALUE
-from dataloader.sql.query import SqlQuery
 from dataloader.sql.reader import QueryReader, ResultColumn, Selection
 from dataloader.sql.snapshots import Readers
 from dataloader.values import to_json
@@ -27,6 +28,8 @@ from .pgoutput import Decoder, Published
 
 log = logging.getLogger(__name__)
 
+_COPY_HEADER_BYTES, _LENGTHS_BYTES = 19, 6
+_FED_BYTES = 1 << 20
 _OPTIONS = "publish = 'insert, update, delete, truncate', publish_via_partition_root = true"
 _SERVER = """
     SELECT current_setting('wal_level') AS wal_level, pg_is_in_recovery() AS is_standby,
@@ -158,7 +161,7 @@ class PostgresqlLog(DatabaseLog):
         cells = ", ".join(f"(k ->> {at})::{types[one.name].native}" for at, one in enumerate(key))
         wanted = f"SELECT {cells} FROM jsonb_array_elements({VALUE}) k"
         where = f"({', '.join(map(reader.reference, key))}) IN ({wanted})"
-        return Selection(reader.columns, where, to_json(page))
+        return Selection(reader.columns, where, orjson.dumps(page).decode())
 
     def _open(self, saved: Position | None) -> Position:
         if self._engine.dialect.server_version_info < (13,):  # type: ignore[operator]
@@ -211,21 +214,15 @@ class PostgresqlLog(DatabaseLog):
         if self._last <= start.number:
             return start, False
         most = "NULL" if self._dry_run else change_log.CHANGES_PER_CHECKPOINT
-        query = SqlQuery(
+        changes = (
             f"SELECT data FROM pg_logical_slot_peek_binary_changes('{self._name}', "
             f"'{_lsn(self._last)}', {most}, 'proto_version', '1', "
             f"'publication_names', '{self._name}')"
         )
-        decoder, count = Decoder(self._published, self.keys, self._is_visible), 0
+        decoder = Decoder(self._published, self.keys, self._is_visible)
         with closing(BackgroundRead(Readers(self._engine), "the change log")) as session:
             session.call(session.reader.connection.run, "SET LOCAL statement_timeout = 0")
-            session.call(session.reader.describe, query)
-            session.reader.may_keep_server_waiting = True
-            session.reader.block_bytes //= 8  # each message becomes several Python objects
-            columns = session.reader.columns
-            for chunk in session.chunks(columns, [Selection(columns)]):
-                decoder.feed(chunk.rows.to_series().to_list())
-                count += len(chunk)
+            count = session.call(_Messages(decoder).copy, session.reader.driver, changes)
         slot = self._slot()
         if not slot or slot.confirmed > start.number:
             raise LoadError(f"Another reader has moved the slot {self._name}. Run again.")
@@ -347,6 +344,29 @@ class PostgresqlLog(DatabaseLog):
         what = f"another session to release the slot {self._name}"
         wait_until(lambda: not getattr(self._slot(), "active", False), what)
         return self._slot()
+
+
+class _Messages:
+    """Takes the output of a binary COPY of one column, which libpq gives row by row."""
+
+    def __init__(self, decoder: Decoder) -> None:
+        self._decoder = decoder
+        self._waiting: list[bytes] = []
+        self._start, self._size = _COPY_HEADER_BYTES + _LENGTHS_BYTES, 0
+
+    def copy(self, driver: Any, query: str) -> int:
+        with driver.cursor() as cursor:
+            cursor.copy_expert(f"COPY ({query}) TO STDOUT (FORMAT binary)", self)
+            self._decoder.feed(self._waiting)
+            return int(cursor.rowcount)
+
+    def write(self, row: bytes) -> None:
+        if message := row[self._start :]:  # the trailer has none
+            self._waiting.append(message)
+        self._start, self._size = _LENGTHS_BYTES, self._size + len(row)
+        if self._size > _FED_BYTES:
+            self._decoder.feed(self._waiting)
+            self._waiting, self._size = [], 0
 
 
 def _names(tables: list[Any]) -> str:

@@ -152,7 +152,9 @@ class DatabaseSource(DataSource):
         assert self._tables
         source, readers = type(self)(), (self._log and self._log.readers) or self._tables.readers
         # They go into `args`, since a Dask worker gets only those.
-        own = {"listed_table": self._tables.listed[stream.name], "snapshot": readers.name}
+        listed = self._tables.listed
+        own: dict[str, Any] = {"listed_table": listed[stream.name], "snapshot": readers.name}
+        own["has_siblings"] = len(listed) > 1 and not readers.is_one_connection
         source.args = Namespace(**{**vars(self.args), **own, "input_table": stream.name})
         source._readers, source._log = readers, self._log
         return source
@@ -395,6 +397,7 @@ class DatabaseSource(DataSource):
 
     def _open(self) -> BackgroundRead:
         from dataloader.sql.databases import create_engine
+        from dataloader.sql.reader import BLOCK_BYTES
         from dataloader.sql.snapshots import Readers, snapshot
 
         from .background import BackgroundRead
@@ -406,6 +409,8 @@ class DatabaseSource(DataSource):
             engine, name = create_engine(self.args.db_connection), vars(self.args).get("snapshot")
             self._readers = snapshot(engine, name) if name else Readers(engine)
         self._session = session = BackgroundRead(self._readers, self._subject)
+        if getattr(self.args, "has_siblings", False):  # two tables are on their way at a time
+            session.reader.block_bytes = BLOCK_BYTES // 2
         if query:
             session.call(session.reader.describe, query)
             self._schema = session.reader.schema()
