@@ -14,7 +14,7 @@ from polars.datatypes import DataTypeClass
 
 _BYTES = pl.List(pl.UInt8)
 _CONCATENATED = pl.concat_str(pl.all(), ignore_nulls=True).alias("")
-_KEPT_BITS = 21
+_KEPT_BITS = 20
 
 
 def nulls(length: int, dtype: pl.DataType | DataTypeClass = pl.String) -> pl.Series:
@@ -36,7 +36,7 @@ def _one(value: object, dtype: pl.DataType | DataTypeClass) -> pl.Series:
 
 
 def row_numbers(length: int) -> pl.Series:
-    bits = max(length, 1 << 15).bit_length()
+    bits = max(length - 1, 1 << 15).bit_length()
     return _kept_numbers(bits).slice(0, length) if bits <= _KEPT_BITS else _numbers(length)
 
 
@@ -51,7 +51,10 @@ def _numbers(length: int) -> pl.Series:
 
 def where(mask: pl.Series) -> pl.Series:
     """The positions at which the mask is true."""
-    return row_numbers(len(mask)).filter(mask)
+    step = 1 << _KEPT_BITS
+    parts = [mask.slice(start, step) for start in range(0, len(mask) or 1, step)]
+    found = [row_numbers(len(part)).filter(part) for part in parts]
+    return joined(found[0], *(one + number * step for number, one in enumerate(found) if number))
 
 
 def starts_with(texts: pl.Series, prefix: str) -> pl.Series:
@@ -71,9 +74,9 @@ def concatenated(pieces: Sequence[pl.Series]) -> pl.Series:
     return frame.select_seq(_CONCATENATED).to_series()
 
 
-def codes_of(data: bytes) -> pl.Series:
+def codes_of(data: bytes | pl.Series) -> pl.Series:
     """Each byte as a number. Searching these is quick, and other threads can run meanwhile."""
-    codes: pl.Series = pl.Series([data]).cast(_BYTES)[0]
+    codes: pl.Series = (pl.Series([data]) if isinstance(data, bytes) else data).cast(_BYTES)[0]
     return codes
 
 

@@ -320,7 +320,7 @@ def test_both_parsers_give_the_same_result(usual, edit, in_array):
 
     expected = outcome()
     with (
-        patch.object(json_reader, "_CHUNK_CHARS", 400 + len(edit[1])),
+        patch.object(json_reader, "_CHUNK_CHARS", 230 + len(edit[1])),
         patch.object(blocks, "parse", side_effect=blocks.parse) as parse,
     ):
         assert outcome() == expected
@@ -350,6 +350,56 @@ def test_everyday_records_are_read_in_blocks(in_array, is_shuffled):
     assert block.height >= 599
     assert rows.select(expected.rows.columns).schema == expected.rows.schema
     assert rows.select(expected.rows.columns).equals(expected.rows)
+
+
+tricky = st.text('a"\\{}[]:, \né', max_size=5)
+trees = st.recursive(
+    st.none() | st.booleans() | st.integers(-9, 9) | tricky,
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from('xy"\\'), inner),
+    max_leaves=8,
+)
+
+
+@settings(max_examples=200)
+@given(
+    st.lists(st.dictionaries(st.sampled_from("abé"), trees), min_size=1, max_size=4),
+    st.sampled_from([(",", ":"), (", ", ": "), (" ,\t", " : ")]),
+    st.sampled_from([None, 2]),
+    st.booleans(),
+)
+def test_a_block_gives_the_columns_of_its_records(records, separators, indent, escaped):
+    records = [*records, {"id": 1}]
+    text = json.dumps(records, separators=separators, indent=indent, ensure_ascii=escaped)
+    rows = blocks.parse(blocks.all_entries(text.encode())).rows
+    [expected] = chunks_from_records(records)
+    assert dict(rows.schema) == dict(expected.rows.schema)
+    assert to_rows(rows) == to_rows(expected.rows)
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_blocks_keep_count_of_lines(small_chunks, ending, encoding):
+    lines = ["" if at % 7 == 3 else f'{{"id": {at}, "t": "é"}}' for at in range(1, 900)]
+    lines[499] = '{"id": é}'
+    found = list(read_json(io.BytesIO(ending.join(lines).encode(encoding)), "a"))
+    wanted = [at for at in range(1, 900) if at % 7 != 3 and at != 500]
+    assert [row["id"] for row in cells(found)] == wanted
+    assert [number for chunk in found for number in chunk.numbers] == wanted
+    assert [row.number for chunk in found for row in chunk.unreadable] == [500]
+
+
+@pytest.mark.parametrize("line", [b'{"t": "\xe9"}', b'{"\xe9": 1}', b'{"o": {"l": ["\xe9"]}}'])
+def test_a_stray_byte_in_a_block_rejects_only_its_record(small_chunks, line):
+    good = [A.encode()] * 300
+    found = list(read_json(io.BytesIO(b"\n".join([*good, line, *good])), "a"))
+    assert cells(found) == BOTH[:1] * 600
+    assert [row.number for chunk in found for row in chunk.unreadable] == [301]
+
+
+def test_a_fault_after_blocks_names_its_column(small_chunks):
+    start = "[" + f"{A}, " * 900
+    with pytest.raises(dataloader.LoadError, match=f"line 1, column {len(start) + 1}:"):
+        list(read_json(io.BytesIO(f"{start}?{', 1' * 20}]".encode()), "a"))
 
 
 def test_a_record_of_too_many_values_is_refused_before_it_is_read_whole(small_chunks, monkeypatch):

@@ -34,7 +34,7 @@ from dataloader.frames.schema import (
     type_of,
     unnamed,
 )
-from dataloader.frames.series import nulls
+from dataloader.frames.series import nulls, starts_with
 from dataloader.mapping.records import CELLS, Facet
 from dataloader.mapping.series import of_kind
 from dataloader.threads import Consumer
@@ -198,6 +198,7 @@ class ParquetDestination(TableFile):
             facet.type
             or column.dtype != frames.MIXED
             or (seen.type and seen.decide(facet) != pl.List)
+            or starts_with(frames.to_text(column), "[{").any()  # objects leave the column JSON
         ):
             return column, column
         lists = lists_of(column)

@@ -127,7 +127,7 @@ class SqlDestination(Destination):
         )
         # In a table that the job did not make, rows may refer to earlier ones: keep their order.
         may_overlap = self._mode == "upsert" and (found is None or (ours and not self._has_links))
-        self.lanes = 3 if may_overlap else 1
+        self.lanes = 2 + table.writes_in_parallel if may_overlap else 1  # one encodes meanwhile
         by_values = found is not None and ours and not markers.is_copy(found)
         columns = found.columns if found else {}
         self._reader = TableReader(table, columns, load.timezone, ours=by_values)

@@ -81,7 +81,7 @@ def row_sizes(rows: pl.DataFrame) -> pl.Series:
 def without_nan(column: pl.Series) -> pl.Series:
     """NaN as no value, for a database that has no other way to say it."""
     cells = unnamed(column)
-    if cells.dtype.is_float():
+    if cells.dtype.is_float() and math.isnan(cells.sum()):
         cells = cells.fill_nan(None)
     elif cells.dtype == frames.MIXED:
         kinds, texts = cells.struct.unnest()

@@ -151,10 +151,9 @@ def _columns(index: Index, height: int, flattens: bool) -> dict[_Path, pl.Series
             raise ValueError("a key is repeated")
         table.scatter(cells[inner], None)
         literals, openers = _literals(index, members.values, openers, table)
-        objects = dict((cells[inner] // height).alias("column").value_counts().rows())
         for number, path in enumerate(paths):
-            if objects.get(number) != height:
-                part = (number * height, height)
+            part = (number * height, height)
+            if table.slice(*part).count():
                 columns[path] = column_of(literals.slice(*part), openers.slice(*part), depth)
         if inner.is_empty():
             return columns

@@ -40,8 +40,9 @@ class Index:
     """`data` is valid JSON values, with white space or commas between them."""
 
     def __init__(self, data: bytes) -> None:
-        self.codes = codes = codes_of(data)
-        self._text = pl.lit(pl.Series([data]))
+        text = pl.Series([data])
+        self._text = pl.lit(text)
+        self.codes = codes = codes_of(text)
         self._slashes = where(codes == _BACKSLASH) if _BACKSLASH in data else row_numbers(0)
         quotes = self._unescaped(where(codes == _QUOTE))
         folded = codes | _SPACE  # [ becomes { and ] becomes }

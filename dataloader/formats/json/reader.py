@@ -32,7 +32,9 @@ from dataloader.frames import Chunk, Unreadable
 from dataloader.threads import BoundedPool
 
 WHOLE_DOCUMENT = "."
-_CHUNK_CHARS = 2_000_000
+_CHUNK_CHARS = 1_750_000
+_BLOCK_VALUES = 200_000
+_SAMPLE_BYTES = 1 << 15
 _CHUNK_RECORDS = 10_000
 _PARSERS = 2
 _KEYS_KEPT = 1000
@@ -166,14 +168,15 @@ class RecordReader:
 
         cut = blocks.leading_entries if in_array else blocks.leading_lines
         parsing: deque[tuple[Future[blocks.Parsed | None], bytes]] = deque()
-        has_more = True
+        has_more, size = True, _block_size(text.ahead(_SAMPLE_BYTES).encode(errors="replace"))
         with BoundedPool(_PARSERS, "parse") as pool:
             while True:
                 while has_more and len(parsing) < _PARSERS:
-                    block = cut(data := text.take_bytes(_CHUNK_CHARS))
-                    if has_more := len(block.given) >= _CHUNK_CHARS // 8:
+                    block = cut(data := text.take_bytes(size))
+                    if has_more := len(block.given) >= size // 8:
                         parsing.append((pool.submit(partial(blocks.parse, block)), block.given))
                     text.put_back(data[len(block.given) if has_more else 0 :])
+                    size = _block_size(data[:_SAMPLE_BYTES])
                 if not parsing or (parsed := parsing[0][0].result()) is None:
                     break
                 lines = () if in_array else _shifted(parsed.lines, text.line)
@@ -343,6 +346,12 @@ class RecordReader:
             self._header = header_in(value)
         if self._beside is not None:
             self._beside |= flat_fields({name: value})
+
+
+def _block_size(sample: bytes) -> int:
+    """A short value takes far more room once it is parsed, and an object that of several."""
+    values = sample.count(b",") + 4 * sample.count(b"}") + 1
+    return min(_BLOCK_VALUES * (len(sample) + 1) // values, _CHUNK_CHARS * 7 // 4)
 
 
 def _shifted(numbers: Sequence[int], by: int) -> Sequence[int]:

@@ -12,6 +12,7 @@ from typing import Any
 import polars as pl
 
 from dataloader.frames.schema import DECIMAL, TEXT, ColumnType
+from dataloader.frames.series import codes_of
 from dataloader.sql import VALUE
 from dataloader.sql.reader import QueryReader, ResultColumn, Selection, from_text, text_or
 from dataloader.sql.type_names import (
@@ -138,7 +139,8 @@ class PostgresqlReader(QueryReader):
             empty_string_is_null=False,
             infer_schema=False,
         )
-        return list(map(_typed, columns, texts))
+        has_escapes = (codes_of(block) == ord("\\")).sum() > sum(map(pl.Series.null_count, texts))
+        return [_typed(*pair, has_escapes) for pair in zip(columns, texts, strict=True)]
 
 
 class _CopyOutput(io.RawIOBase):
@@ -191,10 +193,11 @@ def _is_array(column: ResultColumn) -> bool:
     return (column.type.native or "").endswith("[]")
 
 
-def _typed(column: ResultColumn, text: pl.Series) -> pl.Series:
+def _typed(column: ResultColumn, text: pl.Series, has_escapes: bool) -> pl.Series:
     if column.kind == "bytes":
         return text.str.slice(len(r"\\x")).str.decode("hex")
-    if column.kind in ("text", "json") and text.str.contains("\\", literal=True).any():
+    may_have_escapes = has_escapes and column.kind in ("text", "json")
+    if may_have_escapes and text.str.contains("\\", literal=True).any():
         text = text.str.replace_many(_ESCAPES)
     if column.type.native == "bytea[]":
         cells = zip(text, text.str.contains(_ARRAY_LITERAL), strict=True)

@@ -1,0 +1,32 @@
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dataloader.frames import row_texts
+from dataloader.frames.series import placed, row_numbers, starts_with, where
+
+
+@pytest.mark.parametrize("length", [0, 5, 2**20, 2**21 + 3])
+def test_where_finds_the_true_ones_in_a_mask_of_any_length(length):
+    mask = row_numbers(length) % 1024 == 0
+    assert where(mask).to_list() == list(range(0, length, 1024))
+
+
+def test_placing_values_leaves_the_shared_row_numbers_alone():
+    values = placed(pl.Series(["a", "b", "c"]), row_numbers(1), pl.Series(["x"]))
+    assert values.to_list() == ["x", "b", "c"]
+    assert row_numbers(4).to_list() == [0, 1, 2, 3]
+
+
+@given(st.lists(st.text('=!"#é', max_size=3)), st.sampled_from(["=", '="']))
+def test_starts_with_agrees_with_python(texts, prefix):
+    found = starts_with(pl.Series(texts, dtype=pl.String), prefix)
+    assert found.to_list() == [text.startswith(prefix) for text in texts]
+
+
+@given(st.lists(st.none() | st.text("aé", max_size=6), max_size=20))
+def test_a_row_has_the_same_text_in_a_frame_of_any_height(cells):
+    frame = pl.DataFrame([pl.Series("^é$", cells, pl.String)])
+    expected = ["" if one is None else f"3:^é$:{len(one.encode())}:{one}" for one in cells]
+    assert row_texts(frame).to_list() == expected
