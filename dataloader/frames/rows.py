@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain, repeat
-from operator import attrgetter
 from typing import Any, cast
 
 import polars as pl
@@ -13,7 +12,7 @@ import polars as pl
 from dataloader.frames.chunk import Chunk, Unreadable
 from dataloader.frames.columns import to_column, to_text, to_values
 from dataloader.frames.names import distinct_names
-from dataloader.frames.series import concatenated, frame_of, repeated, row_numbers
+from dataloader.frames.series import concatenated, repeated, row_numbers
 from dataloader.values import to_json
 
 _LENGTHS = pl.all().str.len_bytes()
@@ -85,12 +84,11 @@ def row_texts(frame: pl.DataFrame) -> pl.Series:
     """
     if not frame.width:
         return pl.repeat("", frame.height, eager=True)
-    columns = sorted(frame, key=attrgetter("name"))
-    texts = frame_of({str(number): to_text(one) for number, one in enumerate(columns)})
+    texts = pl.DataFrame([to_text(frame[name]) for name in sorted(frame.columns)])
     pieces = []
     # Each length is spelled out, so that no cell can imitate a boundary.
-    for column, cells, lengths in zip(columns, texts, texts.select_seq(_LENGTHS), strict=True):
-        pieces += [_labels(f"{len(column.name)}:{column.name}:", lengths), cells]
+    for cells, lengths in zip(texts, texts.select_seq(_LENGTHS), strict=True):
+        pieces += [_labels(f"{len(cells.name)}:{cells.name}:", lengths), cells]
     return concatenated(pieces)
 
 

@@ -397,7 +397,6 @@ class DatabaseSource(DataSource):
 
     def _open(self) -> BackgroundRead:
         from dataloader.sql.databases import create_engine
-        from dataloader.sql.reader import BLOCK_BYTES
         from dataloader.sql.snapshots import Readers, snapshot
 
         from .background import BackgroundRead
@@ -410,7 +409,7 @@ class DatabaseSource(DataSource):
             self._readers = snapshot(engine, name) if name else Readers(engine)
         self._session = session = BackgroundRead(self._readers, self._subject)
         if getattr(self.args, "has_siblings", False):  # two tables are on their way at a time
-            session.reader.block_bytes = BLOCK_BYTES // 2
+            session.reader.block_bytes = type(session.reader).block_bytes // 2
         if query:
             session.call(session.reader.describe, query)
             self._schema = session.reader.schema()
