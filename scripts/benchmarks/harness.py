@@ -179,7 +179,8 @@ def measure(
                 made.append(bench.run(race.ours, race.exit_code))
             else:
                 made.append(bench.run(race.peer, limit=PEER_SECONDS))
-            if has_peer and race.outcome and made[-1].finished:
+            # Only after the first turn: a source may change before each, and a slow side has one.
+            if has_peer and race.outcome and len(made) == 1 and made[0].finished:
                 outcomes[side] = race.outcome(side)
         if len(outcomes) > 1 and outcomes["ours"] != outcomes["peer"]:
             raise RuntimeError(f"{case.name}: the results differ: {outcomes}"[:2000])
