@@ -13,7 +13,7 @@ from typing import Any
 import orjson
 import polars as pl
 
-from dataloader.frames.series import frame_of, repeated
+from dataloader.frames.series import frame_of, nulls, repeated
 from dataloader.frames.times import time_texts
 from dataloader.values import decode, encode
 
@@ -22,7 +22,6 @@ TEXT = "$text"
 MIXED = pl.Struct({KIND: pl.String, TEXT: pl.String})
 """The type of a column that no polars type holds exactly: each value as `values.encode` has it."""
 
-_GIVEN_PAIRS = pl.when(pl.col(TEXT).is_not_null()).then(pl.struct(KIND, TEXT)).alias("")
 _NATIVE: dict[type, type[pl.DataType]] = {
     str: pl.String,
     int: pl.Int64,
@@ -55,8 +54,8 @@ def to_column(name: str, values: Sequence[Any]) -> pl.Series:
 def mixed(kinds: pl.Series | str, texts: pl.Series) -> pl.Series:
     """A MIXED column, null where the text is."""
     kinds = repeated(kinds, len(texts), pl.String) if isinstance(kinds, str) else kinds
-    pairs = frame_of({KIND: kinds, TEXT: texts})
-    return pairs.select_seq(_GIVEN_PAIRS).to_series() if texts.has_nulls() else pairs.to_struct()
+    pairs = frame_of({KIND: kinds, TEXT: texts}).to_struct()
+    return pairs.zip_with(texts >= "", nulls(1, MIXED)) if texts.has_nulls() else pairs
 
 
 def _native_type(kind: type, values: Sequence[Any]) -> pl.DataType | type[pl.DataType] | None:

@@ -12,7 +12,7 @@ import polars as pl
 from dataloader.frames.chunk import Chunk, Unreadable
 from dataloader.frames.columns import to_column, to_text, to_values
 from dataloader.frames.names import distinct_names
-from dataloader.frames.series import concatenated, repeated, row_numbers
+from dataloader.frames.series import concatenated, map_stacked, repeated, row_numbers
 from dataloader.values import to_json
 
 _LENGTHS = pl.all().str.len_bytes()
@@ -84,7 +84,7 @@ def row_texts(frame: pl.DataFrame) -> pl.Series:
     """
     if not frame.width:
         return pl.repeat("", frame.height, eager=True)
-    texts = pl.DataFrame([to_text(frame[name]) for name in sorted(frame.columns)])
+    texts = pl.DataFrame(map_stacked(to_text, map(frame.get_column, sorted(frame.columns))))
     pieces = []
     # Each length is spelled out, so that no cell can imitate a boundary.
     for cells, lengths in zip(texts, texts.select_seq(_LENGTHS), strict=True):

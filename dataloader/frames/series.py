@@ -6,15 +6,16 @@ comparisons, arithmetic, `filter`, `zip_with` and `values[positions]` do not.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from functools import cache, lru_cache
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import cache, lru_cache, reduce
 
 import polars as pl
 from polars.datatypes import DataTypeClass
 
 _BYTES = pl.List(pl.UInt8)
-_CONCATENATED = pl.concat_str(pl.all(), ignore_nulls=True).alias("")
 _KEPT_BITS = 20
+_STACKED_CELLS = 1 << 15
 
 
 def nulls(length: int, dtype: pl.DataType | DataTypeClass = pl.String) -> pl.Series:
@@ -68,10 +69,36 @@ def joined(first: pl.Series, *others: pl.Series) -> pl.Series:
     return whole.rechunk()
 
 
-def concatenated(pieces: Sequence[pl.Series]) -> pl.Series:
+def map_stacked(
+    step: Callable[..., pl.Series], columns: Iterable[pl.Series], *arguments: Iterable[Hashable]
+) -> list[pl.Series]:
+    """As `map`, for a step that gives a value for each value. The step sees no column's name.
+
+    Columns of one length, type and arguments go through it as one. A wide table has many short
+    columns in a chunk, so a call for each would make its time grow with the square of its width.
+    """
+    results, alike = list(columns), defaultdict(list)
+    for place, (column, *given) in enumerate(zip(results, *arguments, strict=True)):
+        alike[len(column), column.dtype, *given].append(place)
+    for (height, _, *given), places in alike.items():
+        most = _STACKED_CELLS // (height + 1) or 1
+        for part in (places[start : start + most] for start in range(0, len(places), most)):
+            stack = reduce(pl.Series.append, (results[place].alias("") for place in part))
+            stack = step(stack, *given)
+            for number, place in enumerate(part):
+                results[place] = stack.slice(number * height, height).alias(results[place].name)
+    return results
+
+
+def concatenated(pieces: Sequence[pl.Series], separator: str = "") -> pl.Series:
     """Each row's texts as one. A null counts as nothing."""
     frame = frame_of({str(number): piece for number, piece in enumerate(pieces)})
-    return frame.select_seq(_CONCATENATED).to_series()
+    return frame.select_seq(_concatenation(separator)).to_series()
+
+
+@cache
+def _concatenation(separator: str) -> pl.Expr:
+    return pl.concat_str(pl.all(), separator=separator, ignore_nulls=True).alias("")
 
 
 def codes_of(data: bytes | pl.Series) -> pl.Series:
@@ -94,8 +121,6 @@ def without(values: pl.Series, mask: pl.Series) -> pl.Series:
     """Null where the mask is true."""
     if not mask.any():
         return values
-    if values.dtype.is_nested():
-        return pl.select(pl.when(mask).then(None).otherwise(values)).to_series().alias(values.name)
     return _null(values.dtype).zip_with(mask, values).alias(values.name)
 
 

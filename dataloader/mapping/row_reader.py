@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import polars as pl
 
 from dataloader.errors import ConfigError
-from dataloader.frames import Chunk, match_column
-from dataloader.frames.series import nulls, without
+from dataloader.frames import MIXED, Chunk, match_column
+from dataloader.frames.series import map_stacked, nulls, without
 from dataloader.mapping.added_columns import AddedColumns, LoadFacts
 from dataloader.mapping.expressions import RowFilter
 from dataloader.mapping.faults import Cells, add_fault
@@ -18,7 +18,8 @@ from dataloader.mapping.items.builder import ItemBuilder
 from dataloader.mapping.layout import Layout
 from dataloader.mapping.options import MappingOptions
 from dataloader.mapping.records import Fault, Shape
-from dataloader.mapping.series import column_of, texts_of, tidied
+from dataloader.mapping.series import column_of, of_kind, texts_of
+from dataloader.mapping.typing.column_reader import ColumnReader
 from dataloader.mapping.typing.readings import Readings, SeveralInputsError
 
 _IS_EMPTY = " is empty"
@@ -109,10 +110,8 @@ class RowReader:
         # Most columns of sparse records are missing from a chunk, and must cost next to nothing.
         absent = readers.keys() - live.columns - filtered.keys()
         lacking = {source for source in absent if readers[source].keeps_gaps}
-        plain = [
-            one for one, reader in readers.items() if one not in lacking and reader.only_tidies
-        ]
-        tidy = _tidied_together(live, plain + (self._items.text_columns if self._items else []))
+        plain = [one for one, its in readers.items() if one not in lacking and its.only_tidies]
+        tidy = _read_together(chunk, live, {source: readers[source] for source in plain})
         typed, nothing = {}, nulls(live.height, pl.Null)
         for source, reader in readers.items():
             if source in lacking:
@@ -123,7 +122,7 @@ class RowReader:
                 cells = Cells(chunk, source, filter_faults if source in filtered else faults)
                 values = reader.read(column_of(live, source), readings, cells)
             typed[source] = values
-        fields = self._items.fields(chunk, live, tidy, readings, faults) if self._items else {}
+        fields = self._items.fields(chunk, live, readings, faults) if self._items else {}
 
         kept = None
         if self._filter:
@@ -261,10 +260,14 @@ class RowReader:
         return is_plain and given.dtype != pl.String
 
 
-def _tidied_together(frame: pl.DataFrame, names: Sequence[str]) -> dict[str, pl.Series]:
-    """Tidy the text columns among these as one, since each call to polars has a fixed cost."""
-    columns = {name: one for name in names if (one := column_of(frame, name)).dtype == pl.String}
-    if not columns:
-        return {}
-    tidy, height = tidied(texts_of(pl.concat(columns.values(), rechunk=False))), frame.height
-    return {name: tidy.slice(position * height, height) for position, name in enumerate(columns)}
+def _read_together(
+    chunk: Chunk, frame: pl.DataFrame, readers: Mapping[str, ColumnReader]
+) -> dict[str, pl.Series]:
+    """Of readers that only tidy, any can read for all, and none finds a fault."""
+
+    def read(stack: pl.Series, holds_json: bool) -> pl.Series:
+        return next(iter(readers.values())).read(stack, Readings(), Cells(chunk, "", {}))
+
+    columns = [column_of(frame, source) for source in readers]
+    hold_json = (one.dtype == MIXED and of_kind(one, "json").any() for one in columns)
+    return dict(zip(readers, map_stacked(read, columns, hold_json), strict=True))

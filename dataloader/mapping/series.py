@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import unicodedata
 from collections.abc import Callable
+from functools import reduce
+from operator import or_
 
 import polars as pl
 
@@ -43,7 +45,9 @@ def fill_from(
 
 def of_kind(column: pl.Series, *kinds: str) -> pl.Series:
     """Which values of a MIXED column are of these kinds."""
-    return column.struct.field(KIND).is_in(kinds).fill_null(False).alias("")
+    held = column.struct.unnest()[KIND].alias("")
+    found = reduce(or_, (held == kind for kind in kinds))
+    return found.fill_null(False) if found.has_nulls() else found
 
 
 def texts_of(column: pl.Series) -> pl.Series:
@@ -51,8 +55,8 @@ def texts_of(column: pl.Series) -> pl.Series:
     texts = to_text(column)
     if column.dtype.is_float():
         return without(texts, column.is_nan())
-    if column.dtype == MIXED:
-        texts = without(texts, of_kind(column, "float", "decimal") & (texts == "NaN"))
+    if column.dtype == MIXED and (is_nan := texts == "NaN").any():
+        texts = without(texts, of_kind(column, "float", "decimal") & is_nan)
     return without(texts, texts == "")
 
 

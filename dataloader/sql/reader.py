@@ -16,6 +16,7 @@ from dataloader.errors import ConfigError, suggestion
 from dataloader.frames import MIXED, TEXT, distinct_names, to_column, to_text
 from dataloader.frames.columns import mixed
 from dataloader.frames.schema import ColumnType, Schema
+from dataloader.frames.series import map_stacked
 from dataloader.sql import VALUE
 from dataloader.sql.databases import Connection
 from dataloader.sql.query import SqlQuery
@@ -239,21 +240,26 @@ def as_mixed(values: Sequence[Any]) -> pl.Series:
     return to_column("", [*values, 0, ""]).head(len(values))  # two kinds make any column MIXED
 
 
-def from_text(column: ResultColumn, text: pl.Series) -> pl.Series:
-    """Parse a column. If a value does not fit its type, all are MIXED and that one is text."""
-    if column.dtype == MIXED:
-        return mixed(column.kind or "text", text)
-    values = _parse(column, text)
-    if values.null_count() == text.null_count():
-        return values
-    return text_or(column.kind, values.is_null(), to_text(values).fill_null(text))
+def from_texts(columns: Sequence[ResultColumn], cells: Sequence[pl.Series]) -> list[pl.Series]:
+    """Parse those that are text. If a value does not fit, its column is MIXED and it is text."""
+    parsed = map_stacked(_parse, cells, (column._replace(name="") for column in columns))
+    return [
+        values
+        if values.null_count() == text.null_count()
+        else text_or(column.kind, values.is_null(), to_text(values).fill_null(text))
+        for column, values, text in zip(columns, parsed, cells, strict=True)
+    ]
 
 
 def text_or(kind: str | None, is_text: pl.Series, texts: pl.Series) -> pl.Series:
     return mixed(pl.Series(["text"]).zip_with(is_text, pl.Series([kind], dtype=pl.String)), texts)
 
 
-def _parse(column: ResultColumn, text: pl.Series) -> pl.Series:
+def _parse(text: pl.Series, column: ResultColumn) -> pl.Series:
+    if text.dtype != pl.String:
+        return text
+    if column.dtype == MIXED:
+        return mixed(column.kind or "text", text)
     if column.kind == "bool":
         return text == "t"
     if column.kind == "time":

@@ -21,7 +21,7 @@ from dataloader.frames import Chunk
 from dataloader.plugins.change_log import ChangeLog
 from dataloader.sql import databases
 from dataloader.sql.catalog import ListedTable
-from dataloader.sql.reader import QueryReader, ResultColumn, Selection, from_text
+from dataloader.sql.reader import QueryReader, ResultColumn, Selection, from_texts
 from dataloader.sql.snapshots import Readers, snapshot
 
 from .background import in_background
@@ -163,4 +163,4 @@ def wait_until(is_over: Callable[[], object], what: str) -> None:
 def _typed(column: ResultColumn, text: pl.Series) -> pl.Series:
     if column.kind == "bytes":
         return text.str.slice(len(r"\x")).str.decode("hex")
-    return from_text(column, text)
+    return from_texts([column], [text])[0]

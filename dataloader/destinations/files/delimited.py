@@ -21,7 +21,10 @@ from dataloader.destinations.tabular.spelling import Spelling
 from dataloader.errors import ConfigError
 from dataloader.formats import spreadsheet
 from dataloader.frames.schema import TEXT, unnamed
+from dataloader.frames.series import frame_of, map_stacked
 from dataloader.mapping.records import CELLS, Facet
+
+_AS_TEXT = spreadsheet.as_text(pl.nth(0))
 
 
 class _Form(NamedTuple):
@@ -53,7 +56,7 @@ class CsvDestination(TableFile):
         columns = columns_named(records[CELLS].struct.unnest(), form.names)
         with self.writing():
             start = self._batches[-1][2] if self._batches else self._begin(form)
-            self._batches.append((form, start, self._write(list(map(self._text, columns)))))
+            self._batches.append((form, start, self._write(map_stacked(self._text, columns))))
         self.written += records.height
         return ()
 
@@ -127,10 +130,10 @@ class CsvDestination(TableFile):
         text = frames.to_text(unnamed(column))
         if self.options.raw_cells or column.dtype.is_numeric():
             return text
-        return text.to_frame().select(spreadsheet.as_text(pl.nth(0))).to_series()
+        return text.to_frame().select_seq(_AS_TEXT).to_series()
 
     def _begin(self, form: _Form) -> int:
-        header = [self._text(pl.Series([name])) for name in form.names]
+        header = map_stacked(self._text, (pl.Series([name]) for name in form.names))
         return self._write(header if form.needs_header else [])
 
     def _write(self, texts: list[pl.Series]) -> int:
@@ -139,7 +142,7 @@ class CsvDestination(TableFile):
             texts = [texts[0].fill_null("")]  # written as "", since readers skip an empty line
         self.draft.flush()  # polars writes to the file's descriptor
         if texts:
-            rows = pl.DataFrame({str(position): text for position, text in enumerate(texts)})
+            rows = frame_of({str(position): text for position, text in enumerate(texts)})
             rows.write_csv(self.draft, include_header=False, separator=self.separator)
         return os.fstat(self.draft.fileno()).st_size
 

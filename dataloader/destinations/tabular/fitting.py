@@ -23,6 +23,7 @@ from dataloader.frames.schema import (
     type_of,
     unnamed,
 )
+from dataloader.frames.series import map_stacked
 from dataloader.mapping.typing.conversion import read_truths
 
 # No zero in front: `00420` is a code, which a number would not give back.
@@ -72,10 +73,8 @@ def misfits(column: pl.Series, fitted: pl.Series) -> list[int]:
 def row_sizes(rows: pl.DataFrame) -> pl.Series:
     """About how many bytes each fitted row takes as text."""
     sizes = pl.repeat(_SMALL_CELL_BYTES * rows.width, rows.height, dtype=pl.Int64, eager=True)
-    for column in map(unnamed, rows):
-        if column.dtype in (pl.String, pl.Binary):
-            sizes += column.cast(pl.Binary).bin.size().fill_null(0)
-    return sizes
+    long = (column.cast(pl.Binary) for column in rows if column.dtype in (pl.String, pl.Binary))
+    return sum(map_stacked(lambda cells: cells.bin.size().fill_null(0), long), sizes)
 
 
 def without_nan(column: pl.Series) -> pl.Series:
@@ -334,7 +333,7 @@ def _moments(column: pl.Series, target: ColumnType, zone: str) -> pl.Series:
 def _in_utc(moments: pl.Series, zone: str) -> pl.Series:
     if zone != "UTC" and not getattr(moments.dtype, "time_zone", None):
         moments = moments.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
-    return moments.to_physical().cast(pl.Datetime("us"))
+    return moments.cast(pl.Int64).cast(pl.Datetime("us"))
 
 
 def _read_moments(texts: pl.Series, zone: str) -> pl.Series:

@@ -17,7 +17,15 @@ import orjson
 import polars as pl
 
 from dataloader.frames import MIXED, Chunk, to_column, to_text, to_values
-from dataloader.frames.series import frame_of, is_empty, nulls, placed, without
+from dataloader.frames.series import (
+    concatenated,
+    frame_of,
+    is_empty,
+    map_stacked,
+    nulls,
+    placed,
+    without,
+)
 from dataloader.frames.times import time_texts
 from dataloader.mapping.facets_file import Rule
 from dataloader.mapping.faults import Cells, add_fault
@@ -62,7 +70,6 @@ class ItemBuilder:
             for option in COLUMN_OPTIONS
             if (name := getattr(options, option))
         }
-        self.text_columns = [self._sources[one] for one in _TEXT_FIELDS if one in self._sources]
         self.body_columns = [layout.find(name, "--map-body") for name in options.map_body]
         self._not_content: Sequence[str] | None = None
         self._lists_columns = False
@@ -74,19 +81,15 @@ class ItemBuilder:
         self._lists_columns = lists_columns
 
     def fields(
-        self,
-        chunk: Chunk,
-        frame: pl.DataFrame,
-        tidy: Mapping[str, pl.Series],
-        readings: Readings,
-        faults: dict[int, Fault],
+        self, chunk: Chunk, frame: pl.DataFrame, readings: Readings, faults: dict[int, Fault]
     ) -> dict[str, pl.Series]:
-        """Everything but the id and the keywords. `tidy` has the columns tidied already."""
-        fields = {
-            field: tidy[name] if name in tidy else tidied(_prose(column_of(frame, name)))
+        """Everything but the id and the keywords."""
+        texts = {
+            field: _prose(column_of(frame, name))
             for option, field in _TEXT_FIELDS.items()
             if (name := self._sources.get(option))
         }
+        fields = dict(zip(texts, map_stacked(tidied, texts.values()), strict=True))
         if self.body_columns:
             fields["body"] = _joined([_body(column_of(frame, c)) for c in self.body_columns], "\n")
         if self._not_content is not None:
@@ -104,9 +107,8 @@ class ItemBuilder:
 
     def json(self, fields: Mapping[str, pl.Series], typed: Mapping[str, pl.Series]) -> pl.Series:
         keywords: dict[str, pl.Series] = {}
-        for source, values in typed.items():
+        for source, values in zip(typed, map_stacked(_sendable, typed.values()), strict=True):
             if (name := self._layout.columns[source].name) is not None:
-                values = _sendable(values)
                 keywords[name] = _merged(keywords[name], values) if name in keywords else values
         return item_json(fields, keywords)
 
@@ -161,9 +163,8 @@ def _prose(column: pl.Series) -> pl.Series:
 def _joined(parts: Sequence[pl.Series], separator: str) -> pl.Series:
     if len(parts) == 1:
         return parts[0]
-    frame = pl.DataFrame({str(position): part for position, part in enumerate(parts)})
-    text = frame.select(pl.concat_str(pl.all(), separator=separator, ignore_nulls=True)).to_series()
-    return without(text, text == "").alias("")
+    text = concatenated(parts, separator)
+    return without(text, text == "")
 
 
 def _escaped(texts: pl.Series) -> pl.Series:

@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from dataloader.errors import ConfigError
-from dataloader.formats.json.lists import flattened, lists_of
+from dataloader.formats.json.lists import flattened, lists_of, regrouped
 from dataloader.frames import MIXED, Chunk, to_column, to_text, to_values
 from dataloader.frames.series import nulls, placed, row_numbers, without
 from dataloader.mapping.facets_file import TIME_TYPES, Rule
@@ -37,8 +37,8 @@ class ColumnReader:
     def only_tidies(self) -> bool:
         """Whether a text is just trimmed and normalised, whichever column it is in."""
         rule = self.rule
-        has_more = rule.has_checks or rule.delimiter or self._default is not None
-        return self._shape == "items" and self._is_text and not has_more
+        has_more = rule.has_checks or rule.delimiter or rule.pivotal_group is not None
+        return self._shape == "items" and self._is_text and not has_more and self._default is None
 
     @property
     def keeps_gaps(self) -> bool:
@@ -54,11 +54,10 @@ class ColumnReader:
             values = self._checked(self._typed(column, readings, cells), column, cells)
             result = self._with_default(values)
         else:
-            flat, owners = flattened(lists), partial(_owners, lists)
-            inner = replace(cells, owners=owners)
+            flat, inner = flattened(lists), replace(cells, owners=partial(_owners, lists))
             values = self._checked(self._typed(flat, readings, inner, True), flat, inner)
             is_unchanged = values is flat and not flat.has_nulls() and lists.list.len().min()
-            result = lists if is_unchanged else self._regrouped(values, cells, owners())
+            result = lists if is_unchanged else self._regrouped(values, cells, lists)
             result = self._with_default(result)
         if rule.required:
             empty = tidied(texts_of(result)) if result.dtype in (pl.String, MIXED) else result
@@ -88,21 +87,23 @@ class ColumnReader:
             return without(column, to_text(column) == "")
         return column
 
-    def _regrouped(self, values: pl.Series, cells: Cells, owners: pl.Series) -> pl.Series:
+    def _regrouped(self, values: pl.Series, cells: Cells, lists: pl.Series) -> pl.Series:
         """Each row's values as a list."""
         keeps_places = self.rule.pivotal_group is not None
         if keeps_places and self._default is not None:
             values = _filled(values, self._default)
-        pairs = pl.DataFrame({"row": owners, "value": values})
-        if values.has_nulls():
-            given = pl.col("value").is_not_null()
-            # In a pivotal group, an empty place before a value must not shift that value.
-            needed = given.cum_sum(reverse=True).over("row") > 0
-            pairs = pairs.filter(needed if keeps_places else given)
+        if not values.has_nulls():
+            sizes = lists.list.len()
+            return regrouped(values, without(sizes, sizes == 0))
+        pairs = pl.DataFrame({"row": _owners(lists), "value": values})
+        given = pl.col("value").is_not_null()
+        # In a pivotal group, an empty place before a value must not shift that value.
+        needed = given.cum_sum(reverse=True).over("row") > 0
+        pairs = pairs.filter(needed if keeps_places else given)
         if self._shape == "items" and pairs["value"].has_nulls():
             reason = "a place in its pivotal group is empty; default_value can fill it"
             cells.at(pairs["row"]).reject(pairs["value"].is_null(), None, reason)
-        return _grouped(pairs["value"], pairs["row"], cells.chunk.rows.height)
+        return _grouped(pairs["value"], pairs["row"], len(lists))
 
     def _with_default(self, values: pl.Series) -> pl.Series:
         default = self._default

@@ -11,7 +11,7 @@ import polars as pl
 
 from dataloader.frames.schema import TEXT, ColumnType
 from dataloader.sql.duckdb.engine import COLUMNS, as_read, limit_memory, read_frames, read_type
-from dataloader.sql.reader import QueryReader, ResultColumn, Selection, from_text
+from dataloader.sql.reader import QueryReader, ResultColumn, Selection, from_texts
 from dataloader.sql.table import SqlTable, TableColumn
 
 _NESTED = re.compile(r"(STRUCT|MAP|UNION)\(|.*\]$", re.DOTALL)
@@ -48,12 +48,11 @@ class DuckDbReader(QueryReader):
                 yield part.get_columns()
 
     def parse(self, block: Any, columns: Sequence[ResultColumn]) -> list[pl.Series]:
-        return [
-            from_text(column, cells.alias(""))
-            if cells.dtype == pl.String
-            else cells.cast(column.dtype)
-            for column, cells in zip(columns, block, strict=True)
+        cells = [
+            one.alias("") if one.dtype == pl.String else one.cast(column.dtype)
+            for column, one in zip(columns, block, strict=True)
         ]
+        return from_texts(columns, cells)
 
     def undated(self, column: ResultColumn) -> list[str]:
         return [f"NOT isfinite({self.reference(column)})"]

@@ -12,10 +12,11 @@ import polars as pl
 from pymysql.constants import FIELD_TYPE, FLAG
 
 from dataloader.frames.schema import TEXT
+from dataloader.frames.series import starts_with, without
 from dataloader.sql import VALUE
 from dataloader.sql.mysql.rows import row_blocks, split_cells
 from dataloader.sql.mysql.types import read_mysql_type
-from dataloader.sql.reader import QueryReader, ResultColumn, Selection, as_mixed, from_text
+from dataloader.sql.reader import QueryReader, ResultColumn, Selection, as_mixed, from_texts
 from dataloader.sql.type_names import split_type_name
 
 _NO_LIMIT = 2**64 - 1
@@ -101,7 +102,7 @@ class MysqlReader(QueryReader):
         return row_blocks(self.driver, sql)
 
     def parse(self, block: list[bytes], columns: Sequence[ResultColumn]) -> list[pl.Series]:
-        return list(map(_typed, columns, split_cells(block, len(columns))))
+        return from_texts(columns, list(map(_text, columns, split_cells(block, len(columns)))))
 
     def cancel(self) -> None:
         with suppress(OSError, AttributeError):  # closed already
@@ -128,20 +129,20 @@ def _column(field: Any, declared: str | None) -> ResultColumn:
     return ResultColumn(field.name, replace(found, native=declared))
 
 
-def _typed(column: ResultColumn, cells: pl.Series) -> pl.Series:
+def _text(column: ResultColumn, cells: pl.Series) -> pl.Series:
     if column.kind == "bytes":
         return cells
     try:
         text = cells.cast(pl.String)
     except pl.exceptions.ComputeError:  # the server lets halves of surrogate pairs through
         return as_mixed(list(map(_decoded, cells)))
-    if column.is_time and (is_zero := text.str.starts_with("0000-00-00")).any():
-        text = pl.select(pl.when(~is_zero).then(text)).to_series()
+    if column.is_time and (is_zero := starts_with(text, "0000-00-00")).any():
+        text = without(text, is_zero)
     elif column.type.native == "time":
         text = text.str.replace(r"\.0+$", "")
     elif column.type.native == "float":
         text = text.cast(pl.Float64).cast(pl.Float32).cast(pl.String)
-    return from_text(column, text)
+    return text
 
 
 def _decoded(cell: bytes | None) -> str | bytes | None:

@@ -10,10 +10,11 @@ from typing import Any
 
 import polars as pl
 import sqlalchemy as sa
-from pymysql.converters import escape_item
 
 from dataloader.frames.rows import cut_by_size
-from dataloader.frames.schema import ColumnType, unnamed
+from dataloader.frames.schema import ColumnType
+from dataloader.frames.series import concatenated, map_stacked
+from dataloader.frames.times import time_texts
 from dataloader.sql import VALUE
 from dataloader.sql.mysql.reader import SESSION
 from dataloader.sql.mysql.types import read_mysql_type
@@ -160,8 +161,7 @@ class MysqlTable(SqlTable):
     def encode(self, rows: pl.DataFrame, types: Sequence[ColumnType]) -> EncodedRows:
         """The text after VALUES of each statement, made while the server has the batch before."""
         assert self.row_bytes
-        cells = map(self._literals, map(unnamed, rows), types)
-        lines = pl.select(pl.concat_str(list(cells), separator=",")).to_series()
+        lines = concatenated(_literals(rows, types), ",")
         sizes = lines.str.len_bytes() + len("(),")
         parts = cut_by_size(lines.to_frame(), sizes, min(self.row_bytes, _STATEMENT_BYTES), None)
         texts = ["),(".join(part.to_series().to_list()) for part in parts]
@@ -188,7 +188,7 @@ class MysqlTable(SqlTable):
         names, types = batch.rows.columns, batch.types
         changed = [name for name in names if name not in key] or key
         tests = {name: self._equals(name, types[names.index(name)]) for name in key}
-        for row in zip(*map(self._literals, map(unnamed, batch.rows), types), strict=True):
+        for row in zip(*_literals(batch.rows, types), strict=True):
             cells = dict(zip(names, row, strict=True))
             changes = ", ".join(f"{self.quote(name)} = {cells[name]}" for name in changed)
             same = " AND ".join(test.replace(VALUE, cells[name]) for name, test in tests.items())
@@ -220,17 +220,26 @@ class MysqlTable(SqlTable):
         collation = "utf8mb4_nopad_bin" if is_mariadb else "utf8mb4_0900_bin"
         return f" ENGINE=InnoDB ROW_FORMAT=DYNAMIC DEFAULT CHARSET=utf8mb4 COLLATE={collation}"
 
-    def _literals(self, column: pl.Series, type_: ColumnType) -> pl.Series:
-        if column.dtype == pl.Binary:
-            return ("X'" + column.bin.encode("hex") + "'").fill_null("NULL")
-        if column.dtype == pl.String and type_.kind != "decimal":
-            # The driver escapes a character at a time. A doubled quote is safe in every sql_mode.
-            quoted = "'" + column.str.replace_many({"\\": "\\\\", "'": "''"}) + "'"
-            if _SHAPE.fullmatch(type_.native):
-                quoted = _shapes(column, quoted)
-            return quoted.fill_null("NULL")
-        spelled = [escape_item(value, "utf8") for value in self.parameters(column, type_)]
-        return pl.Series(spelled, dtype=pl.String)
+
+def _literals(rows: pl.DataFrame, types: Sequence[ColumnType]) -> list[pl.Series]:
+    kinds = ("shape" if _SHAPE.fullmatch(type_.native) else type_.kind for type_ in types)
+    return map_stacked(lambda *each: _spelled(*each).fill_null("NULL"), rows, kinds)
+
+
+def _spelled(column: pl.Series, kind: str) -> pl.Series:
+    """Fitted values as SQL. The driver would spell one value, or character, at a time."""
+    if column.dtype == pl.Binary:
+        return "X'" + column.bin.encode("hex") + "'"
+    if column.dtype == pl.String and kind != "decimal":
+        # A doubled quote is safe in every sql_mode.
+        quoted = "'" + column.str.replace_many({"\\": "\\\\", "'": "''"}) + "'"
+        return _shapes(column, quoted) if kind == "shape" else quoted
+    if column.dtype.is_temporal():
+        return "'" + time_texts(column, " ") + "'"
+    texts = column.cast(pl.String)
+    if column.dtype.is_float():  # without an exponent it would be a decimal, which has no -0
+        return texts.zip_with(texts.str.contains("e", literal=True), texts + "e0")
+    return texts
 
 
 def _shapes(texts: pl.Series, quoted: pl.Series) -> pl.Series:

@@ -12,9 +12,9 @@ from typing import Any
 import polars as pl
 
 from dataloader.frames.schema import DECIMAL, TEXT, ColumnType
-from dataloader.frames.series import codes_of
+from dataloader.frames.series import codes_of, map_stacked
 from dataloader.sql import VALUE
-from dataloader.sql.reader import QueryReader, ResultColumn, Selection, from_text, text_or
+from dataloader.sql.reader import QueryReader, ResultColumn, Selection, from_texts, text_or
 from dataloader.sql.type_names import (
     read_postgresql_type,
 )
@@ -139,8 +139,10 @@ class PostgresqlReader(QueryReader):
             empty_string_is_null=False,
             infer_schema=False,
         )
-        has_escapes = (codes_of(block) == ord("\\")).sum() > sum(map(pl.Series.null_count, texts))
-        return [_typed(*pair, has_escapes) for pair in zip(columns, texts, strict=True)]
+        cells = texts.get_columns()
+        if (codes_of(block) == ord("\\")).sum() > sum(map(pl.Series.null_count, cells)):
+            cells = map_stacked(_unescaped, cells, (column.kind for column in columns))
+        return from_texts(columns, list(map(_decoded, columns, cells)))
 
 
 class _CopyOutput(io.RawIOBase):
@@ -193,19 +195,23 @@ def _is_array(column: ResultColumn) -> bool:
     return (column.type.native or "").endswith("[]")
 
 
-def _typed(column: ResultColumn, text: pl.Series, has_escapes: bool) -> pl.Series:
+def _unescaped(text: pl.Series, kind: str) -> pl.Series:
+    if kind in ("text", "json") and text.str.contains("\\", literal=True).any():
+        return text.str.replace_many(_ESCAPES)
+    return text
+
+
+def _decoded(column: ResultColumn, text: pl.Series) -> pl.Series:
+    """Bytes and arrays, which have a notation of PostgreSQL's own."""
     if column.kind == "bytes":
         return text.str.slice(len(r"\\x")).str.decode("hex")
-    may_have_escapes = has_escapes and column.kind in ("text", "json")
-    if may_have_escapes and text.str.contains("\\", literal=True).any():
-        text = text.str.replace_many(_ESCAPES)
     if column.type.native == "bytea[]":
         cells = zip(text, text.str.contains(_ARRAY_LITERAL), strict=True)
         texts = [one if kept else one and to_json(_unhexed(from_json(one))) for one, kept in cells]
         text = pl.Series(texts, dtype=pl.String)
     if _is_array(column):
         return text_or("json", text.str.contains(_ARRAY_LITERAL), text)
-    return from_text(column, text)
+    return text
 
 
 def _unhexed(value: Any) -> Any:

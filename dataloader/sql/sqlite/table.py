@@ -14,6 +14,7 @@ import polars as pl
 
 from dataloader import frames
 from dataloader.frames.schema import FLOAT, INT, TEXT, ColumnType, signed, unnamed
+from dataloader.frames.series import map_stacked
 from dataloader.frames.times import time_texts
 from dataloader.sql import VALUE
 from dataloader.sql.table import EncodedRows, SqlTable, TableColumn, TableInfo
@@ -136,7 +137,7 @@ class SqliteTable(SqlTable):
         return _values(_as_stored(column))
 
     def encode(self, rows: pl.DataFrame, types: Sequence[ColumnType]) -> EncodedRows:
-        return EncodedRows(rows, types, pl.DataFrame(list(map(_as_stored, rows))))
+        return EncodedRows(rows, types, pl.DataFrame(map_stacked(_as_stored, rows)))
 
     def insert(self, batch: EncodedRows, ending: str = "") -> None:
         width = batch.rows.width
