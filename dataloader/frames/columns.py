@@ -54,6 +54,7 @@ def to_column(name: str, values: Sequence[Any]) -> pl.Series:
 def mixed(kinds: pl.Series | str, texts: pl.Series) -> pl.Series:
     """A MIXED column, null where the text is."""
     kinds = repeated(kinds, len(texts), pl.String) if isinstance(kinds, str) else kinds
+    texts = texts.rechunk()  # or placing the nulls takes ten times as long
     pairs = frame_of({KIND: kinds, TEXT: texts}).to_struct()
     return pairs.zip_with(texts >= "", nulls(1, MIXED)) if texts.has_nulls() else pairs
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import reduce
+from typing import cast
 
 import polars as pl
 
@@ -134,9 +135,10 @@ def type_of(column: pl.Series) -> ColumnType | None:
     if dtype == pl.Null or (dtype == frames.MIXED and column.null_count() == len(column)):
         return None
     if dtype == frames.MIXED:
-        pairs = (column.drop_nulls() if column.has_nulls() else column).struct.unnest()
-        is_one_kind = (pairs[frames.KIND] == pairs.item(0, 0)).all()
-        by_kind = [pairs] if is_one_kind else pairs.partition_by(frames.KIND)
+        kinds, texts = (pairs := column.struct.unnest()).get_columns()
+        if (kinds == (kind := str(kinds.max()))).all():
+            return _of_texts(kind, texts)
+        by_kind = pairs.drop_nulls().partition_by(frames.KIND)
         return reduce(join, (_of_texts(part.item(0, 0), part[frames.TEXT]) for part in by_kind))
     if dtype.is_integer():
         return _of_integers(column)
@@ -200,7 +202,7 @@ def _join_numbers(both: list[ColumnType], has_float: bool) -> ColumnType:
 
 
 def _of_integers(column: pl.Series) -> ColumnType:
-    low, high = pl.Series([column.min() or 0, column.max() or 0], dtype=column.dtype)
+    low, high = cast("list[int]", [column.min() or 0, column.max() or 0])
     if signed(64)[0] <= low and high <= signed(64)[1]:
         return ColumnType("int", bounds=(low, high))
     return digits_of(column)
@@ -209,7 +211,7 @@ def _of_integers(column: pl.Series) -> ColumnType:
 def _of_texts(kind: str, texts: pl.Series) -> ColumnType:
     if kind == "int":
         integers = texts.cast(pl.Int64, strict=False)
-        return digits_of(texts) if integers.has_nulls() else _of_integers(integers)
+        return _of_integers(integers) if integers.count() == texts.count() else digits_of(texts)
     if kind == "decimal":
         return digits_of(texts)
     if kind in ("datetime", "time") and texts.str.contains(_ZONE).any():

@@ -7,8 +7,9 @@ comparisons, arithmetic, `filter`, `zip_with` and `values[positions]` do not.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from functools import cache, lru_cache, reduce
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import cache, lru_cache
+from typing import Any
 
 import polars as pl
 from polars.datatypes import DataTypeClass
@@ -69,24 +70,32 @@ def joined(first: pl.Series, *others: pl.Series) -> pl.Series:
     return whole.rechunk()
 
 
-def map_stacked(
-    step: Callable[..., pl.Series], columns: Iterable[pl.Series], *arguments: Iterable[Hashable]
-) -> list[pl.Series]:
-    """As `map`, for a step that gives a value for each value. The step sees no column's name.
+def stacks(
+    columns: Sequence[pl.Series], *arguments: Iterable[Hashable]
+) -> Iterator[tuple[list[int], pl.Series, list[Any]]]:
+    """Columns of one length, type and arguments as one without a name, after their positions.
 
-    Columns of one length, type and arguments go through it as one. A wide table has many short
-    columns in a chunk, so a call for each would make its time grow with the square of its width.
+    A wide table has many short columns in a chunk. With a call to polars for each, its time would
+    grow with the square of its width.
     """
-    results, alike = list(columns), defaultdict(list)
-    for place, (column, *given) in enumerate(zip(results, *arguments, strict=True)):
+    alike = defaultdict(list)
+    for place, (column, *given) in enumerate(zip(columns, *arguments, strict=True)):
         alike[len(column), column.dtype, *given].append(place)
     for (height, _, *given), places in alike.items():
         most = _STACKED_CELLS // (height + 1) or 1
         for part in (places[start : start + most] for start in range(0, len(places), most)):
-            stack = reduce(pl.Series.append, (results[place].alias("") for place in part))
-            stack = step(stack, *given)
-            for number, place in enumerate(part):
-                results[place] = stack.slice(number * height, height).alias(results[place].name)
+            yield part, joined(*(columns[place] for place in part)).alias(""), given
+
+
+def map_stacked(
+    step: Callable[..., pl.Series], columns: Iterable[pl.Series], *arguments: Iterable[Hashable]
+) -> list[pl.Series]:
+    """As `map`, but by `stacks`, for a step that gives a value for each value."""
+    results = list(columns)
+    for places, stack, given in stacks(results, *arguments):
+        values, height = step(stack, *given), len(stack) // len(places)
+        for number, place in enumerate(places):
+            results[place] = values.slice(number * height, height).alias(results[place].name)
     return results
 
 
@@ -105,6 +114,17 @@ def codes_of(data: bytes | pl.Series) -> pl.Series:
     """Each byte as a number. Searching these is quick, and other threads can run meanwhile."""
     codes: pl.Series = (pl.Series([data]) if isinstance(data, bytes) else data).cast(_BYTES)[0]
     return codes
+
+
+def all_codes(values: pl.Series) -> pl.Series:
+    """As `codes_of`, of all the texts or bytes of a column."""
+    given = values.drop_nulls() if values.has_nulls() else values
+    return given.cast(pl.Binary).cast(_BYTES).explode(empty_as_null=False)
+
+
+def from_codes(codes: pl.Series, size: int) -> pl.Series:
+    """Bytes of this size each."""
+    return codes.reshape((-1, size)).cast(_BYTES).cast(pl.Binary)
 
 
 def frame_of(columns: Mapping[str, pl.Series]) -> pl.DataFrame:

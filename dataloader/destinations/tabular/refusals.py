@@ -10,7 +10,7 @@ from dataloader import frames
 from dataloader.destinations.base import Refusal, bisect_refused
 from dataloader.destinations.tabular.fitting import misfits
 from dataloader.frames.schema import NUMBERS, ColumnType, unnamed
-from dataloader.frames.series import where
+from dataloader.frames.series import all_codes, where
 
 Send = Callable[[pl.DataFrame], str | None]
 """Returns None if the server took all the rows, and its reason if it took none."""
@@ -48,8 +48,9 @@ class Refusals:
     def add_nul_characters(self, columns: Iterable[pl.Series]) -> None:
         if not (texts := [column for column in columns if column.dtype == pl.String]):
             return
-        has_nul = unnamed(pl.concat(texts)).str.contains("\0", literal=True)
-        for place in where(has_nul):
+        if all_codes(stack := unnamed(pl.concat(texts))).min() != 0:
+            return
+        for place in where(stack.str.contains("\0", literal=True)):
             number, index = divmod(place, len(texts[0]))
             self.add([index], "the table cannot hold a NUL character (U+0000)", texts[number].name)
 

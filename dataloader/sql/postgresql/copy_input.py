@@ -6,16 +6,17 @@ import binascii
 import io
 import math
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache, partial
-from typing import cast
+from itertools import chain, groupby
+from typing import Any, cast
 
 import polars as pl
 from polars.datatypes import DataTypeClass
 
 from dataloader.frames import to_text
-from dataloader.frames.schema import DECIMAL_DIGITS, unnamed
-from dataloader.frames.series import codes_of, joined, repeated
+from dataloader.frames.schema import DECIMAL_DIGITS
+from dataloader.frames.series import all_codes, codes_of, from_codes, joined, repeated, stacks
 from dataloader.sql.table import EncodedRows
 from dataloader.sql.type_names import spell_bytes
 
@@ -27,12 +28,14 @@ _MINUS = 0x4000
 _WIDTHS: dict[type, int] = {pl.Int8: 1, pl.Int16: 2, pl.Int32: 4, pl.Int64: 8}
 _WIDTHS |= {pl.Float32: 4, pl.Float64: 8}
 _ARROW_ALIGNMENT, _ARROW_CLOSING, _ARROW_ROWS = 64, 8, 1 << 16
-_BYTE_LIST = pl.List(pl.UInt8)
 
 Fixed = Sequence[bytes | int]
 """Values of one size. For each of their bytes, that of every row, or the one that all share."""
 Field = Fixed | pl.Series
 """A column's values without their lengths. A Series holds bytes of any size."""
+Write = Callable[[pl.Series], Field | None]
+Piece = bytes | int | pl.Series
+"""What follows next in each row: a byte as in `Fixed`, or bytes of any size."""
 
 
 class CopyInput:
@@ -40,49 +43,29 @@ class CopyInput:
 
     def __init__(self, batch: EncodedRows, receivers: Sequence[str]) -> None:
         """`receivers` names the function by which the server reads each column's type."""
-        rows = batch.rows
-        self.as_text: list[bool] = []
+        columns, self._height = batch.rows.get_columns(), batch.rows.height
+        self.as_text = [False] * len(columns)
         """The columns that go as text: only the server can read their type, or some value."""
-        self._height = rows.height
-        self._parts: list[pl.Series] = []
+        kinds = (type_.kind for type_ in batch.types)
+        writers = map(_FIELDS.get, zip(receivers, kinds, strict=True))
+        by_column: list[list[Piece]] = [[] for _ in columns]
+        for places, stack, (write, _) in stacks(
+            columns, writers, map(pl.Series.has_nulls, columns)
+        ):
+            field = write(stack) if write else None
+            sent = _strings(to_text(spell_bytes(stack))) if field is None else field
+            pieces = _with_lengths(sent, stack)
+            for number, place in enumerate(places):
+                rows = slice(number * self._height, (number + 1) * self._height)
+                by_column[place] = [one if isinstance(one, int) else one[rows] for one in pieces]
+                self.as_text[place] = field is None
+        self._parts = _parts(chain(struct.pack("!h", len(columns)), *by_column), self._height)
         """Bytes that are joined row by row."""
-        self._open: list[bytes | int] = [*struct.pack("!h", rows.width)]
-        for column, type_, receiver in zip(map(unnamed, rows), batch.types, receivers, strict=True):
-            kind, write = _FIELDS.get(receiver, (None, _strings))
-            field = write(column) if kind == type_.kind else None
-            self.as_text.append(field is None)
-            self._add(column, _strings(to_text(spell_bytes(column))) if field is None else field)
-        self._end_part()
         self._blocks = self._joined()
 
     def read(self, size: int) -> bytes:
         """psycopg2 sends what it gets, whatever size it asked for."""
         return next(self._blocks, b"")
-
-    def _add(self, column: pl.Series, field: Field) -> None:
-        """Neighbours of a fixed size share one part, since each part costs the same to join."""
-        if isinstance(field, pl.Series):
-            self._open += _big_endian(_or(field.bin.size().cast(pl.Int32), column, -1))
-            self._end_part()
-            self._parts.append(_or(field, column, b""))
-        elif column.has_nulls():
-            self._end_part()
-            self._open += [*struct.pack("!i", len(field)), *field]
-            self._end_part()
-            self._parts[-1] = _or(self._parts[-1], column, _NULL)
-        else:
-            self._open += [*struct.pack("!i", len(field)), *field]
-
-    def _end_part(self) -> None:
-        fixed, self._open = self._open, []
-        if not fixed:
-            return
-        rows = bytearray(one if isinstance(one, int) else 0 for one in fixed) * self._height
-        for place, one in enumerate(fixed):
-            if not isinstance(one, int):
-                rows[place :: len(fixed)] = one
-        flat = codes_of(bytes(rows))
-        self._parts.append(flat.reshape((-1, len(fixed))).cast(_BYTE_LIST).cast(pl.Binary))
 
     def _joined(self) -> Iterator[bytes]:
         size = sum(part.estimated_size() + _PART_BYTES * self._height for part in self._parts)
@@ -94,10 +77,38 @@ class CopyInput:
         for start in range(0, self._height, count):
             sent = max(start + count - self._height, 0)  # the last block overlaps the one before
             block = joined(*(part.slice(start - sent, count) for part in self._parts))
-            cells = block[order.slice(sent * width)]
-            flat = cells.cast(_BYTE_LIST).explode(empty_as_null=False)
-            yield flat.reshape((1, -1)).cast(_BYTE_LIST).cast(pl.Binary)[0]
+            codes = all_codes(block[order.slice(sent * width)])
+            yield from_codes(codes, len(codes))[0]
         yield _CLOSING
+
+
+def _with_lengths(field: Field, column: pl.Series) -> Sequence[Piece]:
+    if isinstance(field, pl.Series):
+        sizes = field.bin.size().cast(pl.Int32)
+        return [*_big_endian(_or(sizes, sizes, -1)), _or(field, sizes, b"")]
+    fixed = [*struct.pack("!i", len(field)), *field]
+    return [_or(_parts(fixed, len(column))[0], column, _NULL)] if column.has_nulls() else fixed
+
+
+def _parts(pieces: Iterable[Piece], height: int) -> list[pl.Series]:
+    """Neighbours of a fixed size share one part, since each part costs the same to join."""
+    parts: list[Any] = []
+    for is_part, (*run,) in groupby(pieces, lambda one: isinstance(one, pl.Series)):
+        parts += run if is_part else [_rows_of(cast(Fixed, run), height)]
+    fixed = {place: one for place, one in enumerate(parts) if isinstance(one, bytearray)}
+    codes = codes_of(b"".join(fixed.values()))
+    for place, rows in fixed.items():
+        parts[place] = from_codes(codes.slice(0, len(rows)), len(rows) // height)
+        codes = codes.slice(len(rows))
+    return parts
+
+
+def _rows_of(fixed: Fixed, height: int) -> bytearray:
+    rows = bytearray(one if isinstance(one, int) else 0 for one in fixed) * height
+    for place, one in enumerate(fixed):
+        if not isinstance(one, int):
+            rows[place :: len(fixed)] = one
+    return rows
 
 
 @lru_cache(maxsize=4)
@@ -110,7 +121,7 @@ def _or(values: pl.Series, column: pl.Series, null: object) -> pl.Series:
     """The values, with `null` where the column has none."""
     if not column.has_nulls():
         return values
-    return values.zip_with(column.is_not_null(), repeated(null, 1, values.dtype))
+    return values.zip_with(column.eq(column), repeated(null, 1, values.dtype))
 
 
 def _big_endian(numbers: pl.Series) -> list[bytes]:
@@ -128,7 +139,7 @@ def _big_endian(numbers: pl.Series) -> list[bytes]:
 def _numbers(dtype: DataTypeClass, column: pl.Series, zero: int = 0) -> Fixed | None:
     if column.dtype == pl.String:  # for a value such as `infinity`
         return None
-    values = (column.to_physical() - zero if zero else column).cast(dtype, strict=False)
+    values = (column.cast(dtype) - zero if zero else column).cast(dtype, strict=False)
     return _big_endian(values) if values.null_count() == column.null_count() else None
 
 
@@ -184,22 +195,22 @@ def _decimals(column: pl.Series) -> Fixed | None:
 
 
 _MOMENTS = partial(_numbers, pl.Int64, zero=_DAYS_TO_2000 * 86_400 * 10**6)
-_FIELDS: dict[str, tuple[str, Callable[[pl.Series], Field | None]]] = {
-    "boolrecv": ("bool", partial(_numbers, pl.Int8)),
-    "int2recv": ("int", partial(_numbers, pl.Int16)),
-    "int4recv": ("int", partial(_numbers, pl.Int32)),
-    "int8recv": ("int", partial(_numbers, pl.Int64)),
-    "float4recv": ("float", _reals),
-    "float8recv": ("float", partial(_numbers, pl.Float64)),
-    "numeric_recv": ("decimal", _decimals),
-    "date_recv": ("date", partial(_numbers, pl.Int32, zero=_DAYS_TO_2000)),
-    "time_recv": ("time", _times),
-    "timestamp_recv": ("datetime", _MOMENTS),
-    "timestamptz_recv": ("instant", _MOMENTS),
-    "uuid_recv": ("uuid", _uuids),
-    "bytearecv": ("bytes", _strings),
-    "json_recv": ("json", _strings),
-    "jsonb_recv": ("json", _jsonb),
-    **dict.fromkeys(("textrecv", "varcharrecv", "bpcharrecv", "enum_recv"), ("text", _strings)),
+_FIELDS: dict[tuple[str, str], Write] = {
+    ("boolrecv", "bool"): partial(_numbers, pl.Int8),
+    ("int2recv", "int"): partial(_numbers, pl.Int16),
+    ("int4recv", "int"): partial(_numbers, pl.Int32),
+    ("int8recv", "int"): partial(_numbers, pl.Int64),
+    ("float4recv", "float"): _reals,
+    ("float8recv", "float"): partial(_numbers, pl.Float64),
+    ("numeric_recv", "decimal"): _decimals,
+    ("date_recv", "date"): partial(_numbers, pl.Int32, zero=_DAYS_TO_2000),
+    ("time_recv", "time"): _times,
+    ("timestamp_recv", "datetime"): _MOMENTS,
+    ("timestamptz_recv", "instant"): _MOMENTS,
+    ("uuid_recv", "uuid"): _uuids,
+    ("bytearecv", "bytes"): _strings,
+    ("json_recv", "json"): _strings,
+    ("jsonb_recv", "json"): _jsonb,
+    **{(one, "text"): _strings for one in ("textrecv", "varcharrecv", "bpcharrecv", "enum_recv")},
 }
-"""By receiver, the kind that the values must have been fitted to, and what writes them."""
+"""By receiver, and the kind that the values must have been fitted to."""
