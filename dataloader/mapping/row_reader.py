@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import polars as pl
 
 from dataloader.errors import ConfigError
-from dataloader.frames import MIXED, Chunk, match_column
-from dataloader.frames.series import map_stacked, nulls, without
+from dataloader.frames import Chunk, match_column
+from dataloader.frames.series import nulls, without
 from dataloader.mapping.added_columns import AddedColumns, LoadFacts
 from dataloader.mapping.expressions import RowFilter
 from dataloader.mapping.faults import Cells, add_fault
@@ -18,9 +18,9 @@ from dataloader.mapping.items.builder import ItemBuilder
 from dataloader.mapping.layout import Layout
 from dataloader.mapping.options import MappingOptions
 from dataloader.mapping.records import Fault, Shape
-from dataloader.mapping.series import column_of, of_kind, texts_of
-from dataloader.mapping.typing.column_reader import ColumnReader
+from dataloader.mapping.series import column_of, texts_of
 from dataloader.mapping.typing.readings import Readings, SeveralInputsError
+from dataloader.mapping.typing.stacked import read_stacked
 
 _IS_EMPTY = " is empty"
 
@@ -110,15 +110,16 @@ class RowReader:
         # Most columns of sparse records are missing from a chunk, and must cost next to nothing.
         absent = readers.keys() - live.columns - filtered.keys()
         lacking = {source for source in absent if readers[source].keeps_gaps}
-        plain = [one for one, its in readers.items() if one not in lacking and its.only_tidies]
-        tidy = _read_together(chunk, live, {source: readers[source] for source in plain})
+        due = readers.keys() - lacking - key_cells.keys()
+        costly = {one: its for one, its in readers.items() if one in due and its.is_costly}
+        known = key_cells | read_stacked(chunk, live, costly, readings)
         typed, nothing = {}, nulls(live.height, pl.Null)
         for source, reader in readers.items():
             if source in lacking:
                 if self._shape == "rows":
                     typed[source] = nothing
                 continue
-            if (values := (tidy if reader.only_tidies else key_cells).get(source)) is None:
+            if (values := known.get(source)) is None:
                 cells = Cells(chunk, source, filter_faults if source in filtered else faults)
                 values = reader.read(column_of(live, source), readings, cells)
             typed[source] = values
@@ -258,16 +259,3 @@ class RowReader:
         rule = self._layout.columns[source].reader.rule
         is_plain = rule.data_type is None and not rule.delimiter and rule.default_value is None
         return is_plain and given.dtype != pl.String
-
-
-def _read_together(
-    chunk: Chunk, frame: pl.DataFrame, readers: Mapping[str, ColumnReader]
-) -> dict[str, pl.Series]:
-    """Of readers that only tidy, any can read for all, and none finds a fault."""
-
-    def read(stack: pl.Series, holds_json: bool) -> pl.Series:
-        return next(iter(readers.values())).read(stack, Readings(), Cells(chunk, "", {}))
-
-    columns = [column_of(frame, source) for source in readers]
-    hold_json = (one.dtype == MIXED and of_kind(one, "json").any() for one in columns)
-    return dict(zip(readers, map_stacked(read, columns, hold_json), strict=True))

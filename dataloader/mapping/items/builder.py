@@ -135,11 +135,12 @@ class ItemBuilder:
         fields = {"title": title.str.head(_LONGEST_PICKED_TITLE)}
         if self._lists_columns:
             given = set(frame.columns)
-            lines = [
-                "<p>" + _escaped(f"{name}: " + texts_of(column_of(frame, name))) + "</p>"
-                for name in content
-                if name in given
-            ]
+            names = [name for name in content if name in given]
+            labels = "<p>" + _escaped(pl.Series(names, dtype=pl.String)) + ": "
+            ends = map_stacked(
+                lambda cells: _escaped(texts_of(cells)) + "</p>", map(frame.get_column, names)
+            )
+            lines = [labels.slice(number, 1) + end for number, end in enumerate(ends)]
             fields["body"] = _joined(lines or [nulls(frame.height)], "\n")
         return fields
 

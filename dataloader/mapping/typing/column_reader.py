@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Hashable
 from dataclasses import replace
 from decimal import Decimal
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import polars as pl
@@ -33,12 +35,22 @@ class ColumnReader:
         self._max = self._setting("max", rule.max)
         self._allowed = self._setting("allowed", rule.allowed)
 
+    def likeness(self, column: pl.Series) -> Hashable:
+        """The same for columns that are read alike, and as quickly together as apart."""
+        if column.dtype == MIXED:
+            return self._rule_text, of_kind(column, "json").any()
+        if column.dtype == pl.String and self.rule.data_type in TIME_TYPES:
+            return self._rule_text, re.sub(r"\d", "0", str(column.first(ignore_nulls=True)))
+        return self._rule_text
+
+    @cached_property
+    def _rule_text(self) -> str:
+        return repr(replace(self.rule, column="", where="", name=None, settings={}))
+
     @property
-    def only_tidies(self) -> bool:
-        """Whether a text is just trimmed and normalised, whichever column it is in."""
-        rule = self.rule
-        has_more = rule.has_checks or rule.delimiter or rule.pivotal_group is not None
-        return self._shape == "items" and self._is_text and not has_more and self._default is None
+    def is_costly(self) -> bool:
+        """A table's untyped column passes nearly untouched."""
+        return self._shape == "items" or not self.keeps_gaps
 
     @property
     def keeps_gaps(self) -> bool:

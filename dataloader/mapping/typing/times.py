@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import UTC, date, datetime
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 import polars as pl
 
@@ -68,6 +68,7 @@ UNSORTED_DATE = (
 )
 """Text that looks like a date, in a spelling whose alphabetical order is not that of time."""
 TIME = pl.Datetime("us")
+_SPELLINGS_TRIED = 3
 _DAY = 86_400_000_000
 # Microseconds in one unit, and the count at the start of 1970.
 COUNTS = {"%s": (1_000_000, 0), "epoch_ms": (1000, 0), "spreadsheet": (_DAY, 25_569)}
@@ -179,7 +180,7 @@ def _clock_format(found: re.Match[str]) -> str:
 def _read_spellings(
     texts: pl.Series, format_for: Callable[[str], str | None], zone: str
 ) -> pl.Series:
-    def read_like(samples: pl.Series, texts: pl.Series) -> pl.Series:
+    def read_like(samples: Iterable[Any], texts: pl.Series) -> pl.Series:
         times = nulls(len(texts), TIME)
         for pattern in filter(None, dict.fromkeys(map(format_for, samples))):
             times = fill_from(times, texts, partial(read_format, pattern=pattern, zone=zone))
@@ -193,9 +194,15 @@ def _read_spellings(
         times = read_like(tidy.filter(shapes.is_first_distinct()), tidy)
         return texts.replace_strict(distinct, times, default=None, return_dtype=TIME)
 
-    if is_empty(texts):
-        return nulls(len(texts), TIME)
-    return fill_from(read_like(texts.drop_nulls().head(1), texts), texts, read_untidy)
+    def read(texts: pl.Series, tries: int) -> pl.Series:
+        """Most columns have one spelling or a few, and respelling takes five times as long."""
+        times = read_like([texts.first(ignore_nulls=True)], texts)
+        has_more_tries = tries > 1 and not is_empty(times)
+        return fill_from(
+            times, texts, partial(read, tries=tries - 1) if has_more_tries else read_untidy
+        )
+
+    return nulls(len(texts), TIME) if is_empty(texts) else read(texts, _SPELLINGS_TRIED)
 
 
 def _respelled(texts: pl.Series) -> pl.Series:

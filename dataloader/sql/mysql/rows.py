@@ -72,13 +72,12 @@ def _completed(first: bytes, size: int, read: Callable[[int], bytes]) -> bytes:
 
 def split_cells(rows: list[bytes], width: int) -> Iterator[pl.Series]:
     """Yield one binary series for each column."""
-    frame = (
-        pl.Series("row", rows, pl.Binary).to_frame().with_columns(_advance(pl.lit(0, pl.UInt32)))
-    )
+    frame = pl.Series("row", rows, pl.Binary).to_frame()
+    frame = frame.with_columns_seq(_advance(pl.lit(0, pl.UInt32)))
     for _ in range(width):
         highest = frame["lead"].max()
         assert isinstance(highest, int)
-        frame = frame.with_columns(_NEXT_CELL[highest > _NULL])
+        frame = frame.with_columns_seq(_NEXT_CELL[highest > _NULL])
         yield frame["cell"]
 
 
