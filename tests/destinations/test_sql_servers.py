@@ -476,6 +476,36 @@ def test_a_table_of_250_text_columns(server, my, load, mariadb):
     assert my.rows() == [("cell",) * 250]
 
 
+def test_an_odd_value_in_one_column_leaves_the_like_columns_whole(pg, copy):
+    usual = {"date": "2024-03-04", "timestamptz": "2024-03-04 10:00:00.5+02", "float8": "0.1"}
+    usual |= {"numeric": "1.50", "text": "a", "int[]": "{1}", "bytea": r"\x00", "time": "10:00"}
+    odd = {"date": "infinity", "timestamptz": "0044-03-15 00:00+00 BC", "float8": "NaN"}
+    odd |= {"numeric": "1e50", "text": "a\\b\t", "int[]": "[0:0]={1}", "bytea": "", "time": "24:00"}
+    columns = ", ".join(f"c{at}_{n} {kind}" for at, kind in enumerate(usual) for n in range(4))
+    first = ", ".join(f"'{usual[kind]}'" for kind in usual for _ in range(4))
+    second = ", ".join(f"'{usual[one]}', '{odd[one]}', NULL, '{usual[one]}'" for one in usual)
+    pg.sql(
+        f"CREATE TABLE original (id int PRIMARY KEY, {columns})",
+        f"INSERT INTO original VALUES (1, {first}), (2, {second})",
+    )
+    assert counts(copy(pg)) == (2, 0)
+    assert pg.rows("t::text") == pg.rows("original::text", table="original")
+
+
+def test_mysql_gets_each_type_exactly(my, copy):
+    my.sql(
+        "CREATE TABLE original (id int PRIMARY KEY, a double, b double, c decimal(40,10), "
+        "d datetime(6), e date, f bigint unsigned, g boolean, h float, i time(3))",
+        "INSERT INTO original VALUES "
+        "(1, 1e300, 0.1e0 + 0.2e0, -0.5, '1000-01-01 00:00:00.000001', '9999-12-31', "
+        "18446744073709551615, true, 1.1, '-100:00:00.5'), "
+        "(2, -5e-324, 1e16, 123456789012345678901234567890.1234567891, '2024-03-04', NULL, 0, "
+        "false, NULL, NULL)",
+    )
+    assert counts(copy(my)) == (2, 0)
+    assert my.rows() == my.rows(table="original")
+
+
 def test_geometry_comes_from_a_table_or_from_text(my, load, copy, cli):
     my.sql(
         "CREATE TABLE original (id int PRIMARY KEY, p POINT)",

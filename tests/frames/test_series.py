@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dataloader.frames import row_texts
-from dataloader.frames.series import placed, row_numbers, starts_with, where
+from dataloader.frames.series import map_stacked, placed, row_numbers, starts_with, where
 
 
 @pytest.mark.parametrize("length", [0, 5, 2**20, 2**21 + 3])
@@ -30,3 +30,17 @@ def test_a_row_has_the_same_text_in_a_frame_of_any_height(cells):
     frame = pl.DataFrame([pl.Series("^é$", cells, pl.String)])
     expected = ["" if one is None else f"3:^é$:{len(one.encode())}:{one}" for one in cells]
     assert row_texts(frame).to_list() == expected
+
+
+def test_like_columns_take_one_step_and_keep_their_names_and_places():
+    steps = []
+
+    def step(stack, ending):
+        steps.append(len(stack))
+        return stack.cast(pl.String) + ending
+
+    columns = pl.DataFrame({"^a$": [1, 2], "b": ["x", None], "c": [3, None], "d": [5, 6]})
+    results = pl.DataFrame(map_stacked(step, columns, "!!!?"))
+    assert results.columns == columns.columns
+    assert results.rows() == [("1!", "x!", "3!", "5?"), ("2!", None, None, "6?")]
+    assert steps == [4, 2, 2]

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from itertools import starmap
 from pathlib import Path
 from typing import NamedTuple, cast
 
@@ -34,7 +33,7 @@ from dataloader.frames.schema import (
     type_of,
     unnamed,
 )
-from dataloader.frames.series import nulls, starts_with
+from dataloader.frames.series import map_stacked, nulls, starts_with
 from dataloader.mapping.records import CELLS, Facet
 from dataloader.mapping.series import of_kind
 from dataloader.threads import Consumer
@@ -223,16 +222,22 @@ class ParquetDestination(TableFile):
 
     def _stored(self, cells: pl.DataFrame, form: _Form) -> pl.DataFrame:
         """For cells that the form was made to hold."""
-        columns = dict(zip(cells.columns, cells, strict=True))
 
-        def stored(name: str, dtype: pl.DataType) -> pl.Series:
-            if (column := columns.get(name)) is None:
-                return nulls(cells.height, dtype).alias(name)
+        def stored(column: pl.Series, dtype: pl.DataType) -> pl.Series:
             if dtype.is_decimal() and column.dtype == frames.MIXED:
                 return frames.to_text(column).cast(dtype)
             return self._convert(column, dtype)
 
-        return pl.DataFrame(list(starmap(stored, form.dtypes.items())))
+        given = [one for one in cells if form.dtypes.get(one.name, one.dtype) != one.dtype]
+        dtypes = [form.dtypes[one.name] for one in given]
+        try:
+            converted = map_stacked(stored, given, dtypes)
+        except LoadError:  # only alone has a column its name for the message
+            converted = list(map(stored, given, dtypes))
+        columns = {one.name: one for one in (*cells, *converted)}
+        lacking = form.dtypes.keys() - columns.keys()
+        columns |= {name: nulls(cells.height, form.dtypes[name]).alias(name) for name in lacking}
+        return pl.DataFrame([columns[name] for name in form.dtypes])
 
     def _batches(self, drafted: pl.LazyFrame) -> Iterator[pl.DataFrame]:
         """Every batch again, as it came."""

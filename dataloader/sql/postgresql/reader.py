@@ -12,7 +12,7 @@ from typing import Any
 import polars as pl
 
 from dataloader.frames.schema import DECIMAL, TEXT, ColumnType
-from dataloader.frames.series import codes_of, map_stacked
+from dataloader.frames.series import map_stacked
 from dataloader.sql import VALUE
 from dataloader.sql.reader import QueryReader, ResultColumn, Selection, from_texts, text_or
 from dataloader.sql.type_names import (
@@ -140,7 +140,7 @@ class PostgresqlReader(QueryReader):
             infer_schema=False,
         )
         cells = texts.get_columns()
-        if (codes_of(block) == ord("\\")).sum() > sum(map(pl.Series.null_count, cells)):
+        if block.count(b"\\") > sum(map(pl.Series.null_count, cells)):
             cells = map_stacked(_unescaped, cells, (column.kind for column in columns))
         return from_texts(columns, list(map(_decoded, columns, cells)))
 
