@@ -17,7 +17,7 @@ _LONGEST_SHOWN_BYTES = 64  # enough for a binary key or a digest
 
 
 def encode(value: Any) -> tuple[str, str] | tuple[None, None]:
-    """Return the value's kind and text. The kinds are the keys of `_DECODERS`."""
+    """Return the value's kind and text. The kinds are the keys of `DECODERS`."""
     if value is None:
         return None, None
     if known := _ENCODERS.get(type(value)):
@@ -40,7 +40,7 @@ def shown(value: Any) -> str:
 
 
 def decode(kind: str | None, text: str | None) -> Any:
-    return None if kind is None or text is None else _DECODERS[kind](text)
+    return None if kind is None or text is None else DECODERS[kind](text)
 
 
 def to_json(value: Any) -> str:
@@ -122,7 +122,7 @@ _ENCODERS: dict[Any, tuple[str, Callable[[Any], str]]] = {
     **dict.fromkeys((bytes, bytearray, memoryview), ("bytes", _base64)),
     **dict.fromkeys((list, dict, tuple, set, frozenset, Mapping), ("json", to_json)),
 }
-_DECODERS: dict[str, Callable[[str], Any]] = {
+DECODERS: dict[str, Callable[[str], Any]] = {
     "text": str,
     "bool": lambda text: text == "true",
     "int": int,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from itertools import chain
 from operator import attrgetter
 from types import NoneType
@@ -22,6 +22,7 @@ TEXT = "$text"
 MIXED = pl.Struct({KIND: pl.String, TEXT: pl.String})
 """The type of a column that no polars type holds exactly: each value as `values.encode` has it."""
 
+_EPOCH = datetime(1970, 1, 1)
 _NATIVE: dict[type, type[pl.DataType]] = {
     str: pl.String,
     int: pl.Int64,
@@ -46,6 +47,8 @@ def to_column(name: str, values: Sequence[Any]) -> pl.Series:
                 text = pl.Series([orjson.dumps(values).decode()])
                 lists: pl.Series = text.str.json_decode(pl.List(native)).item()
                 return lists.alias(name)
+            if native.is_temporal():  # polars would take two to four times as long
+                return pl.Series(name, _counts(values, native), pl.Int64).cast(native)
             return pl.Series(name, values, native)
     kinds, texts = zip(*map(encode, values), strict=True)
     return mixed(pl.Series(kinds, dtype=pl.String), pl.Series(texts, dtype=pl.String)).alias(name)
@@ -65,6 +68,14 @@ def _native_type(kind: type, values: Sequence[Any]) -> pl.DataType | type[pl.Dat
     if kind is list and set(map(type, chain.from_iterable(filter(None, values)))) <= {str}:
         return pl.List(pl.String)
     return _NATIVE.get(kind)
+
+
+def _counts(times: Sequence[Any], dtype: pl.DataType | type[pl.DataType]) -> list[int | None]:
+    """The days or microseconds since 1970."""
+    if dtype == pl.Date:
+        first = _EPOCH.toordinal()
+        return [day and day.toordinal() - first for day in times]
+    return [moment and (moment - _EPOCH) // timedelta.resolution for moment in times]
 
 
 def to_values(column: pl.Series) -> list[Any]:

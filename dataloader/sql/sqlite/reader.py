@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any
@@ -18,7 +17,7 @@ from dataloader.frames.schema import INT, ColumnType
 from dataloader.sql import VALUE
 from dataloader.sql.databases import database_file
 from dataloader.sql.reader import QueryReader, ResultColumn
-from dataloader.values import decode
+from dataloader.values import DECODERS
 
 # The first that occurs in the declared type counts.
 _KINDS = {
@@ -88,8 +87,10 @@ class SqliteReader(QueryReader):
         return self.driver.execute(self.connection.spelled(sql), values)
 
     def _typed(self, column: ResultColumn, values: Sequence[Any]) -> pl.Series:
-        if column.kind == "bool" or column.kind in _SHAPES:
-            values = [_as_kind(column.kind, value) for value in values]
+        if column.kind == "bool":
+            values = [bool(one) if type(one) is int and 0 <= one <= 1 else one for one in values]
+        elif column.kind in _SHAPES:
+            values = list(_as_kind(column.kind, values))
         return super()._typed(column, values)
 
     def cancel(self) -> None:
@@ -102,12 +103,14 @@ def _named_type(declared: str) -> ColumnType:
     return replace(INT if kind == "int" else ColumnType(kind), native=declared)
 
 
-def _as_kind(kind: str, value: Any) -> Any:
-    if kind == "bool":
-        return bool(value) if type(value) is int and value in (0, 1) else value
-    if kind == "decimal" and isinstance(value, int | float):
-        return Decimal(repr(value))
-    if isinstance(value, str) and _SHAPES[kind].fullmatch(value):
-        with suppress(ValueError, RecursionError):
-            return decode(kind, value)
-    return value
+def _as_kind(kind: str, values: Sequence[Any]) -> Iterator[Any]:
+    has_shape, decode = _SHAPES[kind].fullmatch, DECODERS[kind]
+    for value in values:
+        if type(value) is str:
+            try:  # `suppress` would take longer than the rest
+                yield decode(value) if has_shape(value) else value
+            except (ValueError, RecursionError):
+                yield value
+        else:
+            is_decimal = kind == "decimal" and isinstance(value, int | float)
+            yield Decimal(repr(value)) if is_decimal else value
