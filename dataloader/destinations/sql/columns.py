@@ -16,7 +16,7 @@ import sqlalchemy as sa
 from dataloader.destinations.base import Load
 from dataloader.destinations.sql import markers
 from dataloader.destinations.sql.copying import Alterations, CopiedTypes, attempt
-from dataloader.destinations.tabular.fitting import fit, misfits, row_sizes, without_nan
+from dataloader.destinations.tabular.fitting import confuses, fit, misfits, row_sizes, without_nan
 from dataloader.destinations.tabular.matching import (
     columns_named,
     emptied,
@@ -309,7 +309,7 @@ class TargetColumns:
             self._settle(name, column)
         (current,) = self.types([name])
         fitted = fit(column, current, self._zone)
-        is_unfit = misfits(column, fitted) or (not is_defined and _confuses(current, column))
+        is_unfit = misfits(column, fitted) or (not is_defined and confuses(current, column))
         if is_unfit and self._may_retype(name):
             self._widen(name, current, column)
             (current,) = self.types([name])
@@ -383,9 +383,3 @@ class TargetColumns:
             return True
         self._fixed.add(name)
         return False
-
-
-def _confuses(current: ColumnType, column: pl.Series) -> bool:
-    """True and 1 would each fit the other's column, but not come back as they went in."""
-    brought = type_of(column) if current.kind in ("bool", "int") else None
-    return brought is not None and {current.kind, brought.kind} == {"bool", "int"}

@@ -19,7 +19,7 @@ from dataloader.destinations.base import Deleted, Destination, Load, Refusal, Sc
 from dataloader.destinations.options import ALLOW_EMPTY, MODE
 from dataloader.destinations.staged.stage import Stage, typed
 from dataloader.destinations.staged.table import Append, Change, ColumnarTable, Stored
-from dataloader.destinations.tabular.fitting import misfits
+from dataloader.destinations.tabular.fitting import confuses, misfits
 from dataloader.destinations.tabular.matching import (
     columns_named,
     emptied,
@@ -271,10 +271,7 @@ class StagedDestination(Destination):
             self._settled.add(name)
             self._settle(name, column, is_new=is_new)
         fitted = typed(column, types[name], zone)
-        # True and 1 would each fit the other's column, but not come back as they went in.
-        other = {"bool": "int", "int": "bool"}.get(types[name].kind)
-        is_confused = other and column.count() and (type_of(column) or TEXT).kind == other
-        if may_retype and (is_confused or misfits(column, fitted)):
+        if may_retype and (confuses(types[name], column) or misfits(column, fitted)):
             self._widen(name, column)
             fitted = typed(column, types[name], zone)
         refusals.add_misfits(column, fitted, types[name], types[name].native)

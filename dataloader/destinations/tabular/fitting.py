@@ -23,7 +23,7 @@ from dataloader.frames.schema import (
     type_of,
     unnamed,
 )
-from dataloader.frames.series import map_stacked
+from dataloader.frames.series import map_stacked, nulls
 from dataloader.mapping.typing.conversion import read_truths
 
 # No zero in front: `00420` is a code, which a number would not give back.
@@ -70,6 +70,12 @@ def misfits(column: pl.Series, fitted: pl.Series) -> list[int]:
     return (unnamed(column).is_not_null() & unnamed(fitted).is_null()).arg_true().to_list()
 
 
+def confuses(target: ColumnType, column: pl.Series) -> bool:
+    """True and 1 would each fit the other's column, but not come back as they went in."""
+    brought = type_of(column) if target.kind in ("bool", "int") and column.count() else None
+    return brought is not None and {target.kind, brought.kind} == {"bool", "int"}
+
+
 def row_sizes(rows: pl.DataFrame) -> pl.Series:
     """About how many bytes each fitted row takes as text."""
     sizes = pl.repeat(_SMALL_CELL_BYTES * rows.width, rows.height, dtype=pl.Int64, eager=True)
@@ -94,9 +100,7 @@ def _is_all_of(kind: str, column: pl.Series) -> bool:
 
 
 def _where(column: pl.Series, keep: pl.Series) -> pl.Series:
-    if keep.all(ignore_nulls=False):
-        return column
-    return pl.select(pl.when(keep).then(column)).to_series()
+    return column if keep.all(ignore_nulls=False) else column.zip_with(keep, nulls(1, column.dtype))
 
 
 def _trimmed(column: pl.Series) -> pl.Series:
