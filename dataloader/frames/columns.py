@@ -13,7 +13,7 @@ from typing import Any
 import orjson
 import polars as pl
 
-from dataloader.frames.series import frame_of, nulls, repeated
+from dataloader.frames.series import frame_of, only, repeated
 from dataloader.frames.times import time_texts
 from dataloader.values import decode, encode
 
@@ -59,7 +59,7 @@ def mixed(kinds: pl.Series | str, texts: pl.Series) -> pl.Series:
     kinds = repeated(kinds, len(texts), pl.String) if isinstance(kinds, str) else kinds
     texts = texts.rechunk()  # or placing the nulls takes ten times as long
     pairs = frame_of({KIND: kinds, TEXT: texts}).to_struct()
-    return pairs.zip_with(texts >= "", nulls(1, MIXED)) if texts.has_nulls() else pairs
+    return only(pairs, texts >= "") if texts.has_nulls() else pairs
 
 
 def _native_type(kind: type, values: Sequence[Any]) -> pl.DataType | type[pl.DataType] | None:

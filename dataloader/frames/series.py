@@ -72,8 +72,8 @@ def joined(first: pl.Series, *others: pl.Series) -> pl.Series:
 
 def stacks(
     columns: Sequence[pl.Series], *arguments: Iterable[Hashable]
-) -> Iterator[tuple[list[int], pl.Series, list[Any]]]:
-    """Columns of one length, type and arguments as one without a name, after their positions.
+) -> Iterator[tuple[pl.Series, dict[int, slice], list[Any]]]:
+    """Columns of one length, type and arguments as one without a name, and where each lies in it.
 
     A wide table has many short columns in a chunk. With a call to polars for each, its time would
     grow with the square of its width.
@@ -84,7 +84,8 @@ def stacks(
     for (height, _, *given), places in alike.items():
         most = _STACKED_CELLS // (height + 1) or 1
         for part in (places[start : start + most] for start in range(0, len(places), most)):
-            yield part, joined(*(columns[place] for place in part)).alias(""), given
+            rows = {at: slice(n * height, (n + 1) * height) for n, at in enumerate(part)}
+            yield joined(*(columns[at] for at in part)).alias(""), rows, given
 
 
 def map_stacked(
@@ -92,10 +93,10 @@ def map_stacked(
 ) -> list[pl.Series]:
     """As `map`, but by `stacks`, for a step that gives a value for each value."""
     results = list(columns)
-    for places, stack, given in stacks(results, *arguments):
-        values, height = step(stack, *given), len(stack) // len(places)
-        for number, place in enumerate(places):
-            results[place] = values.slice(number * height, height).alias(results[place].name)
+    for stack, parts, given in stacks(results, *arguments):
+        values = step(stack, *given)
+        for place, rows in parts.items():
+            results[place] = values[rows].alias(results[place].name)
     return results
 
 
@@ -142,6 +143,11 @@ def without(values: pl.Series, mask: pl.Series) -> pl.Series:
     if not mask.any():
         return values
     return _null(values.dtype).zip_with(mask, values).alias(values.name)
+
+
+def only(values: pl.Series, mask: pl.Series) -> pl.Series:
+    """Null where the mask is false or null."""
+    return values if mask.all(ignore_nulls=False) else values.zip_with(mask, _null(values.dtype))
 
 
 def placed(values: pl.Series, positions: pl.Series, new: pl.Series) -> pl.Series:

@@ -76,3 +76,15 @@ def test_a_column_is_read_as_it_would_be_alone(load, destination, seed):
         ]
     assert set(rejected) == refused
     assert len(together) > 5
+
+
+def test_a_default_retypes_only_a_column_with_a_gap(load):
+    facets = {name: {"data_type": "int", "default_value": [7, 8]} for name in "ab"}
+    loaded = load("a,b\n1,\n2,3\n", destination="rows.parquet", facets=facets)
+    assert loaded.table.rows() == [(1, [7, 8]), (2, [3])]
+
+
+def test_digits_are_no_date_because_another_column_has_such_dates(load):
+    text = "a,b\n2024-01-01,2024-01-01\n20240102,2024-01-02\n99991231,12031203\n"
+    loaded = load(text, facets={"*": {"data_type": "date"}}, max_rejects=1)
+    assert [(one.column, one.row["a"]) for one in loaded.rejects] == [("b", "99991231")]

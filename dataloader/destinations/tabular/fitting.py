@@ -23,7 +23,7 @@ from dataloader.frames.schema import (
     type_of,
     unnamed,
 )
-from dataloader.frames.series import map_stacked, nulls
+from dataloader.frames.series import map_stacked, only
 from dataloader.mapping.typing.conversion import read_truths
 
 # No zero in front: `00420` is a code, which a number would not give back.
@@ -57,9 +57,9 @@ def fit(column: pl.Series, target: ColumnType, zone: str = "UTC") -> pl.Series:
     if target.literals is not None and misfits(column, fitted):
         texts = frames.to_text(unnamed(column))
         if (is_literal := texts.str.contains(target.literals)).any():
-            fitted = frames.to_text(fitted).fill_null(_where(texts, is_literal))
+            fitted = frames.to_text(fitted).fill_null(only(texts, is_literal))
     if target.unlike is not None:
-        fitted = _where(fitted, ~fitted.str.contains(target.unlike))
+        fitted = only(fitted, ~fitted.str.contains(target.unlike))
     return fitted.alias(column.name)
 
 
@@ -91,16 +91,12 @@ def without_nan(column: pl.Series) -> pl.Series:
     elif cells.dtype == frames.MIXED:
         kinds, texts = cells.struct.unnest()
         if (is_nan := texts == "NaN").any():
-            cells = _where(cells, (kinds == "text") | ~is_nan)
+            cells = only(cells, (kinds == "text") | ~is_nan)
     return cells.alias(column.name)
 
 
 def _is_all_of(kind: str, column: pl.Series) -> bool:
     return column.dtype == frames.MIXED and (column.struct.unnest()[frames.KIND] == kind).all()
-
-
-def _where(column: pl.Series, keep: pl.Series) -> pl.Series:
-    return column if keep.all(ignore_nulls=False) else column.zip_with(keep, nulls(1, column.dtype))
 
 
 def _trimmed(column: pl.Series) -> pl.Series:
@@ -114,17 +110,17 @@ def _each(texts: pl.Series, convert: Callable[[str], str | None]) -> pl.Series:
 def _texts(column: pl.Series, target: ColumnType) -> pl.Series:
     texts = frames.to_text(column)
     if target.choices is not None:
-        return _where(texts, texts.is_in(list(target.choices)))
-    return texts if target.size is None else _where(texts, texts.str.len_chars() <= target.size)
+        return only(texts, texts.is_in(list(target.choices)))
+    return texts if target.size is None else only(texts, texts.str.len_chars() <= target.size)
 
 
 def _plain_numbers(texts: pl.Series) -> pl.Series:
     """Numbers without an exponent, and null for what is no number."""
-    plain = _where(texts, texts.str.contains(_PLAIN_NUMBER))
+    plain = only(texts, texts.str.contains(_PLAIN_NUMBER))
     if plain.null_count() == texts.null_count():
         return plain
     with_exponent = texts.str.contains(_WITH_EXPONENT) & texts.str.contains(r"[0-9][eE]")
-    return plain.fill_null(_each(_where(texts, with_exponent), lambda text: f"{Decimal(text):f}"))
+    return plain.fill_null(_each(only(texts, with_exponent), lambda text: f"{Decimal(text):f}"))
 
 
 def _fraction_digits(texts: pl.Series) -> pl.Series:
@@ -143,7 +139,7 @@ def _integers(column: pl.Series, target: ColumnType) -> pl.Series:
         if target.bounds[0] <= low and high <= target.bounds[1]:
             return column
     wide = column.cast(pl.Int128, strict=False)
-    inside = _where(wide, wide.is_between(*target.bounds))
+    inside = only(wide, wide.is_between(*target.bounds))
     return inside.cast(pl.Int64 if target.bounds[0] < 0 else pl.UInt64)
 
 
@@ -153,15 +149,15 @@ def _decimals(column: pl.Series, target: ColumnType) -> pl.Series:
     texts = _trimmed(column)
     plain = _plain_numbers(texts)
     if target.size is None or target.scale is None:
-        return plain.fill_null(_where(texts, texts.str.contains(_NOT_FINITE)))
+        return plain.fill_null(only(texts, texts.str.contains(_NOT_FINITE)))
     needed = digits_of(plain)
     if needed.size and needed.size <= target.size and (needed.scale or 0) <= target.scale:
         return plain
     if target.scale < 0:  # the server would round to tens or more
-        plain = _where(plain, plain.str.contains(rf"(^[+-]?0?|0{{{-target.scale}}})(\.0*)?$"))
+        plain = only(plain, plain.str.contains(rf"(^[+-]?0?|0{{{-target.scale}}})(\.0*)?$"))
         return _decimals(plain, replace(target, scale=0))
     whole_digits = plain.str.extract(r"^[+-]?0?([0-9]*)").str.len_bytes()
-    return _where(plain, (whole_digits <= target.size) & (_fraction_digits(plain) <= target.scale))
+    return only(plain, (whole_digits <= target.size) & (_fraction_digits(plain) <= target.scale))
 
 
 def _floats(column: pl.Series, target: ColumnType) -> pl.Series:
@@ -177,7 +173,7 @@ def _floats(column: pl.Series, target: ColumnType) -> pl.Series:
         compared = zip(doubtful, texts[doubtful], stored[doubtful], strict=True)
         changed = [index for index, text, number in compared if not _gives_back(number, text)]
         numbers = numbers.scatter(changed, None) if changed else numbers
-    return _where(numbers, numbers.is_between(*target.bounds)) if target.bounds else numbers
+    return only(numbers, numbers.is_between(*target.bounds)) if target.bounds else numbers
 
 
 def _gives_back(number: float, text: str) -> bool:
@@ -198,7 +194,7 @@ def _bytes(column: pl.Series, target: ColumnType) -> pl.Series:
     if column.dtype != frames.MIXED:
         return pl.repeat(None, len(column), dtype=pl.Binary, eager=True)
     is_bytes = column.struct.field(frames.KIND) == "bytes"
-    return _where(frames.to_text(column), is_bytes).str.decode("base64")
+    return only(frames.to_text(column), is_bytes).str.decode("base64")
 
 
 def _json(column: pl.Series, target: ColumnType) -> pl.Series:
@@ -212,7 +208,7 @@ def _json(column: pl.Series, target: ColumnType) -> pl.Series:
         return texts
     else:
         is_json = texts.str.contains(r"^-?[0-9]") & column.dtype.is_numeric()
-    return _where(texts, is_json).fill_null(_each(_where(texts, ~is_json), _text_as_json))
+    return only(texts, is_json).fill_null(_each(only(texts, ~is_json), _text_as_json))
 
 
 def _text_as_json(text: str) -> str:
@@ -288,7 +284,7 @@ def _members(given: list[Any], type_: ColumnType, zone: str, null: str) -> list[
     elif type_.kind == "bytes":  # our JSON has base64, and PostgreSQL's has its own notation
         texts = frames.to_text(frames.to_column("cell", given))
         decoded = "\\x" + texts.str.decode("base64", strict=False).bin.encode("hex")
-        texts = _where(texts, texts.str.starts_with("\\x")).fill_null(decoded)
+        texts = only(texts, texts.str.starts_with("\\x")).fill_null(decoded)
     else:
         texts = frames.to_text(fit(frames.to_column("cell", given), type_, zone))
     if type_.kind == "instant":
@@ -299,7 +295,7 @@ def _members(given: list[Any], type_: ColumnType, zone: str, null: str) -> list[
 
 def _uuids(column: pl.Series, target: ColumnType) -> pl.Series:
     texts = _bytes(column, target).bin.encode("hex").fill_null(_trimmed(column))
-    return _where(texts, texts.str.contains(r"(?i)^[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}$"))
+    return only(texts, texts.str.contains(r"(?i)^[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}$"))
 
 
 def _as_they_are(column: pl.Series, target: ColumnType) -> pl.Series:
@@ -313,7 +309,7 @@ def _matching(pattern: str) -> Callable[[pl.Series, ColumnType], pl.Series]:
     def fitter(column: pl.Series, target: ColumnType) -> pl.Series:
         texts = _trimmed(column)
         scale = 6 if target.scale is None else target.scale
-        return _where(texts, texts.str.contains(pattern) & (_fraction_digits(texts) <= scale))
+        return only(texts, texts.str.contains(pattern) & (_fraction_digits(texts) <= scale))
 
     return fitter
 
@@ -324,14 +320,14 @@ def _moments(column: pl.Series, target: ColumnType, zone: str) -> pl.Series:
     zone = zone if target.kind == "instant" else "UTC"
     if isinstance(dtype := column.dtype, pl.Datetime):
         if dtype.time_unit == "ns":
-            column = _where(column, column.to_physical() % 1000 == 0)
+            column = only(column, column.to_physical() % 1000 == 0)
         moments = _in_utc(column.cast(pl.Datetime("us", dtype.time_zone)), zone)
     else:
         moments = _read_moments(_trimmed(column), zone)
     if target.kind == "date":
-        return _where(moments, moments.dt.truncate("1d") == moments).dt.date()
+        return only(moments, moments.dt.truncate("1d") == moments).dt.date()
     step = 10 ** (6 - min(6 if target.scale is None else target.scale, 6))
-    return moments if step == 1 else _where(moments, moments.dt.microsecond() % step == 0)
+    return moments if step == 1 else only(moments, moments.dt.microsecond() % step == 0)
 
 
 def _in_utc(moments: pl.Series, zone: str) -> pl.Series:
@@ -345,7 +341,7 @@ def _read_moments(texts: pl.Series, zone: str) -> pl.Series:
     local = day + "T" + minute.fill_null("00:00") + second.fill_null(":00") + fraction.fill_null("")
     form = "%Y-%m-%dT%H:%M:%S%.f"
     zoned = (local + offset).str.to_datetime(form + "%#z", time_unit="us", strict=False)
-    bare = _where(local, offset.is_null()).str.to_datetime(form, time_unit="us", strict=False)
+    bare = only(local, offset.is_null()).str.to_datetime(form, time_unit="us", strict=False)
     return _in_utc(zoned, zone).fill_null(_in_utc(bare, zone))
 
 

@@ -37,11 +37,18 @@ class ColumnReader:
 
     def likeness(self, column: pl.Series) -> Hashable:
         """The same for columns that are read alike, and as quickly together as apart."""
-        if column.dtype == MIXED:
-            return self._rule_text, of_kind(column, "json").any()
         if column.dtype == pl.String and self.rule.data_type in TIME_TYPES:
             return self._rule_text, re.sub(r"\d", "0", str(column.first(ignore_nulls=True)))
-        return self._rule_text
+        return self._rule_text, _holds_json(column)
+
+    def takes_stack(self, stack: pl.Series) -> bool:
+        """False where one value may decide how others are read."""
+        if self._default is not None:  # filling a gap can change the column's type
+            return False
+        if self.rule.data_type not in TIME_TYPES or stack.dtype.is_temporal():
+            return True
+        # 99991231 is a date only beside one such as 20240304.
+        return not to_text(stack).str.contains("[0-9]{8}").any()
 
     @cached_property
     def _rule_text(self) -> str:
@@ -81,8 +88,7 @@ class ColumnReader:
         delimiter = self.rule.delimiter
         if self._shape == "rows" and not delimiter and self._is_text:
             return None
-        holds_arrays = column.dtype == MIXED and of_kind(column, "json").any()
-        if delimiter or (holds_arrays and self._shape == "items"):
+        if delimiter or (self._shape == "items" and _holds_json(column)):
             return _split(column, delimiter)
         return _split(column, None) if isinstance(column.dtype, pl.List | pl.Array) else None
 
@@ -191,6 +197,10 @@ def as_lists(values: pl.Series) -> pl.Series:
     if isinstance(values.dtype, pl.List):
         return values
     return without(values.reshape((len(values), 1)).arr.to_list(), values.is_null())
+
+
+def _holds_json(column: pl.Series) -> bool:
+    return column.dtype == MIXED and of_kind(column, "json").any()
 
 
 def _owners(lists: pl.Series) -> pl.Series:

@@ -51,18 +51,17 @@ def read_stacked(
     """Leaves out each column that must be read alone, such as one with a fault."""
     sources = [source for source in readers if source not in readings.currencies]
     columns = [column_of(frame, source) for source in sources]
-    typed, height = {}, frame.height
+    typed = {}
     likeness = (readers[source].likeness(one) for source, one in zip(sources, columns, strict=True))
     ways = (readings.sure(Cells(chunk, source, {})) for source in sources)
-    for places, stack, (_, way) in stacks(columns, likeness, ways):
-        if len(places) == 1:
+    for stack, parts, (_, way) in stacks(columns, likeness, ways):
+        first, settled, faults = sources[min(parts)], _Settled(way), dict[int, Fault]()
+        if len(parts) == 1 or not readers[first].takes_stack(stack):
             continue
-        first, faults = sources[places[0]], dict[int, Fault]()
-        settled = _Settled(way)
         with suppress(_UnsettledError):
             values = readers[first].read(stack, settled, Cells(chunk, first, faults))
-            faulty = {row // height for row in faults}
-            for number, place in enumerate(() if settled.currencies else places):
-                if number not in faulty:
-                    typed[sources[place]] = values.slice(number * height, height)
+            faulty = {row - row % frame.height for row in faults}
+            for place, rows in parts.items():
+                if not (settled.currencies or rows.start in faulty):
+                    typed[sources[place]] = values[rows]
     return typed

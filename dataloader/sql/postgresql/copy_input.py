@@ -49,14 +49,11 @@ class CopyInput:
         kinds = (type_.kind for type_ in batch.types)
         writers = map(_FIELDS.get, zip(receivers, kinds, strict=True))
         by_column: list[list[Piece]] = [[] for _ in columns]
-        for places, stack, (write, _) in stacks(
-            columns, writers, map(pl.Series.has_nulls, columns)
-        ):
+        for stack, parts, (write, _) in stacks(columns, writers, map(pl.Series.has_nulls, columns)):
             field = write(stack) if write else None
             sent = _strings(to_text(spell_bytes(stack))) if field is None else field
             pieces = _with_lengths(sent, stack)
-            for number, place in enumerate(places):
-                rows = slice(number * self._height, (number + 1) * self._height)
+            for place, rows in parts.items():
                 by_column[place] = [one if isinstance(one, int) else one[rows] for one in pieces]
                 self.as_text[place] = field is None
         self._parts = _parts(chain(struct.pack("!h", len(columns)), *by_column), self._height)
