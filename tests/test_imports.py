@@ -48,7 +48,7 @@ FOR_SOURCES = {
     "dataloader.sql.definitions": "defined_schema indexes",
     "dataloader.sql.dialects": "dialect_of",
     "dataloader.sql.query": "SqlQuery is_wildcard parse_query",
-    "dataloader.sql.reader": "QueryReader ResultColumn Selection from_text",
+    "dataloader.sql.reader": "QueryReader ResultColumn Selection from_texts",
     "dataloader.sql.snapshots": "CANCEL_SECONDS Readers snapshot",
     "dataloader.squirro_api": "Client cluster_url",
     "dataloader.threads": "BoundedPool prefetch start_thread",

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import io
-import os
 import pickle
 import tempfile
 from collections.abc import Collection, Generator, Iterator
 from contextlib import suppress
-from typing import Generic, TypeVar, cast
-
-import polars as pl
+from typing import Generic, TypeVar
 
 from dataloader.errors import LoadError
 from dataloader.frames.chunk import Chunk
@@ -24,31 +20,27 @@ class Spool(Generic[T]):
 
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        self._entries: list[tuple[int, int, bool]] = []
-        """Where each starts and ends, and whether it is a frame."""
+        self._offsets: list[int] = []
 
     def __len__(self) -> int:
-        return len(self._entries)
+        return len(self._offsets)
 
     def append(self, entry: T) -> None:
         try:
-            start = self._file.seek(0, os.SEEK_END)
-            if isinstance(entry, pl.DataFrame):  # pickle would copy it twice more
-                entry.serialize(self._file)
-            else:
-                pickle.dump(entry, self._file, pickle.HIGHEST_PROTOCOL)
-            end = self._file.seek(0, os.SEEK_END)
+            offset = self._file.seek(0, 2)
+            pickle.dump(entry, self._file, pickle.HIGHEST_PROTOCOL)
+            self._file.flush()
         except OSError as error:
             raise LoadError(
                 f"Cannot hold rows in {tempfile.gettempdir()}: {error.strerror or error}. "
                 "Make room there, or set TMPDIR to another folder."
             ) from error
-        self._entries.append((start, end, isinstance(entry, pl.DataFrame)))
+        self._offsets.append(offset)
 
     def __getitem__(self, index: int) -> T:
-        start, end, is_frame = self._entries[index]
-        data = io.BytesIO(os.pread(self._file.fileno(), end - start, start))
-        return cast(T, pl.DataFrame.deserialize(data) if is_frame else pickle.load(data))
+        self._file.seek(self._offsets[index])
+        entry: T = pickle.load(self._file)
+        return entry
 
     def __iter__(self) -> Iterator[T]:
         return map(self.__getitem__, range(len(self)))
