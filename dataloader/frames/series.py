@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from functools import cache, lru_cache
+from functools import cache, lru_cache, reduce
 from typing import Any
 
 import polars as pl
@@ -16,7 +16,7 @@ from polars.datatypes import DataTypeClass
 
 _BYTES = pl.List(pl.UInt8)
 _KEPT_BITS = 20
-_STACKED_CELLS = 1 << 15
+_STACKED_CELLS = 1 << 17
 
 
 def nulls(length: int, dtype: pl.DataType | DataTypeClass = pl.String) -> pl.Series:
@@ -85,7 +85,7 @@ def stacks(
         most = _STACKED_CELLS // (height + 1) or 1
         for part in (places[start : start + most] for start in range(0, len(places), most)):
             rows = {at: slice(n * height, (n + 1) * height) for n, at in enumerate(part)}
-            yield joined(*(columns[at] for at in part)).alias(""), rows, given
+            yield reduce(pl.Series.append, (columns[at].alias("") for at in part)), rows, given
 
 
 def map_stacked(

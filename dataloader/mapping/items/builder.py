@@ -51,6 +51,7 @@ _TITLE_NAMES = ("title", "headline", "subject", "name", "full_name", "label")
 _LONGEST_PICKED_TITLE = 200
 _MOST_GAPS = 0.7
 """Up to this share of empty keywords, it is quicker to write them all and cut those out."""
+_SENT_AS_THEY_ARE = (pl.String, pl.Int64, pl.Float64)
 _PLAIN_NAME = re.compile(r"\w[\w .-]*")
 Members = Mapping[str, pl.Series]
 LARGEST_UNPACKED = 100 * 2**20
@@ -107,7 +108,9 @@ class ItemBuilder:
 
     def json(self, fields: Mapping[str, pl.Series], typed: Mapping[str, pl.Series]) -> pl.Series:
         keywords: dict[str, pl.Series] = {}
-        for source, values in zip(typed, map_stacked(_sendable, typed.values()), strict=True):
+        unfit = {source: one for source, one in typed.items() if one.dtype not in _SENT_AS_THEY_ARE}
+        spelled = dict(zip(unfit, map_stacked(_sendable, unfit.values()), strict=True))
+        for source, values in {**typed, **spelled}.items():
             if (name := self._layout.columns[source].name) is not None:
                 keywords[name] = _merged(keywords[name], values) if name in keywords else values
         return item_json(fields, keywords)
@@ -176,7 +179,7 @@ def _sendable(values: pl.Series) -> pl.Series:
     """Times, truths and exact decimals as the text that items carry."""
     is_list = isinstance(values.dtype, pl.List)
     dtype = values.dtype.inner if isinstance(values.dtype, pl.List) else values.dtype
-    if dtype in (pl.String, pl.Int64, pl.Float64):
+    if dtype in _SENT_AS_THEY_ARE:
         return values
     if is_list:
         return values.list.eval(pl.element().map_batches(_sendable, pl.String, is_elementwise=True))
