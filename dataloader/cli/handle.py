@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 from collections.abc import Iterator
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from typing import Any
 
 from dataloader.cli.output import print_json, print_table, printable
@@ -27,23 +27,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    code, output = 0, sys.stdout
     try:
         options, watching = _options(args)
-        # Whatever a hook prints stays out of the report.
-        with redirect_stdout(sys.stderr):
-            for report in (
-                _watched(watching, options) if watching else [handle(*args.files, **options)]
-            ):
-                with redirect_stdout(output):
-                    _print(report, wants_json=args.json)
-                code = code or report.exit_code
+        reports = _reports(args.files, watching, options)
+        if not watching or watching.once:
+            return _print_all(reports, wants_json=args.json)
+        with suppress(KeyboardInterrupt):  # the usual end of a watch, wherever it strikes
+            _print_all(reports, wants_json=args.json)
+        return 0
     except LoadError as error:
         if error.report is None:
             raise
         _print(error.report, wants_json=args.json)
         return error.exit_code
-    return 0 if watching and not watching.once else code
 
 
 def _options(args: argparse.Namespace) -> tuple[dict[str, Any], Watching | None]:
@@ -64,14 +60,26 @@ def _options(args: argparse.Namespace) -> tuple[dict[str, Any], Watching | None]
     return options, watching
 
 
-def _watched(watching: Watching, options: dict[str, Any]) -> Iterator[Report]:
+def _reports(
+    files: list[str], watching: Watching | None, options: dict[str, Any]
+) -> Iterator[Report]:
+    if not watching:
+        yield handle(files[0], **options)
+        return
     with launched(Launch("handler", options)), reported(Report()):
         watcher = Watcher(watching, options)
-    try:
-        yield from watcher.reports()
-    except KeyboardInterrupt:  # the usual end of a watch
-        if watching.once:
-            raise
+    yield from watcher.reports()
+
+
+def _print_all(reports: Iterator[Report], *, wants_json: bool) -> int:
+    """Gives the exit code of the first failure."""
+    code, output = 0, sys.stdout
+    with redirect_stdout(sys.stderr):  # whatever a hook prints stays out of the report
+        for report in reports:
+            with redirect_stdout(output):
+                _print(report, wants_json=wants_json)
+            code = code or report.exit_code
+    return code
 
 
 def _print(report: Report, *, wants_json: bool) -> None:

@@ -30,6 +30,7 @@ from dataloader.plugins.discovery import file_of
 from dataloader.plugins.scripts import imports_restored, load_module, only_subclass
 from dataloader.run.launch import Launch, launched
 from dataloader.run.report import Report
+from dataloader.run.stopping import refuse_to_go_on
 from dataloader.run.tracking import locked_catalog, recorded, reported
 
 T = TypeVar("T")
@@ -169,6 +170,7 @@ class Handler:
         try:
             with self.report.timing(name):
                 yield
+            refuse_to_go_on()
         except Exception:
             self._trace = traceback.format_exc()
             raise

@@ -19,6 +19,7 @@ from dataloader.handler.base import handle, handler_class
 from dataloader.handler.messages import report_dict
 from dataloader.handler.options import Watching
 from dataloader.run.report import Report, message_of
+from dataloader.run.stopping import refuse_to_go_on
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +54,7 @@ class Watcher:
 
     def reports(self) -> Iterator[Report]:
         while True:
+            refuse_to_go_on()
             settled = self._look()
             if self._watching.once and not self._seen:
                 return
@@ -95,6 +97,7 @@ class Watcher:
         except LoadError as error:
             if not (error.report and error.report.job_id):  # the options have become wrong
                 raise
+            refuse_to_go_on()  # a stop is not the file's fault
             report = error.report
         if report.status == "locked":
             return None

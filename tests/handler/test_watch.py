@@ -9,9 +9,21 @@ from dataloader.errors import ConfigError
 from dataloader.handler import watch
 from dataloader.handler.options import Watching
 from dataloader.handler.watch import Watcher
-from tests.handler.drops import tree
+from tests.handler.drops import drop, tree
 
 WATCH = ("handle", "--watch", "in", "--upload-to", "public", "--settle", "0.1")
+SWALLOWING_HANDLER = """
+import pathlib, time
+from dataloader import Handler
+
+class Swallowing(Handler):
+    def preprocess(self):
+        try:
+            pathlib.Path("working").touch()
+            time.sleep(60)
+        except:
+            pass
+"""
 
 
 def test_files_are_taken_and_put_away_until_the_watch_is_stopped(cli, write, wait_until):
@@ -41,6 +53,32 @@ def test_files_are_taken_and_put_away_until_the_watch_is_stopped(cli, write, wai
         "failed",
         "failed",
     ]
+
+
+def test_a_stop_while_a_report_is_printed_is_a_clean_end(cli):
+    os.mkdir("in")
+    drop({f"{number}.txt": "A" for number in range(1000)}, "in/a.zip")
+    with cli.start(*WATCH, "--json") as process:
+        # The report is larger than the pipe, so the command is still printing it.
+        assert process.stdout.read(1)
+        process.send_signal(signal.SIGTERM)
+        _, err = process.communicate(timeout=60)
+    assert process.returncode == 0, err
+    assert os.listdir("in/done") == ["a.zip"]
+
+
+def test_a_hook_that_swallows_the_stop_publishes_nothing(cli, write, wait_until):
+    write("in/a.txt", "A")
+    process = cli.start(*WATCH, "--handler", write("swallowing.py", SWALLOWING_HANDLER))
+    try:
+        wait_until(Path("working").exists)
+        process.send_signal(signal.SIGTERM)
+        _, err = process.communicate(timeout=60)
+    finally:
+        process.kill()
+    assert b"Stopped by SIGTERM" in err
+    assert tree("in") == {"a.txt": "A", "done": None, "error": None}
+    assert not tree("public")
 
 
 def test_a_file_is_left_while_it_grows(write, monkeypatch):
