@@ -111,8 +111,8 @@ class RowReader:
         absent = readers.keys() - live.columns - filtered.keys()
         lacking = {source for source in absent if readers[source].keeps_gaps}
         due = readers.keys() - lacking - key_cells.keys()
-        costly = {one: its for one, its in readers.items() if one in due and its.is_costly}
-        known = key_cells | read_stacked(chunk, live, costly, readings)
+        stackable = {one: its for one, its in readers.items() if one in due and its.is_stackable}
+        known = key_cells | read_stacked(chunk, live, stackable, readings)
         typed, nothing = {}, nulls(live.height, pl.Null)
         for source, reader in readers.items():
             if source in lacking:

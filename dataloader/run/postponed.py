@@ -12,7 +12,7 @@ from dataloader.frames import Spool
 from dataloader.mapping.records import Facet
 from dataloader.run.audit import Audit
 from dataloader.run.counts import RowCounts
-from dataloader.run.deletes import MissingRows
+from dataloader.run.deletes import Deletes
 from dataloader.run.route import Route
 from dataloader.state.ledger import Ledger
 from dataloader.state.plugin_values import PluginValues
@@ -45,8 +45,7 @@ class PostponedDeletes:
             rejects, ledger = Rejects(state), Ledger(state)
             counts = RowCounts(report, rejects, route.number, None, mapper.concealed)
             siblings = Audit(route, route.setup.options, destination, state).siblings
-            missing = MissingRows(destination, state, ledger, counts, report, pool, siblings)
-            missing.delete(self.pages)
+            Deletes(destination, state, ledger, counts, report, pool, siblings).send(self.pages)
             destination.commit()
             with state.transaction():
                 ledger.settle_doubts(delivered=True)

@@ -7,7 +7,6 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from dataloader.destinations.base import Load
@@ -19,8 +18,9 @@ from dataloader.retry import Retry
 from dataloader.run.audit import Audit
 from dataloader.run.children import IN_STEP, ChildSource, ParentRows
 from dataloader.run.counts import RowCounts
-from dataloader.run.deletes import MissingRows
+from dataloader.run.deletes import Deletes
 from dataloader.run.indexes import TableIndexes
+from dataloader.run.missing_rows import MissingRows
 from dataloader.run.options import Options
 from dataloader.run.plan import RunPlan, extent_of
 from dataloader.run.postponed import PostponedDeletes
@@ -420,38 +420,35 @@ class StreamRun:
             raise
 
     def _delete(self, stages: Stages, ledger: Ledger, seen: SeenIds | None) -> None:
-        plan, pool = self._plan, stages.delivery.pool
-        missing = MissingRows(
-            self._destination,
-            self._state,
-            ledger,
-            self._counts,
-            self._report,
-            pool,
-            self._audit.siblings,
-            self.may_lose,
-            self._postpone if self.postpones_deletes else None,
+        plan, pool, siblings = self._plan, stages.delivery.pool, self._audit.siblings
+        deletes = Deletes(
+            self._destination, self._state, ledger, self._counts, self._report, pool, siblings
         )
         if self._replay:
-            missing.delete([self._replay.failed_deletes])
+            deletes.send([self._replay.failed_deletes])
         elif (self._flags_deletes or self._child) and plan.moves_on and not plan.deletes_missing:
-            missing.delete(ledger.owed_deletes())
+            deletes.send(ledger.owed_deletes())
         if self._child:
-            missing.delete(self._child.former_children(self._audit.unknown_ids()))
-        if plan.reads_changes:
-            if seen:
-                self._delete_logged(missing, ledger, seen)
-            return
-        if not plan.reads_every_row and (
+            deletes.send(self._child.former_children(self._audit.unknown_ids()))
+        if not (plan.reads_every_row or plan.reads_changes) and (
             plan.deletes_missing or (plan.seeks_late_rows and self._listing.is_due())
         ):
             self._listing.take(seen)
         if seen is None or plan.replaces:
             return
+        postpone = self._postpone if self.postpones_deletes else None
+        missing = MissingRows(
+            self._route, self._session, self._options, seen, deletes, self.may_lose, postpone
+        )
+        if plan.reads_changes:
+            missing.delete_logged()
+            return
         if not plan.deletes_missing:
             if self._destination.upserts:  # an appended row stays, whatever its file holds now
                 seen.disown_unseen(self._inputs.read)
-        elif doubt := self._delete_unseen(missing, seen):
+        elif doubt := missing.delete_unseen(
+            self._inputs, self._listing, read_all=plan.reads_every_row
+        ):
             self._report.note(f"Nothing was deleted: {doubt}.")
             if self._session.source.has_change_log:  # the log will not tell of these rows again
                 self._kept.store.clear()
@@ -460,35 +457,10 @@ class StreamRun:
             return
         self._looked_for_missing = True
 
-    def _delete_logged(self, missing: MissingRows, ledger: Ledger, seen: SeenIds) -> None:
-        if not self._state.deletes_done:
-            missing.delete(ledger.owed_deletes())
-        are_integers = True
-        for chunk in self._session.deleted_ids():
-            are_integers &= all(dtype.is_integer() for dtype in chunk.rows.dtypes)
-            seen.note("reread", self._mapper.ids(chunk.rows).to_list())
-        seen.may_be_renamed = bool(self._options.pipelets_file)
-        missing.delete_reread(seen, may_be_respelled=not are_integers)
-        seen.retire_reread_rejects(self._route.number)
-
     def _postpone(self, page: dict[str, bool]) -> None:
         if not self.postponed:
             self.postponed = PostponedDeletes(self._route, self._load, self._schema.changed)
         self.postponed.pages.append(page)
-
-    def _delete_unseen(self, missing: MissingRows, seen: SeenIds) -> str | None:
-        """Or else say why the run may not know every id of the source."""
-        read_all = self._plan.reads_every_row
-        if not (read_all or self._listing.is_complete):
-            return "the source gave only its newer rows, not every id"
-        if read_all and seen.unidentified is not None:
-            return f"the rejected row at {seen.unidentified} has no id, so it could be any item"
-        may_have_skipped = read_all and self._session.source.read_may_skip_rows
-        again = partial(self._listing.take, seen) if may_have_skipped else None
-        if not missing.delete_unseen(seen, self._inputs, self._options.max_deletes, again):
-            return "a row may have slipped between two pages, and without a key none can be sought"
-        seen.retire_gone_rejects(self._route.number, read_all=read_all)
-        return None
 
     def _remember(self, stages: Stages, *, moves_on: bool) -> None:
         """The destination has everything, so the job may move on."""

@@ -258,6 +258,8 @@ def text_or(kind: str | None, is_text: pl.Series, texts: pl.Series) -> pl.Series
 def _parse(text: pl.Series, column: ResultColumn) -> pl.Series:
     if text.dtype != pl.String:
         return text
+    if column.kind == "bytes":  # as \x00ff, where COPY doubles the backslash
+        return text.str.strip_chars_start("\\x").str.decode("hex")
     if column.dtype == MIXED:
         return mixed(column.kind or "text", text)
     if column.kind == "bool":

@@ -120,9 +120,9 @@ class DatabaseLog(ChangeLog):
 
     def lost_keys(self, table: str, key: Sequence[ResultColumn]) -> Iterator[Chunk]:
         for page in self.keys.pages(table, 20_000, only_lost=True):
-            texts = (pl.Series(cells, dtype=pl.String) for cells in zip(*page, strict=True))
-            cells = [_typed(*pair).alias(pair[0].name) for pair in zip(key, texts, strict=True)]
-            yield Chunk(pl.DataFrame(cells), has_nulls=True)
+            texts = [pl.Series(cells, dtype=pl.String) for cells in zip(*page, strict=True)]
+            cells = zip((column.name for column in key), from_texts(key, texts), strict=True)
+            yield Chunk(pl.DataFrame(dict(cells)), has_nulls=True)
 
     def _rows(self, sql: str, *values: Any) -> Sequence[Any]:
         result = self._connection.run(sql, values)
@@ -158,9 +158,3 @@ def wait_until(is_over: Callable[[], object], what: str) -> None:
         if pause == 0.002:
             log.info("Waiting for %s.", what)
         time.sleep(pause := min(2 * pause, 0.05))
-
-
-def _typed(column: ResultColumn, text: pl.Series) -> pl.Series:
-    if column.kind == "bytes":
-        return text.str.slice(len(r"\x")).str.decode("hex")
-    return from_texts([column], [text])[0]

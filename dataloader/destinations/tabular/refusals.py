@@ -10,7 +10,7 @@ from dataloader import frames
 from dataloader.destinations.base import Refusal, bisect_refused
 from dataloader.destinations.tabular.fitting import misfits
 from dataloader.frames.schema import NUMBERS, ColumnType, unnamed
-from dataloader.frames.series import all_codes, where
+from dataloader.frames.series import all_codes, stacks, where
 
 Send = Callable[[pl.DataFrame], str | None]
 """Returns None if the server took all the rows, and its reason if it took none."""
@@ -46,13 +46,14 @@ class Refusals:
             )
 
     def add_nul_characters(self, columns: Iterable[pl.Series]) -> None:
-        if not (texts := [column for column in columns if column.dtype == pl.String]):
-            return
-        if all_codes(stack := unnamed(pl.concat(texts))).min() != 0:
-            return
-        for place in where(stack.str.contains("\0", literal=True)):
-            number, index = divmod(place, len(texts[0]))
-            self.add([index], "the table cannot hold a NUL character (U+0000)", texts[number].name)
+        texts = [column for column in columns if column.dtype == pl.String]
+        for stack, parts, _ in stacks(texts):
+            if all_codes(stack).min() != 0:
+                continue
+            has_nul = stack.str.contains("\0", literal=True)
+            for place, rows in parts.items():
+                reason = "the table cannot hold a NUL character (U+0000)"
+                self.add(where(has_nul[rows]).to_list(), reason, texts[place].name)
 
     def send(self, rows: pl.DataFrame, indexes: Sequence[int], send: Send) -> None:
         """Send rows that stand at `indexes` in the batch, and add those that the server refuses."""

@@ -43,8 +43,6 @@ class ColumnReader:
 
     def takes_stack(self, stack: pl.Series) -> bool:
         """False where one value may decide how others are read."""
-        if self._default is not None:  # filling a gap can change the column's type
-            return False
         if self.rule.data_type not in TIME_TYPES or stack.dtype.is_temporal():
             return True
         # 99991231 is a date only beside one such as 20240304.
@@ -55,9 +53,9 @@ class ColumnReader:
         return repr(replace(self.rule, column="", where="", name=None, settings={}))
 
     @property
-    def is_costly(self) -> bool:
-        """A table's untyped column passes nearly untouched."""
-        return self._shape == "items" or not self.keeps_gaps
+    def is_stackable(self) -> bool:
+        """Filling a gap can change a column's type, and a table's untyped column costs little."""
+        return self._default is None and (self._shape == "items" or not self.keeps_gaps)
 
     @property
     def keeps_gaps(self) -> bool:

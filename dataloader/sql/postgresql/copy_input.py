@@ -118,6 +118,7 @@ def _or(values: pl.Series, column: pl.Series, null: object) -> pl.Series:
     """The values, with `null` where the column has none."""
     if not column.has_nulls():
         return values
+    # A value equals itself unless it is null, and unlike `is_not_null` this plans no query.
     return values.zip_with(column.eq(column), repeated(null, 1, values.dtype))
 
 

@@ -202,9 +202,7 @@ def _unescaped(text: pl.Series, kind: str) -> pl.Series:
 
 
 def _decoded(column: ResultColumn, text: pl.Series) -> pl.Series:
-    """Bytes and arrays, which have a notation of PostgreSQL's own."""
-    if column.kind == "bytes":
-        return text.str.slice(len(r"\\x")).str.decode("hex")
+    """Arrays have a notation of PostgreSQL's own."""
     if column.type.native == "bytea[]":
         cells = zip(text, text.str.contains(_ARRAY_LITERAL), strict=True)
         texts = [one if kept else one and to_json(_unhexed(from_json(one))) for one, kept in cells]
