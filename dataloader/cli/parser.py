@@ -55,6 +55,18 @@ class Parser(argparse.ArgumentParser):
         keywords.setdefault("formatter_class", _HelpFormatter)
         super().__init__(**{**keywords, "allow_abbrev": False})
 
+    def parse_own(self, words: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
+        """As `parse_known_args`, which would take an unknown `--flag=a b` for a value."""
+
+        def is_foreign(word: str) -> bool:
+            flag = re.match(r"--[\w-]+(?==)", word)
+            return bool(flag and flag[0] not in self._option_string_actions)
+
+        given, others = self.parse_known_args(
+            [word.replace(" ", "\0") if is_foreign(word) else word for word in words]
+        )
+        return given, [word.replace("\0", " ") for word in others]
+
     def error(self, message: str) -> NoReturn:
         raise ConfigError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
 

@@ -33,7 +33,7 @@ def parse_with_source(
     """Return the options that were given, and the source. Prints the help if it is asked for."""
     first_pass = Parser(prog=parser.prog, add_help=False)
     add_options(first_pass, _DECIDING)
-    deciding = vars(first_pass.parse_known_args(words)[0])
+    deciding = vars(first_pass.parse_own(words)[0])
     deciding = {
         one.name: stored[one.name] for one in _DECIDING if stored and one.name in stored
     } | deciding
@@ -56,7 +56,7 @@ def parse_with_source(
     add_options(
         parser, [*(one for name, one in arguments.items() if name not in own), *own.values()]
     )
-    given, unknown = parser.parse_known_args(words)
+    given, unknown = parser.parse_own(words)
     if unknown and unknown[0] in COMMANDS:
         raise ConfigError(f"Put the command first: {parser.prog} {unknown[0]} [OPTIONS].")
     if unknown and os.path.exists(unknown[0]):

@@ -62,7 +62,7 @@ def main(parser: Parser, words: Sequence[str]) -> int:
 def _set_up(parser: Parser, words: Sequence[str]) -> Setup:
     from dataloader.run import verify
 
-    first, rest = parser.parse_known_args(words)
+    first, rest = parser.parse_own(words)
     own = with_secrets({name: one for name, one in vars(first).items() if name != "repair"})
     job = verify.job_to_verify(state_folder(own), own.pop("job"))
     given, source = parse_with_source(

@@ -166,3 +166,12 @@ def test_a_column_that_a_plugin_no_longer_has_is_refused():
     Renamed.column = "headline"
     with pytest.raises(dataloader.ConfigError, match="'title'"):
         dataloader.load(Renamed(), map_id="id", map_title="title")
+
+
+def test_a_value_with_spaces_may_follow_its_flag_after_an_equals_sign(cli, write):
+    spaced = "--filter=a = '2'"
+    load = ("--source-file", write("in.csv", "a\n1\n2\n"), spaced, "--destination=my out.csv")
+    job = cli(*load, "--json").json["job_id"]
+    assert Path("my out.csv").read_text().split() == ["a", "2"]
+    cli("verify", spaced, job)
+    assert "Did you mean '--filter'" in cli(*load[:2], "--filtr=a = 1", code=2).err
