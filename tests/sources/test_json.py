@@ -6,6 +6,7 @@ from decimal import Decimal
 from pathlib import Path
 from unittest.mock import patch
 
+import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -498,3 +499,20 @@ def test_an_object_of_records_at_the_path(write):
 def test_a_number_in_the_path_may_be_a_key(write):
     write("a.json", f'[{{"1": [{A}]}}, {{"1": [{B}]}}]')
     assert rows("a.json", json_record_path="1") == BOTH
+
+
+def test_a_dotted_key_keeps_its_column_in_any_order():
+    records = [{"a.b": "flat", "a": {"b": "nested"}}, {"a": {"b": "nested"}, "a.b": "flat"}]
+    [chunk] = chunks_from_records(records)
+    assert chunk.rows.to_dicts() == [{"a.b": "nested", "a.b_2": "flat"}] * 2
+
+
+def test_records_that_share_few_keys_are_still_read_in_blocks():
+    records = [{"id": n, f"k{n % 400}": n, f"t{n % 97}": "x"} for n in range(90_000)]
+    text = "".join(f"{json.dumps(one)}\n" for one in records)
+    with patch.object(blocks, "parse", side_effect=blocks.parse) as parse:
+        found = list(read_json(io.BytesIO(text.encode()), "in"))
+    assert blocks.parse(*parse.call_args_list[0].args)
+    whole = pl.concat([chunk.rows for chunk in found], how="diagonal")
+    assert whole.equals(pl.DataFrame(records, infer_schema_length=None).select(whole.columns))
+    assert [number for chunk in found for number in chunk.numbers] == list(range(1, 90_001))

@@ -41,6 +41,9 @@ from dataloader.threads import Consumer
 _ROW_GROUP_BYTES = 8 << 20
 _SAMPLE_BYTES = 8 << 20
 """Rows wait until there are this many, so that a file is seldom begun in the wrong form."""
+# polars counts nothing for a missing text, and holds 16 bytes. Counting all would make row groups
+# so small that their statistics pile up.
+_NULL_BYTES = 4
 _NO_TYPE = pl.Null()
 _READ_ROWS = 50_000
 _ZSTD_LEVEL = 1  # the default, 3, takes far longer for a slightly smaller file
@@ -135,7 +138,7 @@ class ParquetDestination(TableFile):
             name = column.name
             given[name], typed[name] = self._with_lists(column, facets.get(name, Facet(name)))
             self._seen[name].add(typed[name])
-            self._bytes += int(column.estimated_size())
+            self._bytes += int(column.estimated_size()) + _NULL_BYTES * column.null_count()
         self.written += records.height
         fitting = max(_ROW_GROUP_BYTES * self.written // (self._bytes or 1), 1)
         if not fitting / 2 <= self._rows_per_group <= fitting * 2:

@@ -193,10 +193,14 @@ def _literals(
     is_escaped = is_text & index.have_escapes(values)
     quotes = (is_text & ~is_escaped).cast(pl.UInt32)
     table = without(table, (openers == _NULL)[table])
-    literals = index.texts(Spans(values.starts + quotes, values.ends - quotes).take(table))
+    given = table.drop_nulls()
+    literals = index.texts(Spans(values.starts + quotes, values.ends - quotes).take(given))
     if is_escaped.any():
-        places = where(is_escaped[table])
+        places = where(is_escaped[given])
         literals.scatter(places, literals[places].str.json_decode(pl.String))
+    if table.has_nulls():  # gathering an empty cell costs far less than cutting one out
+        ranks = nulls(len(openers), pl.UInt32).scatter(given, row_numbers(len(given)))
+        literals = literals[ranks[table]]
     return literals, openers[table]
 
 

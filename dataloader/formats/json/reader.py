@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 import shlex
+import sys
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future
@@ -33,7 +34,7 @@ from dataloader.threads import BoundedPool
 
 WHOLE_DOCUMENT = "."
 _CHUNK_CHARS = 1_750_000
-_BLOCK_VALUES = 200_000
+_BLOCK_VALUES, _BLOCK_CELLS = 200_000, 800_000
 _SAMPLE_BYTES = 1 << 15
 _CHUNK_RECORDS = 10_000
 _PARSERS = 2
@@ -116,6 +117,8 @@ class RecordReader:
         self._header: list[str] | None = None
         self._path_found = self._path_missed = self._numbers_are_keys = False
         self._next_try = _CHUNK_CHARS // 8 if beside is None else math.inf
+        self._most_bytes = sys.maxsize
+        """Of a block. Records that share few keys make a frame of mostly empty cells."""
 
     @property
     def lacks_path(self) -> bool:
@@ -136,20 +139,26 @@ class RecordReader:
         unit, runs = self.runs()
         records: list[Any] = []
         lines: list[int] = []
-        first, start = 1, 0
+        first, start, end = 1, 0, 0
+        characters, cells = 0, 1  # of the records that were read one by one
         for found, numbers in runs:
             is_full = len(records) >= _CHUNK_RECORDS or text.offset - start > _CHUNK_CHARS
             if records and (is_full or isinstance(found, pl.DataFrame)):
-                yield from chunks_from_records(records, lines or first, unit)
-                first, start, records, lines = first + len(records), text.offset, [], []
-            if isinstance(found, pl.DataFrame):
+                characters += end - start
+                for chunk in chunks_from_records(records, lines or first, unit):
+                    cells += chunk.rows.height * chunk.rows.width
+                    yield chunk
+                self._most_bytes = _BLOCK_CELLS * characters // cells
+                first, start, records, lines = first + len(records), end, [], []
+            if not isinstance(found, pl.DataFrame):
+                records += found
+                lines += numbers
+            elif found.height:
                 yield Chunk(
                     found, unit=unit, numbering=partial(list, numbers) if numbers else first
                 )
                 first, start = first + found.height, text.offset
-            else:
-                records += found
-                lines += numbers
+            end = text.offset
         if self.lacks_path:
             path, keys = self._path or "", list(self._keys_seen)
             raise ConfigError(
@@ -166,9 +175,11 @@ class RecordReader:
             return
         from dataloader.formats.json import blocks
 
+        yield pl.DataFrame(), ()  # the records so far become a chunk, which tells `_most_bytes`
         cut = blocks.leading_entries if in_array else blocks.leading_lines
         parsing: deque[tuple[Future[blocks.Parsed | None], bytes]] = deque()
-        has_more, size = True, _block_size(text.ahead(_SAMPLE_BYTES).encode(errors="replace"))
+        has_more = self._most_bytes > _SAMPLE_BYTES
+        size = self._block_size(text.ahead(_SAMPLE_BYTES).encode(errors="replace"))
         with BoundedPool(_PARSERS, "parse") as pool:
             while True:
                 while has_more and len(parsing) < _PARSERS:
@@ -176,7 +187,7 @@ class RecordReader:
                     if has_more := len(block.given) >= size // 8:
                         parsing.append((pool.submit(partial(blocks.parse, block)), block.given))
                     text.put_back(data[len(block.given) if has_more else 0 :])
-                    size = _block_size(data[:_SAMPLE_BYTES])
+                    size = self._block_size(data[:_SAMPLE_BYTES])
                 if not parsing or (parsed := parsing[0][0].result()) is None:
                     break
                 lines = () if in_array else _shifted(parsed.lines, text.line)
@@ -184,6 +195,12 @@ class RecordReader:
                 yield parsed.rows, lines
         text.put_back(b"".join(given for _, given in parsing))
         self._next_try = text.offset + _CHUNK_CHARS
+
+    def _block_size(self, sample: bytes) -> int:
+        """A short value takes far more room once it is parsed, and an object that of several."""
+        values = sample.count(b",") + 4 * sample.count(b"}") + 1
+        size = _BLOCK_VALUES * (len(sample) + 1) // values
+        return min(size, _CHUNK_CHARS * 7 // 4, self._most_bytes)
 
     def _arrays(self) -> Iterator[Run]:
         text = self._text
@@ -346,12 +363,6 @@ class RecordReader:
             self._header = header_in(value)
         if self._beside is not None:
             self._beside |= flat_fields({name: value})
-
-
-def _block_size(sample: bytes) -> int:
-    """A short value takes far more room once it is parsed, and an object that of several."""
-    values = sample.count(b",") + 4 * sample.count(b"}") + 1
-    return min(_BLOCK_VALUES * (len(sample) + 1) // values, _CHUNK_CHARS * 7 // 4)
 
 
 def _shifted(numbers: Sequence[int], by: int) -> Sequence[int]:

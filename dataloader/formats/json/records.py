@@ -95,8 +95,18 @@ def _to_row(record: Any, number: int) -> dict[str, Any] | Unreadable:
         _flatten(record, "", 1, names, values)
     except RecursionError:
         return Unreadable(number, TOO_DEEP)
-    row = dict(zip(names, values, strict=True))
-    return row if len(row) == len(names) else dict(zip(distinct_names(names), values, strict=True))
+    if len(row := dict(zip(names, values, strict=True))) == len(names):
+        return row
+    names, values = [], []
+    _flatten(_dotted_last(record), "", 1, names, values)
+    return dict(zip(distinct_names(names), values, strict=True))
+
+
+def _dotted_last(value: Any) -> Any:
+    """So that `b` within `a` keeps its name beside the key `a.b`, in whichever order they come."""
+    if type(value) is not dict:
+        return value
+    return {key: _dotted_last(value[key]) for key in sorted(value, key=lambda k: k.count("."))}
 
 
 def _flatten(
