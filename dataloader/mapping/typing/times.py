@@ -42,6 +42,7 @@ _WEEKDAY = (
 _DATE = r"[0-9]+[-/.](?:[0-9]+|\p{L}+)[-/.][0-9]+"
 _SMALL = "[0-9]{1,2}"
 _YEAR = "(?P<year>[0-9]{4}|[0-9]{2})"
+_NEEDS_ORDER = rf"^{_SMALL}[-/.]{_SMALL}[-/.]"
 _GAP = "[-/., ]{1,2}"
 # Each spelling of a day, and its format. `order` stands for %d and %m, in the column's order.
 _DAYS = {
@@ -99,6 +100,8 @@ _OFFSETS = {name: offset for offset, names in _ZONES.items() for name in names.s
 
 def read_times(texts: pl.Series, order: str | None, zone: str = "UTC") -> pl.Series:
     """Read any known spelling. With no `order`, those like 03/04/2024 stay unread."""
+    if order is None and re.match(_NEEDS_ORDER, str(texts.first(ignore_nulls=True))):
+        texts = without(texts, texts.str.contains(_NEEDS_ORDER))  # respelling them is in vain
     return _read_spellings(texts, partial(format_of, order=order), zone)
 
 
@@ -255,6 +258,9 @@ def checked_format(given: str) -> str:
 def read_format(texts: pl.Series, pattern: str, zone: str) -> pl.Series:
     if pattern in COUNTS:
         return _read_counts(texts, pattern, zone)
+    if ":%S,%f" in pattern:  # as loggers write it
+        texts = texts.str.replace(r"(:[0-9]{2}),", "${1}.")
+        pattern = pattern.replace(":%S,%f", ":%S.%f")
     parse = _parse_columnwise if _suits_polars(pattern) else _parse_one_by_one
     times = parse(texts, pattern)
     if "%z" in pattern:
