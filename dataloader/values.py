@@ -119,6 +119,7 @@ _ENCODERS: dict[Any, tuple[str, Callable[[Any], str]]] = {
     time: ("time", time.isoformat),
     timedelta: ("duration", _duration_text),
     UUID: ("uuid", str),
+    orjson.Fragment: ("json", lambda value: orjson.dumps(value).decode()),
     **dict.fromkeys((bytes, bytearray, memoryview), ("bytes", _base64)),
     **dict.fromkeys((list, dict, tuple, set, frozenset, Mapping), ("json", to_json)),
 }

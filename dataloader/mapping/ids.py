@@ -12,7 +12,7 @@ import orjson
 import polars as pl
 
 from dataloader.errors import LoadError
-from dataloader.frames import MIXED, row_texts
+from dataloader.frames import MIXED, row_texts, to_text
 from dataloader.frames.series import without
 from dataloader.mapping.series import of_kind, texts_of
 
@@ -36,11 +36,15 @@ HASHED = "hashed:"
 _SAVED_HASH = re.compile(rf"{HASHED}([0-9a-f]{{64}})".encode())
 
 
-def id_texts(column: pl.Series, *, keeps_scale: bool = False) -> pl.Series:
+def id_texts(
+    column: pl.Series, *, keeps_scale: bool = False, keeps_blanks: bool = False
+) -> pl.Series:
     """Each value as it stands, but a whole number without a fraction. Null for a blank.
 
     With `keeps_scale`, a decimal keeps its zeros, as it does in a column of text.
     """
+    if keeps_blanks and column.dtype in (pl.String, pl.Binary):
+        return to_text(column)
     texts = texts_of(column)
     if keeps_scale and column.dtype.is_decimal():
         return texts

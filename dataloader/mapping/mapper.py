@@ -263,10 +263,12 @@ class Mapper:
         """Of rows that are yet to get the `unknown` columns, those that --filter will drop."""
         return self._reader.filtered_out(chunk, self.readings, unknown) if self._filter else []
 
-    def ids(self, frame: pl.DataFrame, readings: Mapping[str, str] | None = None) -> pl.Series:
+    def ids(
+        self, frame: pl.DataFrame, has_nulls: bool, readings: Mapping[str, str] | None = None
+    ) -> pl.Series:
         """The ids of rows that hold `id_columns`; null where a row has none."""
         readings = self.readings if readings is None else readings
-        return self._reader.ids(Chunk(frame), readings).alias(ID)
+        return self._reader.ids(Chunk(frame, has_nulls=has_nulls), readings).alias(ID)
 
     def reader(self, column: str) -> ColumnReader:
         return self._layout.reader(column)

@@ -229,12 +229,14 @@ class RowReader:
         if not self._key:
             return nulls(frame.height), {}
         typed, parts = {}, []
+        # In a table's key of several columns, '' is a value like any other.
+        keeps_blanks = chunk.has_nulls and len(self._key) > 1 and not self.derives_missing_ids
         for name in self._key:
             values, cells = column_of(frame, name), Cells(chunk, name, faults)
             if self._shape == "rows":
                 reader = self._layout.columns[name].reader
                 values = typed[name] = reader.read(values, readings, cells)
-            parts.append(id_texts(values, keeps_scale=self._keeps_scale))
+            parts.append(id_texts(values, keeps_scale=self._keeps_scale, keeps_blanks=keeps_blanks))
             noun = "id" if self._shape == "items" else "key"
             if parts[-1].has_nulls() and not self.derives_missing_ids:
                 cells.reject(parts[-1].is_null(), None, f"the {noun}{_IS_EMPTY}")

@@ -184,8 +184,8 @@ class ChildSource(DataSource):
     def note(self, chunk: Chunk, mapped: Mapped) -> None:
         """A rejected row counts too, so that its earlier version stays."""
         if self._links and chunk.rows.height:
-            cells = (chunk.rows[name].alias("") for name in self.parents.link_names)
-            links = [id_texts(cell, keeps_scale=True) for cell in cells]
+            cells = [chunk.rows[name].alias("") for name in self.parents.link_names]
+            links = [id_texts(one, keeps_scale=True, keeps_blanks=len(cells) > 1) for one in cells]
             parents, records = joined_ids(links), mapped.records
             pairs = dict(zip(records[ID], parents.gather(records[ROW]), strict=True))
             pairs |= {fault.id: parents[fault.row] for fault in mapped.faults}

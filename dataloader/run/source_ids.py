@@ -46,7 +46,7 @@ class IdListing:
         )
         listing = self.session.ids(with_cursor) if columns else None
         for frame in listing or ():
-            ids = self.mapper.ids(frame)
+            ids = self.mapper.ids(frame, self.state.has_nulls)
             if seen:
                 seen.note("listed", ids.to_list())
             if self.cursor:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from typing import Any
@@ -87,6 +88,11 @@ def create_engine(text: str, **options: Any) -> sa.Engine:
         ) from error
     except (sa.exc.ArgumentError, ValueError) as error:
         raise ConfigError(f"The database URL is wrong: {one_line(error)}") from error
+
+    if dialect.name == "mysql":
+        known = engine.dialect.ischema_names  # type: ignore[attr-defined]
+        # SQLAlchemy would print a warning for each type that it lacks, such as inet6.
+        vars(engine.dialect)["ischema_names"] = defaultdict(lambda: sa.types.NullType, known)
 
     @sa.event.listens_for(engine, "connect")
     def use_utc(connection: Any, record: Any) -> None:

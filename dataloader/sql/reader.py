@@ -16,7 +16,7 @@ from dataloader.errors import ConfigError, suggestion
 from dataloader.frames import MIXED, TEXT, distinct_names, to_column, to_text
 from dataloader.frames.columns import mixed
 from dataloader.frames.schema import ColumnType, Schema
-from dataloader.frames.series import map_stacked
+from dataloader.frames.series import frame_of, map_stacked
 from dataloader.sql import VALUE
 from dataloader.sql.databases import Connection
 from dataloader.sql.query import SqlQuery
@@ -25,7 +25,7 @@ from dataloader.values import encode
 
 BLOCK_BYTES = 3 << 20
 _SAMPLED_ROWS = 100
-_BYTES_PER_CELL = 50
+_BYTES_PER_CELL = 16
 _VALUE_KINDS = {"instant": "datetime", "array": "json", "any": None}
 # Python has no year 0. A year BC or after 9999 does not parse.
 _DATES = pl.when(pl.col(TEXT) >= "0001").then(
@@ -126,9 +126,9 @@ class QueryReader:
         with closing(self._cursor(self.statement(selection), selection.values)) as result:
             count = 10
             while rows := result.fetchmany(count):
-                block = list(map(self._typed, selection.columns, zip(*rows, strict=True)))
-                yield block
-                size = sum(cells.estimated_size() + _BYTES_PER_CELL * len(rows) for cells in block)
+                cells = map(self._typed, selection.columns, zip(*rows, strict=True))
+                yield (block := frame_of({str(at): one for at, one in enumerate(cells)}))
+                size = block.estimated_size() + _BYTES_PER_CELL * block.height * block.width
                 count = max(1, min(10 * count, int(len(rows) * self.block_bytes / size)))
 
     def parse(self, block: Any, columns: Sequence[ResultColumn]) -> list[pl.Series]:

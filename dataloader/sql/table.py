@@ -78,11 +78,12 @@ class SqlTable:
     writes_in_parallel: ClassVar[bool] = False
     retypes: ClassVar[bool] = False
     """Whether `retype` is written for this database."""
-    row_bytes: int | None = None
-    """The most that one row may hold."""
+    packet_bytes: int | None = None
+    """The most that one statement may hold."""
     _insert = "INSERT"
     _may_keep_rows = True
     """Whether a trigger, rule or policy may leave a row as it is, without an error."""
+    _concatenation = "{} || {}"
     _only = ""
     """Before the table's name, it keeps a statement from the tables that inherit from it."""
 
@@ -190,6 +191,19 @@ class SqlTable:
         """Change a column's type and keep its values. False if something depends on the type."""
         raise NotImplementedError
 
+    def spell_as_text(self, name: str, kind: str, *, adds_zone: bool) -> None:
+        """After a `retype` from this kind to text, spell the old values as later ones will be."""
+        column = self.quote(name)
+        if kind == "bool":
+            text, old = f"CASE {column} WHEN '1' THEN 'true' ELSE 'false' END", "_"
+        elif kind in ("datetime", "instant"):
+            text, old = f"REPLACE(REPLACE({column}, ' ', 'T'), '.000000', '')", "____-__-__ __:%"
+            text = self._concatenation.format(text, "'+00:00'") if adds_zone else text
+        else:
+            return
+        is_old = f"{column} LIKE '{old}' AND {column} NOT LIKE '% BC'"
+        self.run(f"UPDATE {self.sql} SET {column} = {text} WHERE {is_old}")
+
     def require(self, name: str, old: TableColumn, is_required: bool) -> None:
         """Make a column NOT NULL, or let it be null."""
         change = f"{'SET' if is_required else 'DROP'} NOT NULL"
@@ -215,9 +229,11 @@ class SqlTable:
 
     def parameters(self, column: pl.Series, type_: ColumnType) -> list[Any]:
         """Fitted values as the driver takes them."""
-        if column.dtype == pl.String and type_.kind in ("decimal", "time"):
-            return [values.decode(type_.kind, text) for text in column]
-        return column.to_list()
+        return self._parameters(as_rounded(column, type_), type_)
+
+    def oversized(self, rows: pl.DataFrame, types: Sequence[ColumnType]) -> pl.Series:
+        """With `packet_bytes`: which of these rows no statement can hold."""
+        raise NotImplementedError
 
     def encode(self, rows: pl.DataFrame, types: Sequence[ColumnType]) -> EncodedRows:
         """The work that needs no connection."""
@@ -291,6 +307,11 @@ class SqlTable:
         """The reason for a refusal, where the driver's own message would mislead."""
         return None
 
+    def _parameters(self, column: pl.Series, type_: ColumnType) -> list[Any]:
+        if column.dtype == pl.String and type_.kind in ("decimal", "time"):
+            return [values.decode(type_.kind, text) for text in column]
+        return column.to_list()
+
     def _with_keys(self, keys: pl.DataFrame, types: Sequence[ColumnType]) -> tuple[str, list[Any]]:
         tests = list(map(self._equals, keys.columns, types))
         values = [
@@ -344,6 +365,16 @@ class SqlTable:
 
     def _row_by_row(self, rows: pl.DataFrame, types: Sequence[ColumnType]) -> list[Any]:
         return list(zip(*map(self.parameters, rows, types), strict=True))
+
+
+def as_rounded(column: pl.Series, type_: ColumnType) -> pl.Series:
+    """Floats as a column of 32 bits holds them, since there 0.1 does not equal 0.1.
+
+    From their digits: by way of a double, 7.038531e-26 would be rounded twice.
+    """
+    if type_.size != 32 or column.dtype != pl.Float64:
+        return column
+    return column.cast(pl.String).cast(pl.Float32).cast(pl.Float64)
 
 
 def _listed(ask: Callable[..., Sequence[Any]], place: tuple[str, str | None]) -> Sequence[Any]:

@@ -114,7 +114,7 @@ class JobState(Database):
     deletes_done = Fact(False)
     """The last run deleted what was missing, so unchanged inputs call for no delete."""
     has_nulls = Fact(False)
-    """As in `Chunk`, for the rows of the open rejects."""
+    """As in `Chunk`, for the rows of the open rejects and for listed ids."""
     hashed_columns = Fact[list[str]]([])
     """Those that the open rejects hold hashed."""
     ids_compared_at = Fact[float](0)

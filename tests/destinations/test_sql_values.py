@@ -146,6 +146,7 @@ def test_a_late_field_and_a_late_type_both_load(db):
     ]
 
 
+NOON = datetime(2024, 1, 2, 12)
 DRIFTS = {
     "fraction": (1, 1.5),
     "long_then_fraction": (2**53 + 1, 0.5),
@@ -179,6 +180,62 @@ def test_own_columns_widen_and_keep_every_value(db):
         ]
     assert db.rows("id, first_empty")[1] == (2, 5)
     db.sql("DROP INDEX by_fraction" + (" ON t" if db.kind == "mysql" else ""))
+
+
+@pytest.mark.parametrize(
+    "value", [True, False, NOON, NOON.replace(microsecond=123456), NOON.replace(tzinfo=UTC)]
+)
+def test_a_column_that_becomes_text_has_one_spelling(db, value):
+    db.load(numbered([value, None]), [{"id": 2, "v": value}, {"id": 3, "v": "never"}], key=["id"])
+    first, nothing, second, text = (row[1] for row in db.rows())
+    assert (nothing, text) == (None, "never")
+    assert second in (first, f"{first}:00")  # PostgreSQL leaves out an offset's minutes
+
+
+@pytest.mark.parametrize(
+    ("early", "late"),
+    [(7, "+7"), (12000, "12e3"), (7, " 7"), (1.1, "1.10"), (Decimal("7.5"), "+7.5"), (True, "x")],
+)
+def test_late_text_is_not_read_as_the_number_or_truth_that_it_resembles(db, early, late):
+    db.load(numbered([early]), [{"id": 1, "v": late}], key=["id"])
+    assert db.rows() == [(0, str(early).lower()), (1, late)]
+
+
+def test_late_keys_that_resemble_numbers_replace_no_row(db):
+    db.load([{"id": 7}, {"id": 12000}], [{"id": "+7"}, {"id": "12e3"}], key=["id"])
+    assert set(db.rows()) == {("7",), ("12000",), ("+7",), ("12e3",)}
+
+
+def test_late_text_in_a_number_s_own_spelling_is_that_number(db):
+    db.load([{"id": 1, "n": 1, "x": 0.5}], [{"id": 2, "n": "-20", "x": "2.25"}], key=["id"])
+    assert db.rows() == [(1, 1, 0.5), (2, -20, 2.25)]
+
+
+def test_a_list_of_json_takes_its_data_type(cli, write):
+    source = write("in.jsonl", '{"l": [1, 2]}\n{"l": [3, "4"]}\n{"l": null}\n')
+    cli("--source-file", source, '--facets={l: {data_type: "int"}}', "--destination", "o.parquet")
+    assert pl.read_parquet("o.parquet")["l"].to_list() == [[1, 2], [3, 4], None]
+
+
+@pytest.mark.parametrize(
+    ("declared", "given", "stored"),
+    [
+        ("float8[]", "[-0, 1e-7, null]", "{-0,1e-07,NULL}"),
+        ("int[]", "[[1, 2], [3, null]]", "{{1,2},{3,NULL}}"),
+        ("int[]", "[ ]", "{}"),
+        ("text[]", r'["a\"b", "NULL", "", "\u00e9\\", 1]', r'{"a\"b","NULL","","é\\",1}'),
+        ("jsonb[]", '[[1], {"a": 1}, "x"]', r'{[1],"{\"a\": 1}","\"x\""}'),
+        ("int[]", "[1, 2.5]", None),
+        ("int[]", "[[1], [2.5]]", None),
+        ("text[]", '["a", ', None),
+        ("text[]", r'["\ud800"]', None),
+    ],
+)
+def test_json_fills_an_array_or_is_rejected(postgres_url, declared, given, stored):
+    db = Database(postgres_url)
+    db.sql(f"CREATE TABLE t (id int PRIMARY KEY, v {declared})")
+    db.load(numbered([None, "{}", "[]", given]), key=["id"])
+    assert [v for _, v in db.rows("id, v::text")] == [None, "{}", "{}", *filter(None, [stored])]
 
 
 def test_columns_widen_while_other_batches_are_on_their_way(db):
@@ -239,7 +296,6 @@ def test_mysql_retypes_only_once_a_replace_has_succeeded(mariadb_url):
 
 SERVERS = ("postgresql", "mysql")
 ALL = (*SERVERS, "sqlite")
-NOON = datetime(2024, 1, 2, 12)
 FITS = [
     (SERVERS, "smallint", {"7": 7, " -7.0 ": -7, 1e2: 100}, [32768, 1.5, "1,000", "007", "x"]),
     (ALL, "bigint", {"9223372036854775807": 2**63 - 1}, [2**63, "1.5", "1e-1", "١"]),
@@ -333,6 +389,9 @@ def test_a_row_past_mysqls_packet_limit_is_rejected(mariadb_url):
     db = Database(mariadb_url)
     assert db.load(numbered(["a", "x" * 17_000_000])).rejected == 1
     assert db.rows() == [(0, "a")]
+    large = numbered(["x" * 16_000_000, "'" * 9_000_000, "'" * 8_000_000])
+    assert db.load(large).rejected == 1
+    assert db.rows("id, length(v)") == [(0, 16_000_000), (2, 8_000_000)]
 
 
 @pytest.mark.parametrize("options", [{"mode": "append"}, {"mode": "replace"}, {"mode": "upsert"}])

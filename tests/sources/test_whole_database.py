@@ -305,3 +305,53 @@ def test_many_tables_are_one_job_in_flat_memory(cli, new):
 
     assert peak(200) < 1.15 * peak(20)
     assert len(cli("status", "--json").json["jobs"]) == 2
+
+
+@pytest.mark.parametrize("kind", ["postgres", "mariadb", "mysql"])
+@pytest.mark.parametrize("flags", [MIRROR, ("--incremental-column=v", "--delete-missing")])
+@pytest.mark.parametrize(
+    ("declared", "keys"),
+    [("float4", ["0.1", "1e-7", "0.5"]), ("varchar(9)", ["''", "' '", "'a'"])],
+    ids=["real", "blank"],
+)
+def test_each_part_of_a_key_finds_its_row(cli, new, kind, flags, declared, keys):
+    rows = ", ".join(f"({n}, {key}, {n})" for n, key in enumerate(keys * 2))
+    source, copy = new(kind), new(kind)
+    source.sql(
+        f"CREATE TABLE t (a int, b {declared}, v int, PRIMARY KEY (a, b))",
+        f"INSERT INTO t VALUES {rows}",
+    )
+    arguments = command(source, copy, *flags, "--max-deletes=3")
+    assert cli(*arguments).json["delivered"] == 6
+    source.sql("DELETE FROM t WHERE a < 2", "UPDATE t SET v = 9 WHERE a = 3")
+    report = cli(*arguments).json
+    assert (report["deleted"], report["notes"]) == (2, [])
+    assert copy.rows() == source.rows()
+    cli("verify", report["job_id"], "--db-connection", source.url, "--destination", copy.url)
+
+
+def test_every_json_value_of_sqlite_stays_json(cli, new):
+    texts = ["null", '"abc"', "true", '{"a": 1}', '["x"]']
+    rows = ", ".join(f"({n}, '{text}')" for n, text in enumerate(texts))
+    source = new("sqlite", f"CREATE TABLE t (id int, v json);\nINSERT INTO t VALUES {rows}")
+    cli(*command(source, copy := new("postgres")))
+    assert copy.rows("id, v::jsonb::text") == list(enumerate(texts))
+    assert copy.sql("SELECT DISTINCT pg_typeof(v)::text FROM t") == [("jsonb",)]
+
+
+def test_types_of_other_databases_reach_mariadb(cli, new):
+    source = new(
+        "postgres",
+        """CREATE TABLE t (id int PRIMARY KEY, amount numeric, until timestamptz);
+        INSERT INTO t SELECT n, n / 8.0, CASE WHEN n < 30000 THEN timestamptz '2024-01-01Z'
+            ELSE 'infinity' END FROM generate_series(1, 30000) n""",
+    )
+    cli(*command(source, copy := new("mariadb")))
+    times = copy.sql("SELECT DISTINCT until FROM t ORDER BY 1")
+    assert times == [("2024-01-01T00:00:00+00:00",), ("infinity",)]
+    assert copy.sql("SELECT max(amount) FROM t") == [(Decimal(3750),)]
+
+
+def test_a_type_that_sqlalchemy_lacks_prints_no_warning(cli, new):
+    source = new("mariadb", "CREATE TABLE t (id int PRIMARY KEY, address inet6)")
+    assert "Warning" not in cli(*command(source, new("sqlite"))).err

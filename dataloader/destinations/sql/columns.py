@@ -13,6 +13,7 @@ from itertools import count
 import polars as pl
 import sqlalchemy as sa
 
+from dataloader import frames
 from dataloader.destinations.base import Load
 from dataloader.destinations.sql import markers
 from dataloader.destinations.sql.copying import Alterations, CopiedTypes, attempt
@@ -32,10 +33,13 @@ from dataloader.frames.schema import (
     ColumnType,
     declared_type,
     digits_of,
+    has_zone,
     join,
     kinds_in,
     type_of,
+    unnamed,
 )
+from dataloader.frames.series import where
 from dataloader.mapping.records import Facet
 from dataloader.sql.table import SqlTable, TableInfo
 
@@ -50,6 +54,8 @@ class TargetColumns:
     def __init__(self, table: SqlTable, load: Load, before_change: Callable[[], None]) -> None:
         self._table, self._marker, self._zone = table, markers.new_marker(load.job), load.timezone
         self._earlier = load.earlier_columns
+        self._is_replay = load.extent == "replay"
+        """Mended rejects are all text, spelled as a person or a spreadsheet likes."""
         self._before_change = before_change
         self._read_type = cache(table.read_type)
         self.description = table.describe()
@@ -220,9 +226,10 @@ class TargetColumns:
         if not (self.key_is_unique or self._stored.has_triggers):  # else the database decides
             for name in self.lacking:
                 refusals.add(range(cells.height), "the table needs this column", name)
-        if most := self._table.row_bytes:
-            too_large = (row_sizes(rows) > most).arg_true()
-            refusals.add(too_large, "the row is too large for the server's max_allowed_packet")
+        # Escaping can double a value, so the larger rows are measured as they would be sent.
+        if (most := self._table.packet_bytes) and len(large := where(row_sizes(rows) > most // 3)):
+            large = large.filter(self._table.oversized(rows[large], self.types(rows.columns)))
+            refusals.add(large, f"the row is over the server's max_allowed_packet, {most:,} bytes")
         return rows, refusals
 
     def retype_postponed(self) -> None:
@@ -309,7 +316,8 @@ class TargetColumns:
             self._settle(name, column)
         (current,) = self.types([name])
         fitted = fit(column, current, self._zone)
-        is_unfit = misfits(column, fitted) or (not is_defined and confuses(current, column))
+        by_values = self.ours and not (is_defined or self._is_replay)
+        is_unfit = misfits(column, fitted) or (by_values and confuses(current, column))
         if is_unfit and self._may_retype(name):
             self._widen(name, current, column)
             (current,) = self.types([name])
@@ -372,7 +380,15 @@ class TargetColumns:
             self._before_change()
             if self._retype(name, wanted):
                 declared = self._declared(name)
+                if wanted.kind == "text" and name not in (self.postponed or ()):
+                    adds_zone = current.kind == "datetime" and self._has_zone(name, column)
+                    self._table.spell_as_text(name, current.kind, adds_zone=adds_zone)
                 log.warning("Widened the column %r of %s to %s.", name, self._table.sql, declared)
+
+    def _has_zone(self, name: str, column: pl.Series) -> bool:
+        """Whether the times have a zone, which a column without one holds in UTC."""
+        given = self._facets[name].type
+        return bool(given and given.kind == "instant") or has_zone(frames.to_text(unnamed(column)))
 
     def _retype(self, name: str, wanted: ColumnType) -> bool:
         if self.postponed and name in self.postponed:

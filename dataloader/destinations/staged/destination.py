@@ -271,7 +271,8 @@ class StagedDestination(Destination):
             self._settled.add(name)
             self._settle(name, column, is_new=is_new)
         fitted = typed(column, types[name], zone)
-        if may_retype and (confuses(types[name], column) or misfits(column, fitted)):
+        is_confused = may_retype and self._load.extent != "replay" and confuses(types[name], column)
+        if is_confused or (may_retype and misfits(column, fitted)):
             self._widen(name, column)
             fitted = typed(column, types[name], zone)
         refusals.add_misfits(column, fitted, types[name], types[name].native)

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import math
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any, cast
 
+import msgspec
 import orjson
 import polars as pl
 
 from dataloader import frames, values
+from dataloader.formats.json.lists import entries_of, regrouped, unquoted
 from dataloader.frames.schema import (
     FLOAT_DIGITS,
+    NUMBERS,
     TEXT,
     ColumnType,
     digits_of,
@@ -23,19 +25,35 @@ from dataloader.frames.schema import (
     type_of,
     unnamed,
 )
-from dataloader.frames.series import map_stacked, only
+from dataloader.frames.series import (
+    is_empty,
+    map_stacked,
+    only,
+    placed,
+    repeated,
+    starts_with,
+    where,
+    without,
+)
+from dataloader.mapping.series import of_kind
 from dataloader.mapping.typing.conversion import read_truths
 
 # No zero in front: `00420` is a code, which a number would not give back.
 _PLAIN_NUMBER = r"^[+-]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)$"
 _WITH_EXPONENT = r"^[+-]?(0|[1-9][0-9]*)?(\.[0-9]+)?[eE][+-]?[0-9]{1,3}$"
 _NOT_FINITE = r"(?i)^(nan|[+-]?inf(inity)?)$"
+_OWN_SPELLINGS = {
+    "bool": "true|false",
+    "int": "0|-?[1-9][0-9]*",
+    "float": r"-?(0|[1-9][0-9]*)(\.0|\.[0-9]*[1-9])?|NaN|-?Infinity",
+    "decimal": r"-?(0|[1-9][0-9]*)(\.[0-9]+)?|NaN|-?Infinity",
+}
 _MOMENT = (
     r"^([0-9]{4}-[0-9]{2}-[0-9]{2})"
     r"(?:[T ]([0-9]{2}:[0-9]{2})(?:(:[0-5][0-9])(?:(\.[0-9]{1,6})0*)?)?"
     r" ?(Z|[+-][0-9]{2}(?::?[0-9]{2})?)?)?$"
 )
-_LOWER_BOUND = r"\[-?\d+:"
+_LOWER_BOUND = r"^\[-?\d+:"
 _MOST_DIMENSIONS = 6  # of a PostgreSQL array
 _SMALL_CELL_BYTES = 32
 
@@ -71,9 +89,17 @@ def misfits(column: pl.Series, fitted: pl.Series) -> list[int]:
 
 
 def confuses(target: ColumnType, column: pl.Series) -> bool:
-    """True and 1 would each fit the other's column, but not come back as they went in."""
-    brought = type_of(column) if target.kind in ("bool", "int") and column.count() else None
-    return brought is not None and {target.kind, brought.kind} == {"bool", "int"}
+    """Whether a value may fit, but not come back as it went in: True as 1, or the text +7 as 7."""
+    if target.kind not in _OWN_SPELLINGS or is_empty(column):
+        return False
+    kinds = kinds_in(column)
+    if not kinds.isdisjoint(NUMBERS if target.kind == "bool" else ["bool"]):
+        return True
+    if "text" not in kinds:
+        return False
+    texts = frames.to_text(unnamed(column))
+    texts = texts.filter(of_kind(column, "text")) if column.dtype == frames.MIXED else texts
+    return not texts.str.contains(f"^({_OWN_SPELLINGS[target.kind]})$").all()
 
 
 def row_sizes(rows: pl.DataFrame) -> pl.Series:
@@ -177,6 +203,8 @@ def _floats(column: pl.Series, target: ColumnType) -> pl.Series:
 
 
 def _gives_back(number: float, text: str) -> bool:
+    if f"{number:.17g}" == text:  # as C prints a double
+        return True
     exact = Decimal(text)
     if not (exact.is_finite() and math.isfinite(number)):
         return not exact.is_finite()
@@ -221,76 +249,74 @@ def _text_as_json(text: str) -> str:
 
 def _nested(column: pl.Series, target: ColumnType, zone: str) -> pl.Series:
     """JSON arrays and objects in PostgreSQL's notation. Other text is for the server to read."""
-    opening = "[" if target.element else "{"
-    cells = [_parsed(text, opening) for text in frames.to_text(column)]
+    texts = frames.to_text(column).alias("")
+    is_json = starts_with(texts, "[" if target.element else "{")
+    places = where(is_json & ~texts.str.contains(_LOWER_BOUND))
+    if places.is_empty():
+        return texts
     spell = _array_texts if target.element else _record_texts
-    spelled = iter(spell([cell for cell in cells if isinstance(cell, list | dict)], target, zone))
-    texts = [next(spelled) if isinstance(cell, list | dict) else cell for cell in cells]
-    return pl.Series(texts, dtype=pl.String)
+    return placed(texts, places, spell(_each(texts[places], _if_json), target, zone))
 
 
-def _parsed(text: str | None, opening: str) -> Any:
-    if not (text and text.startswith(opening)) or re.match(_LOWER_BOUND, text):
+def _if_json(text: str) -> str | None:
+    with suppress(ValueError, RecursionError):
+        # Only decoding finds half a surrogate pair, which no column holds.
+        msgspec.json.decode(text, type=Any if "\\u" in text else msgspec.Raw)
         return text
-    with suppress(ValueError, RecursionError, orjson.JSONEncodeError):
-        parsed = values.from_json(text)
-        values.to_json(parsed)  # refuses half a surrogate pair, which no column holds
-        return parsed
     return None
 
 
-def _array_texts(arrays: list[Any], target: ColumnType, zone: str) -> list[str | None]:
+def _array_texts(arrays: pl.Series, target: ColumnType, zone: str, depth: int = 1) -> pl.Series:
     assert target.element
+    entries, sizes = entries_of(arrays)
     # In an array of JSON, an inner list is an element and not a dimension.
     most = 1 if target.element.kind in ("json", "array") else _MOST_DIMENSIONS
+    is_inner = starts_with(entries, "[") & (depth < most)
+    members = _members(without(entries, is_inner), target.element, zone, "NULL")
+    if len(inner := where(is_inner)):
+        members = placed(members, inner, _array_texts(entries[inner], target, zone, depth + 1))
     separator = ";" if target.element.native == "box" else ","
-
-    def elements(value: Any, depth: int) -> Iterator[Any]:
-        if isinstance(value, list) and depth < most:
-            for inner in value:
-                yield from elements(inner, depth + 1)
-        else:
-            yield value
-
-    def text(value: Any, depth: int) -> str | None:
-        if isinstance(value, list) and depth < most:
-            parts = [text(inner, depth + 1) for inner in value]
-            return None if None in parts else "{" + separator.join(filter(None, parts)) + "}"
-        return next(members)
-
-    given = [value for array in arrays for value in elements(array, 0)]
-    members: Iterator[str | None] = iter(_members(given, target.element, zone, "NULL"))
-    return [text(array, 0) for array in arrays]
+    return "{" + regrouped(members, sizes).list.join(separator, ignore_nulls=False) + "}"
 
 
-def _record_texts(records: list[Any], target: ColumnType, zone: str) -> list[str | None]:
+def _record_texts(texts: pl.Series, target: ColumnType, zone: str) -> pl.Series:
     """Values of a composite type or, without fields, of hstore."""
+
+    def members(given: Iterable[Any], type_: ColumnType, null: str) -> list[Any]:
+        literals = [None if one is None else values.to_json(one) for one in given]
+        return _members(pl.Series(literals, dtype=pl.String), type_, zone, null).to_list()
+
+    records = list(map(values.from_json, texts.fill_null("{}")))
+    spelled: list[str | None]
     if target.fields is None:
-        given = [part for record in records for pair in record.items() for part in pair]
-        parts = iter(_members(given, TEXT, zone, "NULL"))
-        return [",".join(f"{next(parts)}=>{next(parts)}" for _ in record) for record in records]
-    fields = dict(target.fields)
-    columns = [_members([r.get(n) for r in records], each, zone, "") for n, each in fields.items()]
-    return [
-        None if None in row or record.keys() - fields.keys() else f"({','.join(row)})"
-        for record, *row in zip(records, *columns, strict=True)
-    ]
+        given = (part for record in records for pair in record.items() for part in pair)
+        parts = iter(members(given, TEXT, "NULL"))
+        spelled = [",".join(f"{next(parts)}=>{next(parts)}" for _ in record) for record in records]
+    else:
+        fields = dict(target.fields)
+        columns = [members((r.get(n) for r in records), each, "") for n, each in fields.items()]
+        spelled = [
+            None if None in row or record.keys() - fields.keys() else f"({','.join(row)})"
+            for record, *row in zip(records, *columns, strict=True)
+        ]
+    return only(pl.Series(spelled, dtype=pl.String), texts.is_not_null())
 
 
-def _members(given: list[Any], type_: ColumnType, zone: str, null: str) -> list[Any]:
-    """The quoted text of each element or field: `null` for no value, and None for a misfit."""
+def _members(literals: pl.Series, type_: ColumnType, zone: str, null: str) -> pl.Series:
+    """From its JSON, the quoted text of each element or field. A misfit gives null."""
     if type_.kind == "json":
-        texts = pl.Series(list(map(values.to_json, given)), dtype=pl.String)
+        texts = _each(literals, lambda text: values.to_json(values.from_json(text)))
     elif type_.kind == "bytes":  # our JSON has base64, and PostgreSQL's has its own notation
-        texts = frames.to_text(frames.to_column("cell", given))
+        texts = unquoted(literals)
         decoded = "\\x" + texts.str.decode("base64", strict=False).bin.encode("hex")
         texts = only(texts, texts.str.starts_with("\\x")).fill_null(decoded)
     else:
-        texts = frames.to_text(fit(frames.to_column("cell", given), type_, zone))
+        texts = frames.to_text(fit(unquoted(literals), type_, zone))
     if type_.kind == "instant":
         texts = texts.str.replace(r"^\d{4}-[\d-]+T[\d:.]+$", "${0}Z")
-    quoted = '"' + texts.str.replace_all(r'["\\]', r"\${0}") + '"'
-    return [null if value is None else text for value, text in zip(given, quoted, strict=True)]
+    if type_.kind not in NUMBERS:
+        texts = '"' + texts.str.replace_many({"\\": "\\\\", '"': '\\"'}) + '"'
+    return texts.zip_with(literals.is_not_null(), repeated(null, len(texts), pl.String))
 
 
 def _uuids(column: pl.Series, target: ColumnType) -> pl.Series:

@@ -9,7 +9,7 @@ import polars as pl
 
 from dataloader.formats.json.literals import column_of
 from dataloader.frames import KIND, MIXED, TEXT
-from dataloader.frames.series import placed, where
+from dataloader.frames.series import placed, starts_with, where
 
 _LISTS = msgspec.json.Decoder(list[list[msgspec.Raw]])
 _NEXT_ENTRY = "\x01"  # JSON has no bare control characters
@@ -31,12 +31,23 @@ def lists_of(column: pl.Series, *, wraps: bool = False) -> pl.Series | None:
             return None
         texts = texts.zip_with(texts.str.starts_with("["), "[" + texts + "]")
     with suppress(ValueError, ArithmeticError, RecursionError, pl.exceptions.ComputeError):
-        literals = _split(texts)
-        entries = flattened(literals)
-        entries = entries.filter(entries != "").replace("null", None)
-        sizes = literals.list.len() - (literals.list.first() == "")
+        entries, sizes = entries_of(texts)
         return regrouped(_typed(entries), sizes).alias(column.name)
     return None
+
+
+def entries_of(texts: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """The entries of these valid JSON lists as they were written, and each list's size."""
+    literals = _split(texts)
+    entries = flattened(literals)
+    sizes = literals.list.len() - (literals.list.first() == "")
+    return entries.filter(entries != "").replace("null", None), sizes
+
+
+def unquoted(entries: pl.Series) -> pl.Series:
+    """Each string as its text, and any other entry as it was written."""
+    strings = where(starts_with(entries, '"'))
+    return placed(entries, strings, entries[strings].str.json_decode(pl.String))
 
 
 def flattened(lists: pl.Series) -> pl.Series:
@@ -64,7 +75,4 @@ def _typed(entries: pl.Series) -> pl.Series:
     floats = entries.cast(pl.Float64, strict=False)
     if floats.count() and floats.cast(pl.String).equals(entries):
         return floats
-    openers = entries.cast(pl.Binary).bin.get(0)
-    strings = where(openers == ord('"'))
-    decoded = entries[strings].str.json_decode(pl.String)
-    return column_of(placed(entries, strings, decoded), openers, 1)
+    return column_of(unquoted(entries), entries.cast(pl.Binary).bin.get(0), 1)

@@ -18,13 +18,14 @@ from dataloader.frames.times import time_texts
 from dataloader.sql import VALUE
 from dataloader.sql.mysql.reader import SESSION
 from dataloader.sql.mysql.types import read_mysql_type
-from dataloader.sql.table import EncodedRows, SqlTable, TableColumn, TableInfo
+from dataloader.sql.table import EncodedRows, SqlTable, TableColumn, TableInfo, as_rounded
 from dataloader.sql.type_names import split_type_name
 
 _NAME_CHARACTERS = 64
 _KEY_CHARACTERS = 760  # an index entry holds 3,072 bytes, and a character up to four
 _DIGITS, _SCALE = 65, 30
 _STATEMENT_BYTES = 1 << 18
+_BYTES_FOR_A_NAME = 1024  # an upsert names each column up to five times
 _SQL_MODE = (
     "STRICT_ALL_TABLES,NO_ZERO_DATE,NO_ZERO_IN_DATE,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION"
 )
@@ -73,6 +74,7 @@ class MysqlTable(SqlTable):
     writes_in_parallel = True
     retypes = True
     _may_keep_rows = False
+    _concatenation = "CONCAT({}, {})"
     _has_index = False
 
     @staticmethod
@@ -92,8 +94,7 @@ class MysqlTable(SqlTable):
         # that is about 200 text columns. Without it, only a row that is too long is refused.
         with suppress(sa.exc.OperationalError):  # MySQL asks a privilege for this
             self.run("SET SESSION innodb_strict_mode = 0")
-        # Escaping can double a value.
-        self.row_bytes = self.run("SELECT @@max_allowed_packet").scalar_one() // 2
+        self.packet_bytes = self.run("SELECT @@max_allowed_packet").scalar_one()
 
     def columns(self) -> dict[str, TableColumn]:
         return {name: TableColumn(*rest) for name, *rest in self._ask(_COLUMNS)}
@@ -154,18 +155,24 @@ class MysqlTable(SqlTable):
         self.run("SET SESSION foreign_key_checks = 1")
         return None
 
-    def parameters(self, column: pl.Series, type_: ColumnType) -> list[Any]:
+    def _parameters(self, column: pl.Series, type_: ColumnType) -> list[Any]:
         # The server compares a decimal with text as two floats.
-        return super().parameters(column, type_) if type_.kind == "decimal" else column.to_list()
+        return super()._parameters(column, type_) if type_.kind == "decimal" else column.to_list()
 
     def encode(self, rows: pl.DataFrame, types: Sequence[ColumnType]) -> EncodedRows:
         """The text after VALUES of each statement, made while the server has the batch before."""
-        assert self.row_bytes
+        assert self.packet_bytes
         lines = concatenated(_literals(rows, types), ",")
         sizes = lines.str.len_bytes() + len("(),")
-        parts = cut_by_size(lines.to_frame(), sizes, min(self.row_bytes, _STATEMENT_BYTES), None)
+        most = min(self.packet_bytes // 2, _STATEMENT_BYTES)
+        parts = cut_by_size(lines.to_frame(), sizes, most, None)
         texts = ["),(".join(part.to_series().to_list()) for part in parts]
         return EncodedRows(rows, types, texts)
+
+    def oversized(self, rows: pl.DataFrame, types: Sequence[ColumnType]) -> pl.Series:
+        assert self.packet_bytes
+        room = self.packet_bytes - _BYTES_FOR_A_NAME * (rows.width + 1)
+        return concatenated(_literals(rows, types), ",").str.len_bytes() > room
 
     def insert(self, batch: EncodedRows, ending: str = "") -> None:
         opening = self._insert_into(batch.rows.columns)
@@ -223,7 +230,8 @@ class MysqlTable(SqlTable):
 
 def _literals(rows: pl.DataFrame, types: Sequence[ColumnType]) -> list[pl.Series]:
     kinds = ("shape" if _SHAPE.fullmatch(type_.native) else type_.kind for type_ in types)
-    return map_stacked(lambda *each: _spelled(*each).fill_null("NULL"), rows, kinds)
+    columns = map(as_rounded, rows, types)
+    return map_stacked(lambda *each: _spelled(*each).fill_null("NULL"), columns, kinds)
 
 
 def _spelled(column: pl.Series, kind: str) -> pl.Series:

@@ -15,9 +15,9 @@ import polars as pl
 from polars.datatypes import DataTypeClass
 
 from dataloader.frames import to_text
-from dataloader.frames.schema import DECIMAL_DIGITS
+from dataloader.frames.schema import DECIMAL_DIGITS, ColumnType
 from dataloader.frames.series import all_codes, codes_of, from_codes, joined, repeated, stacks
-from dataloader.sql.table import EncodedRows
+from dataloader.sql.table import EncodedRows, as_rounded
 from dataloader.sql.type_names import spell_bytes
 
 _BLOCK_BYTES = 1 << 20
@@ -25,6 +25,7 @@ _PART_BYTES = 16
 _OPENING, _CLOSING, _NULL = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff" * 2, b"\xff" * 4
 _DAYS_TO_2000 = 10_957
 _MINUS = 0x4000
+_REAL = ColumnType("float", 32)
 _WIDTHS: dict[type, int] = {pl.Int8: 1, pl.Int16: 2, pl.Int32: 4, pl.Int64: 8}
 _WIDTHS |= {pl.Float32: 4, pl.Float64: 8}
 _ARROW_ALIGNMENT, _ARROW_CLOSING, _ARROW_ROWS = 64, 8, 1 << 16
@@ -142,10 +143,7 @@ def _numbers(dtype: DataTypeClass, column: pl.Series, zero: int = 0) -> Fixed | 
 
 
 def _reals(column: pl.Series) -> Fixed | None:
-    """From their digits: by way of a double, 7.038531e-26 would be rounded twice."""
-    if column.dtype == pl.Float64:
-        column = column.cast(pl.String).cast(pl.Float32)
-    return _numbers(pl.Float32, column)
+    return _numbers(pl.Float32, as_rounded(column, _REAL))
 
 
 def _strings(column: pl.Series) -> pl.Series:

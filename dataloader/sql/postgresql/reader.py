@@ -21,6 +21,7 @@ from dataloader.sql.type_names import (
 from dataloader.threads import start_thread
 from dataloader.values import from_json, to_json
 
+_NO_PRECISION = 0xFFFF
 _JSON_ARRAYS = ("json[]", "jsonb[]")
 _ARRAY_LITERAL = r"^(\{|\[-?\d+:)"
 _ESCAPES = {
@@ -180,7 +181,8 @@ class _CopyOutput(io.RawIOBase):
 
 def _column(field: Any, name: str, is_base: bool, is_nested: bool) -> ResultColumn:
     # psycopg2 gives a negative scale as a large one.
-    if name == "numeric" and field.precision and field.scale in range(field.precision + 1):
+    has_limits = field.precision not in (None, 0, _NO_PRECISION)
+    if name == "numeric" and has_limits and field.scale in range(field.precision + 1):
         name = f"numeric({field.precision},{field.scale})"
     if is_nested:
         found = read_postgresql_type(name) if name.endswith("[]") else ColumnType("json")

@@ -255,7 +255,7 @@ class PostgresqlTable(SqlTable):
         self.run(f"LOCK TABLE {self.sql} IN SHARE ROW EXCLUSIVE MODE")
         super().empty()
 
-    def parameters(self, column: pl.Series, type_: ColumnType) -> list[Any]:
+    def _parameters(self, column: pl.Series, type_: ColumnType) -> list[Any]:
         return column.to_list()
 
     def encode(self, rows: pl.DataFrame, types: Sequence[ColumnType]) -> EncodedRows:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
+import orjson
 import polars as pl
 import sqlalchemy as sa
 
@@ -17,7 +18,7 @@ from dataloader.frames.schema import INT, ColumnType
 from dataloader.sql import VALUE
 from dataloader.sql.databases import database_file
 from dataloader.sql.reader import QueryReader, ResultColumn
-from dataloader.values import DECODERS
+from dataloader.values import DECODERS, from_json, to_json
 
 # The first that occurs in the declared type counts.
 _KINDS = {
@@ -43,8 +44,10 @@ _SHAPES = {
     "time": re.compile(_CLOCK),
     "decimal": re.compile(r"-?\d+(\.\d+)?([eE][+-]?\d{1,3})?"),
     "uuid": re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"),
-    "json": re.compile(r"\s*[\[{].*", re.S),
+    "json": re.compile(r'\s*([\[{"]|true|false|null).*', re.S),
 }
+# As a Python value, the JSON `null` or `"a"` would not be known for JSON.
+_DECODERS = DECODERS | {"json": lambda text: orjson.Fragment(to_json(from_json(text)))}
 
 
 class SqliteReader(QueryReader):
@@ -104,12 +107,12 @@ def _named_type(declared: str) -> ColumnType:
 
 
 def _as_kind(kind: str, values: Sequence[Any]) -> Iterator[Any]:
-    has_shape, decode = _SHAPES[kind].fullmatch, DECODERS[kind]
+    has_shape, decode = _SHAPES[kind].fullmatch, _DECODERS[kind]
     for value in values:
         if type(value) is str:
             try:  # `suppress` would take longer than the rest
                 yield decode(value) if has_shape(value) else value
-            except (ValueError, RecursionError):
+            except (ValueError, RecursionError, orjson.JSONEncodeError):
                 yield value
         else:
             is_decimal = kind == "decimal" and isinstance(value, int | float)

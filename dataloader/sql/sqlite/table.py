@@ -14,7 +14,7 @@ import polars as pl
 
 from dataloader import frames
 from dataloader.frames.schema import FLOAT, INT, TEXT, ColumnType, signed, unnamed
-from dataloader.frames.series import map_stacked
+from dataloader.frames.series import is_empty, map_stacked
 from dataloader.frames.times import time_texts
 from dataloader.sql import VALUE
 from dataloader.sql.table import EncodedRows, SqlTable, TableColumn, TableInfo
@@ -36,6 +36,7 @@ _NAMES = {
 _RESPELLED = r"^(\s*[+-]?(\d*\.\d*|[\d.]+[eE][+-]?\d+|0\d+|\d{19,})|\s*\+\d+|\s+-?\d+|-?\d+\s)\s*$"
 _VALUES_PER_STATEMENT = 2560 if sqlite3.sqlite_version_info >= (3, 32) else 999
 _ROWS_MADE_AT_ONCE = 250
+_NULL = math.nan  # SQLite stores it as NULL, and for None the driver would look for an adapter
 _CACHE_KIB = 16 * 1024
 _PAGE_BYTES = 32 * 1024
 _COLUMNS = f"""
@@ -133,7 +134,7 @@ class SqliteTable(SqlTable):
         before = replace(old, declared=old.declared + " NOT NULL" * (not old.nullable))
         self.retype(name, before, old.declared + " NOT NULL" * is_required)
 
-    def parameters(self, column: pl.Series, type_: ColumnType) -> list[Any]:
+    def _parameters(self, column: pl.Series, type_: ColumnType) -> list[Any]:
         return _values(_as_stored(column))
 
     def encode(self, rows: pl.DataFrame, types: Sequence[ColumnType]) -> EncodedRows:
@@ -145,9 +146,12 @@ class SqliteTable(SqlTable):
         most = max(_VALUES_PER_STATEMENT // width, 1)
         # Made just before they are sent, the values are still in the CPU's cache.
         for part in batch.encoded.iter_slices(most * math.ceil(_ROWS_MADE_AT_ONCE / most)):
-            flat: list[Any] = [None] * (part.height * width)
+            flat: list[Any] = [_NULL] * (part.height * width)
             for position, column in enumerate(part):
-                flat[position::width] = _values(column)
+                if not column.has_nulls():
+                    flat[position::width] = _values(column)
+                elif not is_empty(column):
+                    flat[position::width] = [_NULL if v is None else v for v in _values(column)]
             start = 0
             for count in _few_sizes(part.height, most):
                 statement = f"{opening} VALUES {','.join([marks] * count)}{ending}"
