@@ -54,6 +54,7 @@ _MOMENT = (
     r" ?(Z|[+-][0-9]{2}(?::?[0-9]{2})?)?)?$"
 )
 _LOWER_BOUND = r"^\[-?\d+:"
+_JSON_VALUE, _JSON_TEXT = msgspec.json.Decoder(), msgspec.json.Decoder(msgspec.Raw)
 _MOST_DIMENSIONS = 6  # of a PostgreSQL array
 _SMALL_CELL_BYTES = 32
 
@@ -259,11 +260,12 @@ def _nested(column: pl.Series, target: ColumnType, zone: str) -> pl.Series:
 
 
 def _if_json(text: str) -> str | None:
-    with suppress(ValueError, RecursionError):
+    try:  # `suppress` would take longer than the rest
         # Only decoding finds half a surrogate pair, which no column holds.
-        msgspec.json.decode(text, type=Any if "\\u" in text else msgspec.Raw)
-        return text
-    return None
+        (_JSON_VALUE if "\\u" in text else _JSON_TEXT).decode(text)
+    except (ValueError, RecursionError):
+        return None
+    return text
 
 
 def _array_texts(arrays: pl.Series, target: ColumnType, zone: str, depth: int = 1) -> pl.Series:
