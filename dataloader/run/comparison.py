@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from decimal import Decimal
 from enum import IntEnum
 
+import msgspec
 import orjson
 import polars as pl
 
@@ -19,13 +21,14 @@ from dataloader.run.report import Differences
 from dataloader.run.stopping import refuse_to_go_on
 from dataloader.state.job import JobState
 from dataloader.state.ledger import Ledger
-from dataloader.values import from_json, to_json
 
 SIDE, CONTENT, NUMBER, NAME = "side", "content", "number", "name"
 _PARTS = "parts"
 """For partial rows, a number for each cell: that of its column, and then 48 bits of its hash."""
 _COLUMNS = {ID: pl.String, CONTENT: pl.UInt64, NUMBER: pl.Int64, NAME: pl.String}
 _WITHIN = "SELECT json_group_array(number) FROM temp.differing WHERE number >= ? AND number < ?"
+_ITEM = msgspec.json.Decoder(float_hook=Decimal)
+_SORTED = msgspec.json.Encoder(order="sorted", decimal_format="number")
 _EXAMPLES = 5
 _EXAMPLE_CHARACTERS = 100
 
@@ -183,8 +186,8 @@ class Comparison:
     def _entries(self, records: pl.DataFrame, scope: Scope) -> pl.DataFrame:
         """A row without a key goes by its digest, after the start of its text for an example."""
         columns = contents(records) if self._destination.reads_back == "records" else pl.DataFrame()
-        if self.ignored and JSON in records and columns.width:
-            columns = pl.DataFrame({JSON: list(map(self._without_ignored, columns[JSON]))})
+        if JSON in records and columns.width:
+            columns = pl.DataFrame({JSON: list(map(self._comparable, columns[JSON]))})
         names = sorted(set(columns.columns).difference(self.ignored))
         texts = pl.DataFrame({str(at): to_text(columns[name]) for at, name in enumerate(names)})
         # A sum, so that neither the order of the columns nor an empty one matters.
@@ -209,12 +212,13 @@ class Comparison:
             return entries.hstack(texts.select(pl.concat_list(parts).alias(_PARTS)))
         return entries
 
-    def _without_ignored(self, text: str | None) -> str:
-        item = from_json(text or "{}")
+    def _comparable(self, text: str | None) -> str:
+        """An item's facets come in an order that depends on the other items of its chunk."""
+        item = _ITEM.decode(text or "{}")
         for name in self.ignored:
             item.pop(name, None)
             item.get("keywords", {}).pop(name, None)
-        return to_json(item)
+        return _SORTED.encode(item).decode()
 
     def _compare(self, bucket: pl.DataFrame, allows_copies: bool) -> None:
         destination = self._destination

@@ -459,3 +459,10 @@ def test_a_rejected_row_whose_key_is_spelled_anew_stays_until_it_leaves(lite, lo
         Path("in.csv").write_text(f"id,v\n2,2\n3,3\n{row}")
         load(lite, *flags, code=code)
         assert lite.rows() == [*kept, (2, 2), (3, 3)]
+
+
+def test_items_are_equal_in_whichever_company_they_were_loaded(load, verify, write):
+    write("in.csv", "id,a,b\n1,,x\n2,y,z\n")
+    load([], *MIRROR)
+    write("in.csv", "id,a,b\n2,y,z\n")
+    assert verify(code=3) == (0, 0, 1)
