@@ -13,7 +13,7 @@ from typing import Any
 import orjson
 import polars as pl
 
-from dataloader.frames.series import frame_of, only, repeated
+from dataloader.frames.series import frame_of, only, repeated, without
 from dataloader.frames.times import time_texts
 from dataloader.values import decode, encode
 
@@ -23,6 +23,8 @@ MIXED = pl.Struct({KIND: pl.String, TEXT: pl.String})
 """The type of a column that no polars type holds exactly: each value as `values.encode` has it."""
 
 _EPOCH = datetime(1970, 1, 1)
+_SPELLED_ALIKE = (pl.String, pl.Int32, pl.Int64, pl.Boolean)
+"""The types whose JSON is the same from polars as from `values.to_json`."""
 _NATIVE: dict[type, type[pl.DataType]] = {
     str: pl.String,
     int: pl.Int64,
@@ -98,6 +100,9 @@ def _to_text(column: pl.Series) -> pl.Series:
         return column.bin.encode("base64")
     if isinstance(dtype, pl.Date | pl.Datetime | pl.Time):
         return time_texts(column)
+    if isinstance(dtype, pl.List) and dtype.inner in _SPELLED_ALIKE:
+        member = column.to_frame("k").to_struct().struct.json_encode()
+        return without(member.str.slice(len('{"k":')).str.head(-1), column.is_null())
     if dtype.is_nested() or dtype in (pl.Duration, pl.Object):
         return pl.Series(column.name, [encode(value)[1] for value in column.to_list()], pl.String)
     return column.cast(pl.String)

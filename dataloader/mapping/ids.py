@@ -65,10 +65,10 @@ def joined_ids(parts: Sequence[pl.Series]) -> pl.Series:
     if len(parts) == 1:
         return parts[0]
     frame = pl.DataFrame({str(position): part for position, part in enumerate(parts)})
-    encoded = pl.struct(k=pl.concat_list(pl.all())).struct.json_encode()
-    array = encoded.str.strip_prefix('{"k":').str.strip_suffix("}")
     complete = pl.all_horizontal(pl.all().is_not_null())
-    return frame.select(pl.when(complete).then(array)).to_series().alias("")
+    return to_text(
+        frame.select(pl.when(complete).then(pl.concat_list(pl.all()))).to_series().alias("")
+    )
 
 
 class Digests:

@@ -1,6 +1,7 @@
 import math
 
 import polars as pl
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -66,3 +67,13 @@ def test_the_formula_guard_can_be_undone(text):
     guarded = pl.DataFrame({"c": [text]}).select(as_text(pl.col("c")))
     assert not guarded.item().startswith(("=", "@", "\t", "\r"))
     assert from_text(guarded.item()) == text
+
+
+@pytest.mark.parametrize(
+    "entries", [[chr(code) for code in (*range(0xD800), 0x1F600)], [-(2**63), 7], [True, False]]
+)
+def test_a_list_has_the_same_text_by_column_as_alone(entries):
+    lists = [entries, None, [], [None], entries[:1]]
+    column = pl.Series("^c$", lists)
+    for part in (column, column[1:3], pl.concat([column, column])):
+        assert to_text(part).to_list() == [encode(one)[1] for one in part.to_list()]
