@@ -633,3 +633,11 @@ def test_a_cut_connection_names_the_server(database_url, cli, side):
         flags += ["--destination", destination, "--table=t", *["--key=id"] * (side == "upsert")]
         told = cli(*flags, code=1).err
     assert f"{cut.partition('@')[2]} was lost. Running again is safe." in told
+
+
+def test_a_malformed_hstore_rejects_only_its_row(pg, postgres):
+    postgres.execute("CREATE EXTENSION hstore", database=name_of(pg))
+    pg.sql("CREATE TABLE t (id int PRIMARY KEY, v hstore)")
+    rows = [{"id": n, "v": text} for n, text in enumerate(["oops", "a=>1", "a=>1 b"])]
+    assert pg.load(rows, key=["id"]).rejected == 2
+    assert pg.rows("id, v::text") == [(1, '"a"=>"1"')]

@@ -211,10 +211,21 @@ def test_late_text_in_a_number_s_own_spelling_is_that_number(db):
     assert db.rows() == [(1, 1, 0.5), (2, -20, 2.25)]
 
 
-def test_a_list_of_json_takes_its_data_type(cli, write):
-    source = write("in.jsonl", '{"l": [1, 2]}\n{"l": [3, "4"]}\n{"l": null}\n')
-    cli("--source-file", source, '--facets={l: {data_type: "int"}}', "--destination", "o.parquet")
-    assert pl.read_parquet("o.parquet")["l"].to_list() == [[1, 2], [3, 4], None]
+def test_a_decimal_key_gains_places(db):
+    keys = [Decimal("1"), Decimal("2.5"), Decimal("2.75")]
+    for count in (1, 2, 3):
+        db.load([{"id": key} for key in keys[:count]], key=["id"], delete_missing=True)
+    assert db.load([{"id": key} for key in keys[1:]], key=["id"], delete_missing=True).deleted == 1
+    assert [Decimal(key) for (key,) in db.rows()] == keys[1:]
+
+
+def test_a_replay_keeps_truths_and_numbers_apart(cli, write):
+    source = write("in.jsonl", '{"id": 1, "v": 5, "w": "1"}\n{"id": 2, "v": true, "w": "x"}\n')
+    db, facets = Database("sqlite:///o.db"), '--facets={w: {data_type: "%s"}}'
+    into = ("--destination", db.url, "--table=t", "--key=id", "--job-id=j")
+    cli("--source-file", source, *into, facets % "int", code=3)
+    cli("replay", "j", facets % "string")
+    assert db.rows("id, v") == [(1, "5"), (2, "true")]
 
 
 @pytest.mark.parametrize(
@@ -222,6 +233,8 @@ def test_a_list_of_json_takes_its_data_type(cli, write):
     [
         ("float8[]", "[-0, 1e-7, null]", "{-0,1e-07,NULL}"),
         ("int[]", "[[1, 2], [3, null]]", "{{1,2},{3,NULL}}"),
+        ("real[]", "[NaN, -Infinity]", "{NaN,-Infinity}"),
+        ("text[]", '["a NaN", NaN]', '{"a NaN",NaN}'),
         ("int[]", "[ ]", "{}"),
         ("text[]", r'["a\"b", "NULL", "", "\u00e9\\", 1]', r'{"a\"b","NULL","","é\\",1}'),
         ("jsonb[]", '[[1], {"a": 1}, "x"]', r'{[1],"{\"a\": 1}","\"x\""}'),

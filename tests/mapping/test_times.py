@@ -60,7 +60,7 @@ def test_short_years_and_early_years(typed):
         ),
         ("%m/%d/%Y", {"3/5/2024 2:07 PM": AFTERNOON, "13/5/2024": "rejected"}),
         ("%Y-%d-%m", {"2024-05-03": DAY, "2024-03-25": "rejected"}),
-        ("%Y-%m-%d %H:%M:%S,%f%z", {"2024-03-05 15:07:00,500+01:00": AFTERNOON}),
+        ("%Y-%m-%d %H:%M:%S,%f%z", {"2024-03-05 15:7:0,500+01:00": AFTERNOON}),
         ("%Y-%m-%dT%H:%M:%S.%f%z", {"2024-03-05T15:07:00.5+01:00": AFTERNOON}),
         ("%F %T %Z", {"2024-03-05 15:07:00 CET": AFTERNOON}),
         ("%Y-%m-%d %H", {"2024-03-05 00": DAY}),

@@ -22,6 +22,7 @@ from dataloader.destinations.tabular.matching import (
     columns_named,
     emptied,
     key_columns,
+    key_may_become,
     stored_name,
     warn_of_text,
 )
@@ -55,7 +56,6 @@ class TargetColumns:
         self._table, self._marker, self._zone = table, markers.new_marker(load.job), load.timezone
         self._earlier = load.earlier_columns
         self._is_replay = load.extent == "replay"
-        """Mended rejects are all text, spelled as a person or a spreadsheet likes."""
         self._before_change = before_change
         self._read_type = cache(table.read_type)
         self.description = table.describe()
@@ -316,8 +316,9 @@ class TargetColumns:
             self._settle(name, column)
         (current,) = self.types([name])
         fitted = fit(column, current, self._zone)
-        by_values = self.ours and not (is_defined or self._is_replay)
-        is_unfit = misfits(column, fitted) or (by_values and confuses(current, column))
+        is_unfit = misfits(column, fitted) or (
+            self.ours and not is_defined and confuses(current, column, is_replay=self._is_replay)
+        )
         if is_unfit and self._may_retype(name):
             self._widen(name, current, column)
             (current,) = self.types([name])
@@ -364,10 +365,6 @@ class TargetColumns:
                     self.postponed[name] = self._type_name(name, wanted)
 
     def _widen(self, name: str, current: ColumnType, column: pl.Series) -> None:
-        # As text, a key of another type is spelled the server's way, and no id would find it.
-        is_short_text = self._is_defined(name) and current.kind == "text" and current.size
-        if name in self.key and current.kind not in ("int", "uuid") and not is_short_text:
-            return
         brought = type_of(column) or TEXT
         if current.kind == "decimal" and brought.kind == "float":
             brought = digits_of(column)
@@ -375,8 +372,11 @@ class TargetColumns:
         if current.kind == "int" and name not in (self.postponed or ()):
             self._before_change()
             held = replace(current, bounds=self._table.extremes(name))
-        wanted = join(held, brought)
-        if self._as_created(name, wanted) != current:
+        created = self._as_created(name, wanted := join(held, brought))
+        is_short_text = self._is_defined(name) and current.kind == "text" and current.size
+        if name in self.key and not (is_short_text or key_may_become(current, created)):
+            return
+        if created != current:
             self._before_change()
             if self._retype(name, wanted):
                 declared = self._declared(name)

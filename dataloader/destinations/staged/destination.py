@@ -24,6 +24,7 @@ from dataloader.destinations.tabular.matching import (
     columns_named,
     emptied,
     key_columns,
+    key_may_become,
     stored_name,
     warn_of_text,
 )
@@ -271,8 +272,10 @@ class StagedDestination(Destination):
             self._settled.add(name)
             self._settle(name, column, is_new=is_new)
         fitted = typed(column, types[name], zone)
-        is_confused = may_retype and self._load.extent != "replay" and confuses(types[name], column)
-        if is_confused or (may_retype and misfits(column, fitted)):
+        is_replay = self._load.extent == "replay"
+        if may_retype and (
+            confuses(types[name], column, is_replay=is_replay) or misfits(column, fitted)
+        ):
             self._widen(name, column)
             fitted = typed(column, types[name], zone)
         refusals.add_misfits(column, fitted, types[name], types[name].native)
@@ -295,8 +298,6 @@ class StagedDestination(Destination):
         held = current = self._staged.types[name]
         if current.kind == "text":
             return
-        if name in self._key and current.kind not in ("int", "uuid"):
-            return  # as text it would have another spelling, and no id would find it
         brought = type_of(column) or TEXT
         if brought.kind == "decimal" or (current.kind, brought.kind) == ("decimal", "float"):
             brought = digits_of(column)
@@ -304,7 +305,8 @@ class StagedDestination(Destination):
             narrowest = type_of if current.kind == "int" else digits_of
             found = (narrowest(values) or current for values in self._values(name))
             held = reduce(join, found, replace(INT, bounds=(0, 0)))
-        if (wanted := self.as_created(_roomy(join(held, brought)))) != current:
+        wanted = self.as_created(_roomy(join(held, brought)))
+        if wanted != current and (name not in self._key or key_may_become(current, wanted)):
             self._retype(name, wanted)
             log.warning("Widened the column %r of %s to %s.", name, self.identity, wanted.native)
 

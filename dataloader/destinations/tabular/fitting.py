@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -54,6 +55,7 @@ _MOMENT = (
     r" ?(Z|[+-][0-9]{2}(?::?[0-9]{2})?)?)?$"
 )
 _LOWER_BOUND = r"^\[-?\d+:"
+_STRING_OR_WORD = re.compile(r'("(?:[^"\\]|\\.)*")|NaN|-?Infinity')
 _JSON_VALUE, _JSON_TEXT = msgspec.json.Decoder(), msgspec.json.Decoder(msgspec.Raw)
 _MOST_DIMENSIONS = 6  # of a PostgreSQL array
 _SMALL_CELL_BYTES = 32
@@ -89,14 +91,17 @@ def misfits(column: pl.Series, fitted: pl.Series) -> list[int]:
     return (unnamed(column).is_not_null() & unnamed(fitted).is_null()).arg_true().to_list()
 
 
-def confuses(target: ColumnType, column: pl.Series) -> bool:
-    """Whether a value may fit, but not come back as it went in: True as 1, or the text +7 as 7."""
+def confuses(target: ColumnType, column: pl.Series, *, is_replay: bool) -> bool:
+    """Whether a value may fit, but not come back as it went in: True as 1, or the text +7 as 7.
+
+    Mended rejects are all text, spelled as a person or a spreadsheet likes.
+    """
     if target.kind not in _OWN_SPELLINGS or is_empty(column):
         return False
     kinds = kinds_in(column)
     if not kinds.isdisjoint(NUMBERS if target.kind == "bool" else ["bool"]):
         return True
-    if "text" not in kinds:
+    if is_replay or "text" not in kinds:
         return False
     texts = frames.to_text(unnamed(column))
     texts = texts.filter(of_kind(column, "text")) if column.dtype == frames.MIXED else texts
@@ -260,6 +265,8 @@ def _nested(column: pl.Series, target: ColumnType, zone: str) -> pl.Series:
 
 
 def _if_json(text: str) -> str | None:
+    if "NaN" in text or "Infinity" in text:  # Python writes them bare
+        text = _STRING_OR_WORD.sub(lambda found: found[1] or f'"{found[0]}"', text)
     try:  # `suppress` would take longer than the rest
         # Only decoding finds half a surrogate pair, which no column holds.
         (_JSON_VALUE if "\\u" in text else _JSON_TEXT).decode(text)

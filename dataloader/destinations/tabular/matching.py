@@ -56,6 +56,11 @@ def columns_named(cells: pl.DataFrame, names: Iterable[str]) -> list[pl.Series]:
     return [brought[name] if name in brought else nothing.alias(name) for name in names]
 
 
+def key_may_become(current: ColumnType, wider: ColumnType) -> bool:
+    """As text, most keys are spelled the server's way, and then no id would find them."""
+    return current.kind in ("int", "uuid") or current.kind == wider.kind == "decimal"
+
+
 def key_columns(ids: Sequence[str], types: Sequence[ColumnType]) -> list[pl.Series]:
     """The values that ids stand for, a column for each of the key's, ready for `fit`."""
     rows = [_parts(id_, len(types)) for id_ in ids]

@@ -88,7 +88,7 @@ class ColumnReader:
             return None
         if delimiter or (self._shape == "items" and _holds_json(column)):
             return _split(column, delimiter)
-        return _split(column, None) if isinstance(column.dtype, pl.Array) else lists_of(column)
+        return _split(column, None) if isinstance(column.dtype, pl.List | pl.Array) else None
 
     def _typed(
         self, column: pl.Series, readings: Readings, cells: Cells, is_part: bool = False

@@ -258,9 +258,8 @@ def checked_format(given: str) -> str:
 def read_format(texts: pl.Series, pattern: str, zone: str) -> pl.Series:
     if pattern in COUNTS:
         return _read_counts(texts, pattern, zone)
-    if ":%S,%f" in pattern:  # as loggers write it
-        texts = texts.str.replace(r"(:[0-9]{2}),", "${1}.")
-        pattern = pattern.replace(":%S,%f", ":%S.%f")
+    if "%S,%f" in pattern and pattern.count(",") == 1:  # as loggers write it
+        texts, pattern = texts.str.replace(",", ".", literal=True), pattern.replace(",", ".")
     parse = _parse_columnwise if _suits_polars(pattern) else _parse_one_by_one
     times = parse(texts, pattern)
     if "%z" in pattern:
