@@ -138,7 +138,9 @@ class ParquetDestination(TableFile):
             name = column.name
             given[name], typed[name] = self._with_lists(column, facets.get(name, Facet(name)))
             self._seen[name].add(typed[name])
-            self._bytes += int(column.estimated_size()) + _NULL_BYTES * column.null_count()
+            self._bytes += int(column.estimated_size())
+            if column.dtype == pl.String:
+                self._bytes += _NULL_BYTES * column.null_count()
         self.written += records.height
         fitting = max(_ROW_GROUP_BYTES * self.written // (self._bytes or 1), 1)
         if not fitting / 2 <= self._rows_per_group <= fitting * 2:
