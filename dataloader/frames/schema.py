@@ -163,11 +163,6 @@ def kinds_in(column: pl.Series) -> set[str]:
     return {(type_of(column) or TEXT).kind.replace("instant", "datetime")}
 
 
-def has_zone(times: pl.Series) -> bool:
-    """Whether any of these texts ends in an offset from UTC."""
-    return times.str.contains(_ZONE).any()
-
-
 def digits_of(numbers: pl.Series) -> ColumnType:
     """The narrowest decimal type that holds these numbers."""
     texts = frames.to_text(numbers).to_frame("text")
@@ -219,6 +214,6 @@ def _of_texts(kind: str, texts: pl.Series) -> ColumnType:
         return _of_integers(integers) if integers.count() == texts.count() else digits_of(texts)
     if kind == "decimal":
         return digits_of(texts)
-    if kind in ("datetime", "time") and has_zone(texts):
+    if kind in ("datetime", "time") and texts.str.contains(_ZONE).any():
         return ColumnType("instant") if kind == "datetime" else TEXT
     return ColumnType(kind)

@@ -27,7 +27,7 @@ _PARTS = "parts"
 """For partial rows, a number for each cell: that of its column, and then 48 bits of its hash."""
 _COLUMNS = {ID: pl.String, CONTENT: pl.UInt64, NUMBER: pl.Int64, NAME: pl.String}
 _WITHIN = "SELECT json_group_array(number) FROM temp.differing WHERE number >= ? AND number < ?"
-_ITEM = msgspec.json.Decoder(float_hook=Decimal)
+_ITEM = msgspec.json.Decoder(dict, float_hook=Decimal)
 _SORTED = msgspec.json.Encoder(order="sorted", decimal_format="number")
 _EXAMPLES = 5
 _EXAMPLE_CHARACTERS = 100
@@ -214,7 +214,10 @@ class Comparison:
 
     def _comparable(self, text: str | None) -> str:
         """An item's facets come in an order that depends on the other items of its chunk."""
-        item = _ITEM.decode(text or "{}")
+        try:
+            item = _ITEM.decode(text or "{}")
+        except (ValueError, RecursionError):  # damaged, so it equals no record
+            return text or ""
         for name in self.ignored:
             item.pop(name, None)
             item.get("keywords", {}).pop(name, None)

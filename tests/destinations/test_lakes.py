@@ -368,3 +368,13 @@ def test_duckdbs_tables_are_followed_by_their_keys_and_cursor(lake):
     assert read(**options).read == 1
     assert lake.rows("id", "n") == [(1, 1.5), (2, 3)]
     assert [name.lower() for name in lake.types()[:2]] == ["integer", "decimal(5,2)"]
+
+
+@pytest.mark.parametrize(("early", "late"), [(Decimal("2.5"), Decimal("2.75")), (7, "+7")])
+def test_a_key_widens_and_still_finds_its_row(lake, early, late):
+    mirror = {"key": ["id"], "delete_missing": True}
+    lake.load([{"id": early}], **mirror)
+    assert lake.load([{"id": early}], [{"id": late}], **mirror).rejected == 0
+    assert len(lake.rows()) == 2
+    assert lake.load([{"id": late}], **mirror).deleted == 1
+    assert lake.rows() == [(late,)]

@@ -13,7 +13,6 @@ from itertools import count
 import polars as pl
 import sqlalchemy as sa
 
-from dataloader import frames
 from dataloader.destinations.base import Load
 from dataloader.destinations.sql import markers
 from dataloader.destinations.sql.copying import Alterations, CopiedTypes, attempt
@@ -29,19 +28,19 @@ from dataloader.destinations.tabular.matching import (
 from dataloader.destinations.tabular.refusals import Refusals
 from dataloader.destinations.tabular.spelling import key_forms
 from dataloader.errors import ConfigError
+from dataloader.frames import MIXED
 from dataloader.frames.schema import (
     TEXT,
     ColumnType,
     declared_type,
     digits_of,
-    has_zone,
     join,
     kinds_in,
     type_of,
-    unnamed,
 )
 from dataloader.frames.series import where
 from dataloader.mapping.records import Facet
+from dataloader.mapping.series import of_kind
 from dataloader.sql.table import SqlTable, TableInfo
 
 log = logging.getLogger(__name__)
@@ -388,7 +387,9 @@ class TargetColumns:
     def _has_zone(self, name: str, column: pl.Series) -> bool:
         """Whether the times have a zone, which a column without one holds in UTC."""
         given = self._facets[name].type
-        return bool(given and given.kind == "instant") or has_zone(frames.to_text(unnamed(column)))
+        if column.dtype == MIXED:
+            given = given or type_of(column.filter(of_kind(column, "datetime")))
+        return bool(given and given.kind == "instant")
 
     def _retype(self, name: str, wanted: ColumnType) -> bool:
         if self.postponed and name in self.postponed:
