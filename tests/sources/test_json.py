@@ -1,6 +1,7 @@
 import io
 import json
 import random
+import weakref
 from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
@@ -516,3 +517,11 @@ def test_records_that_share_few_keys_are_still_read_in_blocks():
     whole = pl.concat([chunk.rows for chunk in found], how="diagonal")
     assert whole.equals(pl.DataFrame(records, infer_schema_length=None).select(whole.columns))
     assert [number for chunk in found for number in chunk.numbers] == list(range(1, 90_001))
+
+
+def test_a_text_is_freed_as_soon_as_it_has_been_read():
+    text = json_text.JsonText(io.BytesIO(A.encode()).read)
+    assert text.value() == BOTH[0]
+    watched = weakref.ref(text)
+    del text
+    assert watched() is None

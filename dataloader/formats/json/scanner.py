@@ -8,6 +8,7 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import accumulate, repeat
 from typing import Any
 
@@ -61,7 +62,9 @@ class JsonText:
         self._line = 1
         self._line_start = 0
         self._repeated_keys: list[str] = []
-        decoder = json.JSONDecoder(parse_float=exact_number, object_pairs_hook=self._object)
+        # A bound method would make a cycle, and each text would stay until a collection.
+        hook = partial(_object, self._repeated_keys)
+        decoder = json.JSONDecoder(parse_float=exact_number, object_pairs_hook=hook)
         self._scan: Callable[[str, int], tuple[Any, int]] = vars(decoder)["scan_once"]
 
     @classmethod
@@ -264,11 +267,12 @@ class JsonText:
         self._dropped += self._at
         self._text, self._at = self._text[self._at :], 0
 
-    def _object(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        fields = dict(pairs)
-        if len(fields) < len(pairs):
-            self._repeated_keys += [key for key, value in pairs if fields[key] != value]
-        return fields
+
+def _object(repeated_keys: list[str], pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        repeated_keys += [key for key, value in pairs if fields[key] != value]
+    return fields
 
 
 def with_plain_line_ends(data: bytes) -> bytes:
