@@ -47,6 +47,11 @@ class TooLongError(Exception):
         self.line, self.excess = line, excess
 
 
+class _Borrowed(io.BufferedReader):
+    def close(self) -> None:
+        """Python calls this when the reader is freed, but the stream is its owner's to close."""
+
+
 class JsonText:
     def __init__(self, read: Callable[[int], bytes]) -> None:
         """`read` gives UTF-8."""
@@ -70,11 +75,11 @@ class JsonText:
     @classmethod
     def of(cls, stream: Any, encoding: str | None) -> JsonText:
         """Bytes that do not fit the encoding arrive as surrogates, and reject only their record."""
-        buffered = stream if hasattr(stream, "peek") else io.BufferedReader(stream)
+        buffered = stream if hasattr(stream, "peek") else _Borrowed(stream)
         encoding = encoding_of(buffered.peek(4)[:4], encoding or UTF_8)
         if encoding == UTF_8:
             return cls(buffered.read)
-        text = io.TextIOWrapper(buffered, encoding, _KEEP_BYTES)
+        text = io.TextIOWrapper(_Borrowed(buffered), encoding, _KEEP_BYTES)
         return cls(lambda count: text.read(count).encode(errors=_KEEP_BYTES))
 
     @property
