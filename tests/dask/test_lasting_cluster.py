@@ -123,9 +123,16 @@ def test_each_job_has_its_own_modules_and_a_killed_one_leaves_nothing(
         wait_until(Path("first/began").exists)
         write("first/go", "")
         for name, job in (("first", first), ("second", second)):
-            lines = job.communicate(timeout=60)[0].splitlines()
-            assert [json.loads(line)["title"] for line in lines] == [name, name]
+            out, err = job.communicate(timeout=60)
+            assert [json.loads(line)["title"] for line in out.splitlines()] == [name, name], err
     wait_until(lambda: not list(shared.folder.glob("*/worker-*/tmp*")))
+
+
+def test_threads_do_not_meet_each_other_s_half_imported_script(both, write):
+    slow = "import random, time\ntime.sleep(random.random() / 2)\n"
+    many = PLUGIN.replace("[Part(1), Part(2)]", "list(map(Part, range(6)))")
+    script = write("slow.py", slow + many % "yield [dict(id=n)]")
+    assert len(both("--source-script", script, "--map-id", "id").items) == 6
 
 
 def test_a_lost_scheduler_is_one_line(cli, plugin, wait_until, tmp_path):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pickle
 import tempfile
+import threading
 import traceback
 from argparse import Namespace
 from contextlib import ExitStack, closing
@@ -34,6 +35,8 @@ from dataloader.threads import BoundedPool
 
 Piece = tuple[Chunk, Mapped | None, set[object]]
 """A chunk, its records unless the coordinator must map it, and how its columns were read."""
+_importing = threading.Lock()
+"""Each partition imports the script anew, and unpickling looks for its classes in the latest."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -107,16 +110,17 @@ def _read(order: Order, partition: bytes, visit: Visit, pieces: Spool[bytes]) ->
             closing(JobState(StateFolder(scratch), Job("worker", "worker")))
         )
         args = Namespace(**{**order.args, **visit.paths, "meta_db_dir": str(scratch)})
-        kind: type[DataSource] = (
-            _unpickled(order.source_class)
-            if order.source_class
-            else script_class(args.source_script)
-        )
-        mark, stored = _unpickled(order.memory)
-        with blamed_on(kind):
-            source = kind()
-            source.args = args
-            source.partition = _unpickled(partition)
+        with _importing:
+            kind: type[DataSource] = (
+                _unpickled(order.source_class)
+                if order.source_class
+                else script_class(args.source_script)
+            )
+            mark, stored = _unpickled(order.memory)
+            with blamed_on(kind):
+                source = kind()
+                source.args = args
+                source.partition = _unpickled(partition)
         store = PluginValues(state, "plain")
         store.update(stored)
         session = SourceSession(source, args.source_batch_size)
