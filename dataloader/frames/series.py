@@ -100,6 +100,10 @@ def map_stacked(
     return results
 
 
+def map_texts(texts: pl.Series, convert: Callable[[str], str | None]) -> pl.Series:
+    return pl.Series([None if text is None else convert(text) for text in texts], dtype=pl.String)
+
+
 def concatenated(pieces: Sequence[pl.Series], separator: str = "") -> pl.Series:
     """Each row's texts as one. A null counts as nothing."""
     frame = frame_of({str(number): piece for number, piece in enumerate(pieces)})

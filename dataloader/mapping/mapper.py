@@ -257,18 +257,15 @@ class Mapper:
 
     def ids_ahead(self, chunk: Chunk) -> pl.Series:
         """The ids, default ones too, of rows that are yet to pass the costly steps."""
-        return self._with_default_ids(chunk, self._reader.ids(chunk, self.readings)).alias(ID)
+        return self._with_default_ids(chunk, self.ids(chunk)).alias(ID)
 
     def filtered_out(self, chunk: Chunk, unknown: Sequence[str]) -> list[int]:
         """Of rows that are yet to get the `unknown` columns, those that --filter will drop."""
         return self._reader.filtered_out(chunk, self.readings, unknown) if self._filter else []
 
-    def ids(
-        self, frame: pl.DataFrame, has_nulls: bool, readings: Mapping[str, str] | None = None
-    ) -> pl.Series:
+    def ids(self, chunk: Chunk, readings: Mapping[str, str] | None = None) -> pl.Series:
         """The ids of rows that hold `id_columns`; null where a row has none."""
-        readings = self.readings if readings is None else readings
-        return self._reader.ids(Chunk(frame, has_nulls=has_nulls), readings).alias(ID)
+        return self._reader.ids(chunk, self.readings if readings is None else readings).alias(ID)
 
     def reader(self, column: str) -> ColumnReader:
         return self._layout.reader(column)

@@ -60,7 +60,7 @@ class MissingRows:
             self.deletes.send(self.deletes.ledger.owed_deletes())
         for chunk in self.session.deleted_ids():
             are_integers &= all(dtype.is_integer() for dtype in chunk.rows.dtypes)
-            seen.note("reread", self.route.mapper.ids(chunk.rows, chunk.has_nulls).to_list())
+            seen.note("reread", self.route.mapper.ids(chunk).to_list())
         seen.may_be_renamed = bool(self.options.pipelets_file)
         if seen.find_unproduced() and not are_integers and self._respell(read_all=False):
             seen.find_unproduced()

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from dataloader.frames import Spool, match_column
+from dataloader.frames import Chunk, Spool, match_column
 from dataloader.mapping.mapper import Mapper
 from dataloader.plugins.session import SourceSession
 from dataloader.run.stopping import refuse_to_go_on
@@ -46,7 +46,7 @@ class IdListing:
         )
         listing = self.session.ids(with_cursor) if columns else None
         for frame in listing or ():
-            ids = self.mapper.ids(frame, self.state.has_nulls)
+            ids = self.mapper.ids(Chunk(frame, has_nulls=self.state.has_nulls))
             if seen:
                 seen.note("listed", ids.to_list())
             if self.cursor:

@@ -281,7 +281,7 @@ class Stages:
         dropped = chunk.rows.height - len(faults) - with_records
         self.counts.add(dropped=dropped)
         if self.ledger and self.plan.seeks_late_rows and (dropped or ROW_ID in records):
-            ids = self.mapper.ids(chunk.rows, chunk.has_nulls, then.readings).drop_nulls()
+            ids = self.mapper.ids(chunk, then.readings).drop_nulls()
             self.ledger.leave_out(ids.filter(~ids.is_in(records[ID].implode())).to_list())
         if self.seen:
             self._note_seen(self.seen, chunk, records, rejects, dropped, then)
@@ -334,9 +334,8 @@ class Stages:
         is_sure = not (self.plan.deletes_missing and self.steps.is_halfway(chunk))
         if is_sure and row.row and columns and all(name in row.row for name in columns):
             ids = chunk_from_rows([{name: row.row[name] for name in columns}]).rows
-            item_id = (
-                self.mapper.ids(ids, chunk.has_nulls, then.readings)[0] if ids.height else None
-            )
+            if ids.height:
+                item_id = self.mapper.ids(Chunk(ids, has_nulls=chunk.has_nulls), then.readings)[0]
         return Reject.of(chunk, row, item_id, self._position(chunk.rows.height))
 
     def _note_seen(
@@ -351,9 +350,7 @@ class Stages:
         seen.note("produced", records[ID].to_list())
         seen.note("rejected", [reject.id for reject in rejects if reject.id])
         if (dropped or ROW_ID in records) and self.mapper.id_columns:
-            seen.note(
-                "reread", self.mapper.ids(chunk.rows, chunk.has_nulls, then.readings).to_list()
-            )
+            seen.note("reread", self.mapper.ids(chunk, then.readings).to_list())
         if seen.unidentified is None:
             seen.unidentified = next((one.place for one in rejects if not one.id), None)
 

@@ -89,9 +89,8 @@ def create_engine(text: str, **options: Any) -> sa.Engine:
     except (sa.exc.ArgumentError, ValueError) as error:
         raise ConfigError(f"The database URL is wrong: {one_line(error)}") from error
 
-    if dialect.name == "mysql":
+    if dialect.has_unknown_types:
         known = engine.dialect.ischema_names  # type: ignore[attr-defined]
-        # SQLAlchemy would print a warning for each type that it lacks, such as inet6.
         vars(engine.dialect)["ischema_names"] = defaultdict(lambda: sa.types.NullType, known)
 
     @sa.event.listens_for(engine, "connect")

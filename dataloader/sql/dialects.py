@@ -31,6 +31,8 @@ class SqlDialect:
     """The statement after which the session refuses to write."""
     quote_mark: str | None = None
     """Where SQLAlchemy's depends on settings that a session changes."""
+    has_unknown_types: bool = False
+    """SQLAlchemy would print a warning for each type that it lacks, such as MariaDB's inet6."""
     limit: str = ""
     """Ends a query, so that it gives no more than {} rows."""
     comment: str = r"--[^\n]*|/\*.*?\*/"
@@ -89,6 +91,7 @@ MYSQL = SqlDialect(
     defaults={"connect_timeout": "20"},  # pymysql turns keepalives on by itself
     forced={"charset": "utf8mb4"},
     quote_mark="`",
+    has_unknown_types=True,
     use_utc="SET time_zone = '+00:00'",
     limit=" LIMIT {}",
     read_only="SET SESSION TRANSACTION READ ONLY",

@@ -370,6 +370,11 @@ def test_duckdbs_tables_are_followed_by_their_keys_and_cursor(lake):
     assert [name.lower() for name in lake.types()[:2]] == ["integer", "decimal(5,2)"]
 
 
+def test_text_that_resembles_a_float_key_replaces_no_row(lake):
+    report = lake.load([{"id": 1.1, "v": "a"}], [{"id": "1.10", "v": "b"}], key=["id"])
+    assert (report.rejected, lake.rows()) == (1, [(1.1, "a")])
+
+
 @pytest.mark.parametrize(("early", "late"), [(Decimal("2.5"), Decimal("2.75")), (7, "+7")])
 def test_a_key_widens_and_still_finds_its_row(lake, early, late):
     mirror = {"key": ["id"], "delete_missing": True}

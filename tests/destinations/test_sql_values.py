@@ -206,6 +206,15 @@ def test_late_keys_that_resemble_numbers_replace_no_row(db):
     assert set(db.rows()) == {("7",), ("12000",), ("+7",), ("12e3",)}
 
 
+@pytest.mark.parametrize("early", [7.5, Decimal("7.5")])
+def test_a_key_that_cannot_become_text_rejects_what_resembles_it(db, early):
+    late = [{"id": "+7.5", "v": "b"}, {"id": "75e-1", "v": "c"}, {"id": "2.5", "v": "d"}]
+    report = db.load([{"id": early, "v": "a"}], late, key=["id"])
+    kept = {value for _, value in db.rows()}
+    assert {"a", "d"} <= kept
+    assert len(kept) + report.rejected == 4
+
+
 def test_late_text_in_a_number_s_own_spelling_is_that_number(db):
     db.load([{"id": 1, "n": 1, "x": 0.5}], [{"id": 2, "n": "-20", "x": "2.25"}], key=["id"])
     assert db.rows() == [(1, 1, 0.5), (2, -20, 2.25)]

@@ -211,9 +211,10 @@ class OpenSearchDestination(Destination):
                 ids, count = ids[count:], min(10 * count, 1 + count * _BYTES_PER_CALL // size)
 
     def as_held(self, records: pl.DataFrame, scope: Scope) -> pl.DataFrame:
+        """Numbers come back from the server by way of a float."""
         if JSON not in records:
             return records
-        texts = [text and _spelled(orjson.loads(text)) for text in records[JSON]]
+        texts = [text and orjson.dumps(orjson.loads(text)).decode() for text in records[JSON]]
         return records.with_columns(pl.Series(JSON, texts, pl.String))
 
     def close(self) -> None:
@@ -261,7 +262,7 @@ class OpenSearchDestination(Destination):
                 if "error" in document:
                     raise LoadError(f"Cannot read {self.identity}: {reason_of(document['error'])}")
                 if document["found"]:
-                    found[document["_id"]] = _spelled(document.get("_source"))
+                    found[document["_id"]] = orjson.dumps(document.get("_source")).decode()
         columns = {ID: list(found), JSON: list(found.values())}
         records = pl.DataFrame(columns, dict.fromkeys(columns, pl.String))
         return records if content else records.drop(JSON)
@@ -312,7 +313,3 @@ def _credentials(user: str, password: str, api_key: str | None) -> dict[str, str
 
 def _uuid(index: dict[str, Any]) -> str:
     return str(index["settings"]["index"]["uuid"])
-
-
-def _spelled(item: Any) -> str:
-    return orjson.dumps(item, option=orjson.OPT_SORT_KEYS).decode()

@@ -16,7 +16,7 @@ import sqlalchemy as sa
 from dataloader.destinations.base import Load
 from dataloader.destinations.sql import markers
 from dataloader.destinations.sql.copying import Alterations, CopiedTypes, attempt
-from dataloader.destinations.tabular.fitting import confuses, fit, misfits, row_sizes, without_nan
+from dataloader.destinations.tabular.fitting import fit, lookalikes, misfits, row_sizes, without_nan
 from dataloader.destinations.tabular.matching import (
     columns_named,
     emptied,
@@ -315,14 +315,15 @@ class TargetColumns:
             self._settle(name, column)
         (current,) = self.types([name])
         fitted = fit(column, current, self._zone)
-        is_unfit = misfits(column, fitted) or (
-            self.ours and not is_defined and confuses(current, column, is_replay=self._is_replay)
-        )
+        unsafe = partial(lookalikes, column, is_replay=self._is_replay)
+        is_unfit = misfits(column, fitted) or (self.ours and not is_defined and unsafe(current))
         if is_unfit and self._may_retype(name):
             self._widen(name, current, column)
             (current,) = self.types([name])
             fitted = fit(column, current, self._zone)
         refusals.add_misfits(column, fitted, current, self._declared(name))
+        if is_unfit and name in self.key and self.ours and not is_defined:
+            refusals.add_lookalikes(column, unsafe(current), self._declared(name))
         if not self._stored.columns[name].nullable or name in self.key:
             refusals.add_empty(fitted)
         return fitted.alias(name)

@@ -9,7 +9,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import chain
 from typing import Any, ClassVar
 
@@ -19,7 +19,7 @@ from dataloader.destinations.base import Deleted, Destination, Load, Refusal, Sc
 from dataloader.destinations.options import ALLOW_EMPTY, MODE
 from dataloader.destinations.staged.stage import Stage, typed
 from dataloader.destinations.staged.table import Append, Change, ColumnarTable, Stored
-from dataloader.destinations.tabular.fitting import confuses, misfits
+from dataloader.destinations.tabular.fitting import lookalikes, misfits
 from dataloader.destinations.tabular.matching import (
     columns_named,
     emptied,
@@ -272,13 +272,13 @@ class StagedDestination(Destination):
             self._settled.add(name)
             self._settle(name, column, is_new=is_new)
         fitted = typed(column, types[name], zone)
-        is_replay = self._load.extent == "replay"
-        if may_retype and (
-            confuses(types[name], column, is_replay=is_replay) or misfits(column, fitted)
-        ):
+        unsafe = partial(lookalikes, column, is_replay=self._load.extent == "replay")
+        if is_unfit := may_retype and (unsafe(types[name]) or misfits(column, fitted)):
             self._widen(name, column)
             fitted = typed(column, types[name], zone)
         refusals.add_misfits(column, fitted, types[name], types[name].native)
+        if is_unfit and name in self._key:
+            refusals.add_lookalikes(column, unsafe(types[name]), types[name].native)
         if name in self._key or not types[name].nullable:
             refusals.add_empty(fitted)
         return fitted.alias(name)

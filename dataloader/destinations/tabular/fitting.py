@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import math
-import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
-from typing import Any, cast
+from functools import partial
+from typing import cast
 
-import msgspec
 import orjson
 import polars as pl
 
-from dataloader import frames, values
-from dataloader.formats.json.lists import entries_of, regrouped, unquoted
+from dataloader import frames
+from dataloader.destinations.tabular.nested import nested_texts
 from dataloader.frames.schema import (
     FLOAT_DIGITS,
     NUMBERS,
@@ -27,14 +26,10 @@ from dataloader.frames.schema import (
     unnamed,
 )
 from dataloader.frames.series import (
-    is_empty,
     map_stacked,
+    map_texts,
     only,
-    placed,
-    repeated,
-    starts_with,
     where,
-    without,
 )
 from dataloader.mapping.series import of_kind
 from dataloader.mapping.typing.conversion import read_truths
@@ -54,10 +49,6 @@ _MOMENT = (
     r"(?:[T ]([0-9]{2}:[0-9]{2})(?:(:[0-5][0-9])(?:(\.[0-9]{1,6})0*)?)?"
     r" ?(Z|[+-][0-9]{2}(?::?[0-9]{2})?)?)?$"
 )
-_LOWER_BOUND = r"^\[-?\d+:"
-_STRING_OR_WORD = re.compile(r'("(?:[^"\\]|\\.)*")|NaN|-?Infinity')
-_JSON_VALUE, _JSON_TEXT = msgspec.json.Decoder(), msgspec.json.Decoder(msgspec.Raw)
-_MOST_DIMENSIONS = 6  # of a PostgreSQL array
 _SMALL_CELL_BYTES = 32
 
 
@@ -72,7 +63,7 @@ def fit(column: pl.Series, target: ColumnType, zone: str = "UTC") -> pl.Series:
     elif target.kind in ("date", "datetime", "instant"):
         fitted = _moments(unnamed(column), target, zone)
     elif target.kind in ("array", "record"):
-        fitted = _nested(unnamed(column), target, zone)
+        fitted = nested_texts(unnamed(column), target, partial(fit, zone=zone))
     else:
         fitted = _FITTERS[target.kind](unnamed(column), target)
     if target.literals is not None and misfits(column, fitted):
@@ -91,21 +82,23 @@ def misfits(column: pl.Series, fitted: pl.Series) -> list[int]:
     return (unnamed(column).is_not_null() & unnamed(fitted).is_null()).arg_true().to_list()
 
 
-def confuses(target: ColumnType, column: pl.Series, *, is_replay: bool) -> bool:
-    """Whether a value may fit, but not come back as it went in: True as 1, or the text +7 as 7.
+def lookalikes(column: pl.Series, target: ColumnType, *, is_replay: bool) -> list[int]:
+    """Where values may fit, but not come back as they went in: True as 1, or the text +7 as 7.
 
     Mended rejects are all text, spelled as a person or a spreadsheet likes.
     """
-    if target.kind not in _OWN_SPELLINGS or is_empty(column):
-        return False
-    kinds = kinds_in(column)
-    if not kinds.isdisjoint(NUMBERS if target.kind == "bool" else ["bool"]):
-        return True
-    if is_replay or "text" not in kinds:
-        return False
-    texts = frames.to_text(unnamed(column))
-    texts = texts.filter(of_kind(column, "text")) if column.dtype == frames.MIXED else texts
-    return not texts.str.contains(f"^({_OWN_SPELLINGS[target.kind]})$").all()
+    if target.kind not in _OWN_SPELLINGS:
+        return []
+    others = NUMBERS if target.kind == "bool" else ("bool",)
+    kinds, is_mixed, found = kinds_in(column), column.dtype == frames.MIXED, []
+    if not kinds.isdisjoint(others):
+        is_other = of_kind(column, *others) if is_mixed else unnamed(column).is_not_null()
+        found += where(is_other).to_list()
+    if "text" in kinds and not is_replay:
+        texts = frames.to_text(unnamed(column))
+        texts = only(texts, of_kind(column, "text")) if is_mixed else texts
+        found += where(~texts.str.contains(f"^({_OWN_SPELLINGS[target.kind]})$")).to_list()
+    return found
 
 
 def row_sizes(rows: pl.DataFrame) -> pl.Series:
@@ -135,10 +128,6 @@ def _trimmed(column: pl.Series) -> pl.Series:
     return frames.to_text(column).str.strip_chars()
 
 
-def _each(texts: pl.Series, convert: Callable[[str], str | None]) -> pl.Series:
-    return pl.Series([None if text is None else convert(text) for text in texts], dtype=pl.String)
-
-
 def _texts(column: pl.Series, target: ColumnType) -> pl.Series:
     texts = frames.to_text(column)
     if target.choices is not None:
@@ -152,7 +141,7 @@ def _plain_numbers(texts: pl.Series) -> pl.Series:
     if plain.null_count() == texts.null_count():
         return plain
     with_exponent = texts.str.contains(_WITH_EXPONENT) & texts.str.contains(r"[0-9][eE]")
-    return plain.fill_null(_each(only(texts, with_exponent), lambda text: f"{Decimal(text):f}"))
+    return plain.fill_null(map_texts(only(texts, with_exponent), lambda text: f"{Decimal(text):f}"))
 
 
 def _fraction_digits(texts: pl.Series) -> pl.Series:
@@ -242,7 +231,7 @@ def _json(column: pl.Series, target: ColumnType) -> pl.Series:
         return texts
     else:
         is_json = texts.str.contains(r"^-?[0-9]") & column.dtype.is_numeric()
-    return only(texts, is_json).fill_null(_each(only(texts, ~is_json), _text_as_json))
+    return only(texts, is_json).fill_null(map_texts(only(texts, ~is_json), _text_as_json))
 
 
 def _text_as_json(text: str) -> str:
@@ -251,81 +240,6 @@ def _text_as_json(text: str) -> str:
         if isinstance(orjson.loads(text), dict | list):
             return text
     return orjson.dumps(text).decode()
-
-
-def _nested(column: pl.Series, target: ColumnType, zone: str) -> pl.Series:
-    """JSON arrays and objects in PostgreSQL's notation. Other text is for the server to read."""
-    texts = frames.to_text(column).alias("")
-    is_json = starts_with(texts, "[" if target.element else "{")
-    places = where(is_json & ~texts.str.contains(_LOWER_BOUND))
-    if places.is_empty():
-        return texts
-    spell = _array_texts if target.element else _record_texts
-    return placed(texts, places, spell(_each(texts[places], _if_json), target, zone))
-
-
-def _if_json(text: str) -> str | None:
-    if "NaN" in text or "Infinity" in text:  # Python writes them bare
-        text = _STRING_OR_WORD.sub(lambda found: found[1] or f'"{found[0]}"', text)
-    try:  # `suppress` would take longer than the rest
-        # Only decoding finds half a surrogate pair, which no column holds.
-        (_JSON_VALUE if "\\u" in text else _JSON_TEXT).decode(text)
-    except (ValueError, RecursionError):
-        return None
-    return text
-
-
-def _array_texts(arrays: pl.Series, target: ColumnType, zone: str, depth: int = 1) -> pl.Series:
-    assert target.element
-    entries, sizes = entries_of(arrays)
-    # In an array of JSON, an inner list is an element and not a dimension.
-    most = 1 if target.element.kind in ("json", "array") else _MOST_DIMENSIONS
-    is_inner = starts_with(entries, "[") & (depth < most)
-    members = _members(without(entries, is_inner), target.element, zone, "NULL")
-    if len(inner := where(is_inner)):
-        members = placed(members, inner, _array_texts(entries[inner], target, zone, depth + 1))
-    separator = ";" if target.element.native == "box" else ","
-    return "{" + regrouped(members, sizes).list.join(separator, ignore_nulls=False) + "}"
-
-
-def _record_texts(texts: pl.Series, target: ColumnType, zone: str) -> pl.Series:
-    """Values of a composite type or, without fields, of hstore."""
-
-    def members(given: Iterable[Any], type_: ColumnType, null: str) -> list[Any]:
-        literals = [None if one is None else values.to_json(one) for one in given]
-        return _members(pl.Series(literals, dtype=pl.String), type_, zone, null).to_list()
-
-    records = list(map(values.from_json, texts.fill_null("{}")))
-    spelled: list[str | None]
-    if target.fields is None:
-        given = (part for record in records for pair in record.items() for part in pair)
-        parts = iter(members(given, TEXT, "NULL"))
-        spelled = [",".join(f"{next(parts)}=>{next(parts)}" for _ in record) for record in records]
-    else:
-        fields = dict(target.fields)
-        columns = [members((r.get(n) for r in records), each, "") for n, each in fields.items()]
-        spelled = [
-            None if None in row or record.keys() - fields.keys() else f"({','.join(row)})"
-            for record, *row in zip(records, *columns, strict=True)
-        ]
-    return only(pl.Series(spelled, dtype=pl.String), texts.is_not_null())
-
-
-def _members(literals: pl.Series, type_: ColumnType, zone: str, null: str) -> pl.Series:
-    """From its JSON, the quoted text of each element or field. A misfit gives null."""
-    if type_.kind == "json":
-        texts = _each(literals, lambda text: values.to_json(values.from_json(text)))
-    elif type_.kind == "bytes":  # our JSON has base64, and PostgreSQL's has its own notation
-        texts = unquoted(literals)
-        decoded = "\\x" + texts.str.decode("base64", strict=False).bin.encode("hex")
-        texts = only(texts, texts.str.starts_with("\\x")).fill_null(decoded)
-    else:
-        texts = frames.to_text(fit(unquoted(literals), type_, zone))
-    if type_.kind == "instant":
-        texts = texts.str.replace(r"^\d{4}-[\d-]+T[\d:.]+$", "${0}Z")
-    if type_.kind not in NUMBERS:
-        texts = '"' + texts.str.replace_many({"\\": "\\\\", '"': '\\"'}) + '"'
-    return texts.zip_with(literals.is_not_null(), repeated(null, len(texts), pl.String))
 
 
 def _uuids(column: pl.Series, target: ColumnType) -> pl.Series:

@@ -35,9 +35,18 @@ class Refusals:
         hint = ""
         if column.dtype == pl.String and target.kind in (*NUMBERS, "date", "datetime", "instant"):
             hint = "; for text in another notation, set the column's data_type in the facets file"
+        self._add_values(column, indexes, f"does not fit the type {type_name}{hint}")
+
+    def add_lookalikes(self, key: pl.Series, indexes: list[int], type_name: str) -> None:
+        """For a key that cannot become text, where the text 1.10 would replace the row 1.1."""
+        if indexes:
+            fix = "give the key a data_type in the facets file; for string, drop the table too"
+            self._add_values(key, indexes, f"could pass for another key in a {type_name}; {fix}")
+
+    def _add_values(self, column: pl.Series, indexes: list[int], fault: str) -> None:
         for index, text in zip(indexes, frames.to_text(unnamed(column)[indexes]), strict=True):
             shown = text[:_SHOWN_CHARACTERS] + ("..." if len(text) > _SHOWN_CHARACTERS else "")
-            self.add([index], f"{shown!r} does not fit the type {type_name}{hint}", column.name)
+            self.add([index], f"{shown!r} {fault}", column.name)
 
     def add_empty(self, fitted: pl.Series) -> None:
         if fitted.has_nulls():

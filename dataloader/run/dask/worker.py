@@ -190,9 +190,7 @@ class _Receiver:
             return False
         # A default id counts the identical rows before it, in every partition.
         if mapper.default_ids:
-            return (
-                bool(mapper.id_columns) and not mapper.ids(chunk.rows, chunk.has_nulls).has_nulls()
-            )
+            return bool(mapper.id_columns) and not mapper.ids(chunk).has_nulls()
         return True
 
     def _keep(self, piece: Piece) -> None:

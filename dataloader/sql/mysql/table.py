@@ -162,7 +162,7 @@ class MysqlTable(SqlTable):
     def encode(self, rows: pl.DataFrame, types: Sequence[ColumnType]) -> EncodedRows:
         """The text after VALUES of each statement, made while the server has the batch before."""
         assert self.packet_bytes
-        lines = concatenated(_literals(rows, types), ",")
+        lines = _lines(rows, types)
         sizes = lines.str.len_bytes() + len("(),")
         most = min(self.packet_bytes // 2, _STATEMENT_BYTES)
         parts = cut_by_size(lines.to_frame(), sizes, most, None)
@@ -172,7 +172,7 @@ class MysqlTable(SqlTable):
     def oversized(self, rows: pl.DataFrame, types: Sequence[ColumnType]) -> pl.Series:
         assert self.packet_bytes
         room = self.packet_bytes - _BYTES_FOR_A_NAME * (rows.width + 1)
-        return concatenated(_literals(rows, types), ",").str.len_bytes() > room
+        return _lines(rows, types).str.len_bytes() > room
 
     def insert(self, batch: EncodedRows, ending: str = "") -> None:
         opening = self._insert_into(batch.rows.columns)
@@ -226,6 +226,10 @@ class MysqlTable(SqlTable):
         is_mariadb = getattr(self.connection.engine.dialect, "is_mariadb", False)
         collation = "utf8mb4_nopad_bin" if is_mariadb else "utf8mb4_0900_bin"
         return f" ENGINE=InnoDB ROW_FORMAT=DYNAMIC DEFAULT CHARSET=utf8mb4 COLLATE={collation}"
+
+
+def _lines(rows: pl.DataFrame, types: Sequence[ColumnType]) -> pl.Series:
+    return concatenated(_literals(rows, types), ",")
 
 
 def _literals(rows: pl.DataFrame, types: Sequence[ColumnType]) -> list[pl.Series]:
