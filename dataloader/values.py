@@ -32,6 +32,11 @@ def encode(value: Any) -> tuple[str, str] | tuple[None, None]:
     return "text", str(value)
 
 
+def encoder_of(type_: type) -> tuple[str, Callable[[Any], str]] | None:
+    """The kind that `encode` gives every value of this very type, and what writes its text."""
+    return _ENCODERS.get(type_)
+
+
 def shown(value: Any) -> str:
     """The value's text for a person to read. Of a file's bytes, that is only their number."""
     if isinstance(value, bytes) and len(value) > _LONGEST_SHOWN_BYTES:
@@ -88,7 +93,8 @@ def _float_text(value: float) -> str:
 
 
 def _decimal_text(value: Decimal) -> str:
-    return format(value, "f") if abs(value.adjusted()) < 1000 else str(value)
+    text = str(value)  # in a third of the time of `format`
+    return format(value, "f") if "E" in text.upper() and abs(value.adjusted()) < 1000 else text
 
 
 def _duration_text(value: timedelta) -> str:

@@ -13,9 +13,9 @@ from typing import Any
 import orjson
 import polars as pl
 
-from dataloader.frames.series import frame_of, only, repeated, without
+from dataloader.frames.series import frame_of, map_texts, only, repeated, without
 from dataloader.frames.times import time_texts
-from dataloader.values import decode, encode
+from dataloader.values import decode, encode, encoder_of
 
 KIND = "$kind"
 TEXT = "$text"
@@ -43,7 +43,8 @@ def to_column(name: str, values: Sequence[Any]) -> pl.Series:
     types = set(map(type, values)) - {NoneType}
     if not types:
         return pl.Series(name, values, pl.Null)
-    if len(types) == 1 and (native := _native_type(types.pop(), values)):
+    sole = types.pop() if len(types) == 1 else object
+    if native := _native_type(sole, values):
         with suppress(OverflowError, TypeError):  # an integer beyond 64 bits
             if isinstance(native, pl.List):  # polars would make a Series for every row
                 text = pl.Series([orjson.dumps(values).decode()])
@@ -52,6 +53,8 @@ def to_column(name: str, values: Sequence[Any]) -> pl.Series:
             if native.is_temporal():  # polars would take two to four times as long
                 return pl.Series(name, _counts(values, native), pl.Int64).cast(native)
             return pl.Series(name, values, native)
+    if known := encoder_of(sole):
+        return mixed(known[0], map_texts(values, known[1])).alias(name)
     kinds, texts = zip(*map(encode, values), strict=True)
     return mixed(pl.Series(kinds, dtype=pl.String), pl.Series(texts, dtype=pl.String)).alias(name)
 

@@ -100,8 +100,8 @@ def map_stacked(
     return results
 
 
-def map_texts(texts: pl.Series, convert: Callable[[str], str | None]) -> pl.Series:
-    return pl.Series([None if text is None else convert(text) for text in texts], dtype=pl.String)
+def map_texts(values: Iterable[Any], convert: Callable[[Any], str | None]) -> pl.Series:
+    return pl.Series([None if one is None else convert(one) for one in values], dtype=pl.String)
 
 
 def concatenated(pieces: Sequence[pl.Series], separator: str = "") -> pl.Series:

@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import lru_cache
 
 import polars as pl
 
@@ -34,6 +35,7 @@ class MappedColumn:
     is_dropped: bool
 
 
+@lru_cache(maxsize=1 << 16)
 def lower_snake(name: str) -> str:
     name = unicodedata.normalize("NFC", name)
     words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", "_", name).lower()

@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import cast
 
 import polars as pl
 from polars.io.plugins import register_io_source
@@ -108,9 +108,14 @@ def _list_dtype(facet: Facet) -> pl.List | None:
     return pl.List(element.dtype or pl.String) if element and element.kind != "json" else None
 
 
-class _Form(NamedTuple):
+@dataclass
+class _Form:
     dtypes: dict[str, pl.DataType]
     rows_per_group: int
+
+    @cached_property
+    def empty(self) -> pl.DataFrame:
+        return pl.DataFrame(schema=self.dtypes)
 
 
 class ParquetDestination(TableFile):
@@ -145,7 +150,7 @@ class ParquetDestination(TableFile):
         fitting = max(_ROW_GROUP_BYTES * self.written // (self._bytes or 1), 1)
         if not fitting / 2 <= self._rows_per_group <= fitting * 2:
             self._rows_per_group = fitting
-        form = self._wanted_form()
+        form = self._form if self._form == (wanted := self._wanted_form()) else wanted
         if not self._writer and self._bytes > _SAMPLE_BYTES:
             self._form, self._writer = form, Consumer(partial(self._write_draft, form), "write")
             sample, self._held = self._held, frames.Spool()
@@ -239,14 +244,13 @@ class ParquetDestination(TableFile):
             converted = map_stacked(stored, given, dtypes)
         except LoadError:  # only alone has a column its name for the message
             converted = list(map(stored, given, dtypes))
-        columns = {one.name: one for one in (*cells, *converted)}
-        lacking = form.dtypes.keys() - columns.keys()
-        columns |= {name: nulls(cells.height, form.dtypes[name]).alias(name) for name in lacking}
-        return pl.DataFrame([columns[name] for name in form.dtypes])
+        columns = {one.name: one for one in (*cells, *converted) if one.name in form.dtypes}
+        rows = pl.DataFrame(list(columns.values()) or None, height=cells.height)
+        return pl.concat([form.empty, rows], how="diagonal")
 
     def _batches(self, drafted: pl.LazyFrame) -> Iterator[pl.DataFrame]:
         """Every batch again, as it came."""
-        held, rows, start = iter(self._held), pl.DataFrame(schema=self._form.dtypes), 0
+        held, rows, start = iter(self._held), self._form.empty, 0
         for height in self._heights:
             if rows.height < height:
                 more = drafted.slice(start, max(height, self._form.rows_per_group)).collect()

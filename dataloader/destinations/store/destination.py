@@ -43,6 +43,7 @@ class StoreDestination(Destination):
         self._preparing = threading.Lock()
         self._writing = threading.Lock()
         self._closed = False
+        self._declared: dict[str, Facet] = {}
 
     @property
     def identity(self) -> str:
@@ -59,10 +60,12 @@ class StoreDestination(Destination):
             return str(db.execute("SELECT incarnation FROM store").fetchone()[0])
 
     def open(self, facets: Sequence[Facet], key: Sequence[str]) -> None:
-        declared = [(one.name, one.data_type or "string", to_json(one.settings)) for one in facets]
+        changed = (one for one in facets if self._declared.get(one.name) != one)
+        declared = [(one.name, one.data_type or "string", to_json(one.settings)) for one in changed]
         with self._writer() as writer, self._writing, writer.transaction():
             self._source = writer.declare(self._source_name, declared)
             self._began_empty = writer.is_empty(self._source)
+        self._declared = {one.name: one for one in facets}
 
     def cut(self, records: pl.DataFrame) -> Iterable[pl.DataFrame]:
         by_size = int(records[JSON].str.len_bytes().sum()) // BATCH_BYTES

@@ -65,6 +65,11 @@ _MERGE_TIER = (
 )
 _FIELD_END = "\x1f"
 # No search can hold the word ¶, so no phrase matches across the end of a field.
+_WORDLESS = """
+SELECT json_group_array(name) FROM facets
+WHERE source = ? AND data_type IN ('int', 'float', 'datetime')
+    AND coalesce(json_extract(settings, '$.searchable'), 0) IN (0, '')
+"""
 _INDEX = """
 INSERT INTO words (rowid, title, text) SELECT ? + step, title, replace(text, ?, ' ¶ ') FROM entries
 """
@@ -223,13 +228,7 @@ class StoreWriter:
 
     def _wordless(self, source: int) -> set[str]:
         """The facets whose values are not searched as words."""
-        query = "SELECT json_group_array(json_array(name, data_type, json(settings))) FROM facets"
-        (found,) = self._db.execute(f"{query} WHERE source = ?", [source]).fetchall()[0]
-        return {
-            name
-            for name, data_type, settings in orjson.loads(found)
-            if data_type in ("int", "float", "datetime") and not settings.get("searchable")
-        }
+        return set(orjson.loads(self._db.execute(_WORDLESS, [source]).fetchall()[0][0]))
 
     def _insert(self, statement: str, rows: Iterable[Sequence[Any]]) -> None:
         for values, parameters in _as_values(rows):

@@ -11,6 +11,7 @@ import polars as pl
 
 from dataloader import frames, values
 from dataloader.formats.json.lists import entries_of, regrouped, unquoted
+from dataloader.formats.json.literals import respelled
 from dataloader.frames.schema import NUMBERS, TEXT, ColumnType
 from dataloader.frames.series import map_texts, only, placed, repeated, starts_with, where, without
 
@@ -61,8 +62,7 @@ def _record_texts(texts: pl.Series, target: ColumnType, fit: Fit) -> pl.Series:
     """Values of a composite type or, without fields, of hstore."""
 
     def members(given: Iterable[Any], type_: ColumnType, null: str) -> list[Any]:
-        literals = [None if one is None else values.to_json(one) for one in given]
-        return _members(pl.Series(literals, dtype=pl.String), type_, fit, null).to_list()
+        return _members(map_texts(given, values.to_json), type_, fit, null).to_list()
 
     records = list(map(values.from_json, texts.fill_null("{}")))
     spelled: list[str | None]
@@ -83,7 +83,7 @@ def _record_texts(texts: pl.Series, target: ColumnType, fit: Fit) -> pl.Series:
 def _members(literals: pl.Series, type_: ColumnType, fit: Fit, null: str) -> pl.Series:
     """From its JSON, the quoted text of each element or field. A misfit gives null."""
     if type_.kind == "json":
-        texts = map_texts(literals, lambda text: values.to_json(values.from_json(text)))
+        texts = map_texts(literals, respelled)
     elif type_.kind == "bytes":  # our JSON has base64, and PostgreSQL's has its own notation
         texts = unquoted(literals)
         decoded = "\\x" + texts.str.decode("base64", strict=False).bin.encode("hex")

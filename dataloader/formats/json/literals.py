@@ -118,6 +118,14 @@ def _fraction(literal: str) -> msgspec.Raw:
     return msgspec.Raw(literal if is_plain else to_json(_number(literal)))
 
 
+_EXACT, _COMPACT = msgspec.json.Decoder(float_hook=_fraction), msgspec.json.Encoder()
+
+
+def respelled(text: str) -> str:
+    """Any JSON, as `values.to_json` spells it."""
+    return _COMPACT.encode(_EXACT.decode(text)).decode()
+
+
 def _compact(literals: pl.Series, depth: int) -> pl.Series:
     """Lists as `values.to_json` spells them."""
     without_spaces = _text.str.replace_many([" ", "\t", "\n"], [""])
@@ -127,11 +135,11 @@ def _compact(literals: pl.Series, depth: int) -> pl.Series:
     places = where(is_respelled)
     given = literals[places].to_list()
     written = f"[{','.join(given)}]"
-    lists = msgspec.json.Decoder(float_hook=_fraction).decode(written)
+    lists = _EXACT.decode(written)
     for text, entries in zip(given, lists, strict=True):
         if len(text) > MAX_DEPTH and text.count("[") + text.count("{") > MAX_DEPTH - depth:
             check_depth(entries, depth + 1)
-    compact = msgspec.json.Encoder().encode_lines(lists).decode()
+    compact = _COMPACT.encode_lines(lists).decode()
     if "{" in written and compact.count('"') != written.count('"') + written.count(r"\u0022"):
         raise ValueError("a key is repeated")
     return texts.scatter(places, pl.Series(compact.split("\n")[:-1]))

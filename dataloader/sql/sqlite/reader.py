@@ -14,11 +14,12 @@ import polars as pl
 import sqlalchemy as sa
 
 from dataloader.errors import ConfigError
+from dataloader.formats.json.literals import respelled
 from dataloader.frames.schema import INT, ColumnType
 from dataloader.sql import VALUE
 from dataloader.sql.databases import database_file
 from dataloader.sql.reader import QueryReader, ResultColumn
-from dataloader.values import DECODERS, from_json, to_json
+from dataloader.values import DECODERS
 
 # The first that occurs in the declared type counts.
 _KINDS = {
@@ -47,7 +48,7 @@ _SHAPES = {
     "json": re.compile(r'\s*([\[{"]|true|false|null).*', re.S),
 }
 # As a Python value, the JSON `null` or `"a"` would not be known for JSON.
-_DECODERS = DECODERS | {"json": lambda text: orjson.Fragment(to_json(from_json(text)))}
+_DECODERS = DECODERS | {"json": lambda text: orjson.Fragment(respelled(text))}
 
 
 class SqliteReader(QueryReader):
@@ -112,7 +113,7 @@ def _as_kind(kind: str, values: Sequence[Any]) -> Iterator[Any]:
         if type(value) is str:
             try:  # `suppress` would take longer than the rest
                 yield decode(value) if has_shape(value) else value
-            except (ValueError, RecursionError, orjson.JSONEncodeError):
+            except (ValueError, ArithmeticError, RecursionError):
                 yield value
         else:
             is_decimal = kind == "decimal" and isinstance(value, int | float)
