@@ -42,6 +42,8 @@ class LookBack:
             self._mark = None if saved["ceiling"] is None else min(mark, saved["ceiling"])
         self._looked_back = self._before_mark()
         starts = [self._looked_back, *(start for _, start in self._holds.values())]
+        if "paged_from" in saved and self._changed_during_last_read():
+            starts.append(saved["paged_from"])
         try:
             self.start = min(starts)
         except TypeError:  # one is None, or the column's type has changed
@@ -79,13 +81,31 @@ class LookBack:
         """
         self._store[_KEY] = {**self._store[_KEY], "ceiling": highest}
 
+    def record_pages(self) -> None:
+        """For a read in pages: a row that changes meanwhile can push another into a page read."""
+        self._store[_KEY] = {**self._store[_KEY], "paged_from": self._looked_back}
+
+    def _changed_during_last_read(self) -> bool:
+        if not (isinstance(self._mark, datetime) and self._reads):
+            return False
+        return self._mark >= self._on_its_clock(self._reads[-1][0], self._mark).replace(
+            microsecond=0
+        )
+
+    def _on_its_clock(self, seconds: float, mark: datetime) -> datetime:
+        moment = datetime.fromtimestamp(seconds, UTC)
+        if mark.tzinfo:
+            return moment
+        local = moment.astimezone(self._zone) if self._zone else moment - _FURTHEST_WEST
+        return local.replace(tzinfo=None)
+
     def _before_mark(self) -> Any:
         if self._mark is None:
             return None
         last_read = self._reads[-1][0] if self._reads else time.time()
         if isinstance(self._mark, date):
             try:
-                return self._time_start(datetime.fromtimestamp(last_read, UTC))
+                return self._time_start(last_read)
             except OverflowError:
                 return None
         if not self._lookback:
@@ -95,13 +115,10 @@ class LookBack:
             return marks[0]
         return next((mark for mark in marks if mark is not None), self._mark) - _YOUNG_JOB_MARGIN
 
-    def _time_start(self, last_read: datetime) -> date:
+    def _time_start(self, last_read: float) -> date:
         """Look back from the last read instead if the mark is later, as a row dated ahead is."""
         mark = self._mark
         if not isinstance(mark, datetime):
             mark = datetime.combine(mark, datetime.min.time())
-        if not mark.tzinfo:
-            clock = last_read.astimezone(self._zone) if self._zone else last_read - _FURTHEST_WEST
-            last_read = clock.replace(tzinfo=None)
-        start: datetime = min(mark, last_read) - timedelta(seconds=self._lookback)
+        start = min(mark, self._on_its_clock(last_read, mark)) - timedelta(seconds=self._lookback)
         return start if isinstance(self._mark, datetime) else start.date()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator
 from typing import IO, Any
 
@@ -21,7 +22,17 @@ ABSENT: Any = object()
 _RUN_CHARS = 2_000_000
 _SAMPLE_SIZE = 20
 _LINES = ("ndjson", "jsonl", "lines", "seq")
-_FAILED = {"ok": ("false",), "success": ("false",), "status": ("error", "fail", "failed")}
+# These match a field as `name=value`, in lower case and without the name's punctuation.
+_FAILED = re.compile(
+    r"(ok|success)=false|(status|result)=(error|fail|failed|failure)"
+    r"|(status|(status|error|err)?code)=(401|403|429|5\d\d)"
+)
+_SUCCEEDED = re.compile(r"(ok|success)=true|(status|(status)?code)=(ok|up|success|true|0|2\d\d)")
+_MESSAGE = re.compile(r"((error|err)?(message|msg)|detail|reason)=.+", re.DOTALL)
+_BESIDE_MESSAGE = re.compile(
+    r"(ok|success|status|result|(status|error|err)?code|title|type|timestamp|(request|trace)id"
+    r"|documentationurl|retryafter)=.*|.*=none"
+)
 
 Run = tuple[list[Any], int]
 """Records, and how many characters they took."""
@@ -75,6 +86,11 @@ class Page:
         ends = (self._head[0], previous._tail[-1])
         first, last = (one.get("id", one) if isinstance(one, dict) else one for one in ends)
         return bool(first == last)
+
+    def repeated_from(self, previous: Page) -> int:
+        """How many of its first records were among the other's last."""
+        ending = previous._tail[-_SAMPLE_SIZE:]
+        return sum(one in ending for one in self._head)
 
     def find(self, path: str) -> Any:
         """The value at a dotted path, `header:NAME` or `last:FIELD`, or else ABSENT."""
@@ -133,11 +149,30 @@ class Page:
             is_error = name.partition(".")[0] in ("error", "errors") and value
             if is_error and (not self.count or (name == "errors" and isinstance(value, list))):
                 raise LoadError(f"{self.name} answered with an error: {name} is {_quoted(value)}.")
-        # Only beside the record path: a lone record may well have such a status of its own.
-        if not self.count and any(
-            str(self.fields.get(name)).lower() in values for name, values in _FAILED.items()
-        ):
+        if not self.count and any(map(_FAILED.fullmatch, _pairs(self.fields))):
             raise LoadError(f"{self.name} answered with an error: {_quoted(self.fields)}.")
+        if lone_object and _is_only_a_message(lone_object):
+            raise LoadError(
+                f"{self.name} answered with an error: {_quoted(lone_object)}. If that is a "
+                "record, give --json-record-path ."
+            )
+
+
+def _is_only_a_message(fields: dict[str, Any]) -> bool:
+    """A record may well have a status and a message, but it has more than those."""
+    pairs = _pairs(fields)
+    others = [one for one in pairs if not _MESSAGE.fullmatch(one)]
+    is_bad = len(others) < len(pairs) or any(map(_FAILED.fullmatch, others))
+    is_bare = all(map(_BESIDE_MESSAGE.fullmatch, others))
+    return is_bad and is_bare and not any(map(_SUCCEEDED.fullmatch, others))
+
+
+def _pairs(fields: dict[str, Any]) -> list[str]:
+    return [f"{letters(name)}={value!s:.100}".lower() for name, value in fields.items()]
+
+
+def letters(name: str) -> str:
+    return re.sub("[^a-z]", "", name.lower())
 
 
 def _quoted(value: Any) -> str:

@@ -39,6 +39,7 @@ class Pager:
         self._param: str = args.page_param or args.paging
         self._next_path: str | None = args.next_path
         self._records = self._pages = self._fullest = self._empty_in_a_row = 0
+        self._repeats = self._highest_total = 0
         self._total = math.inf
         self._starts_at_first = True
         self._has_lists = False
@@ -54,13 +55,16 @@ class Pager:
         return self._pages > 1
 
     def __iter__(self) -> Iterator[Page]:
+        previous = with_total = None
         for page in self._numbered() if self._kind in ("page", "offset") else self._linked():
-            self._count(page)
+            self._count(page, previous)
+            # An answer that stands for a failure has no total, or one of nothing.
+            previous, with_total = page, page if signs.has_total(page) else with_total
             yield page
             if self._is_declared_last(page):
                 break
-        else:
-            self._check_total(page)
+        if with_total:
+            self._check_total(with_total)
         if self._starts_at_first and self._records < self._total < math.inf:
             raise LoadError(
                 f"The API announced {self._total:,} records, but its pages ended after "
@@ -75,7 +79,8 @@ class Pager:
             page = self._client.fetch(self._first.with_param(self._param, number))
         while page:
             yield page
-            if not page.count and not (self._args.more_path and self._kind == "page"):
+            goes_on = self._args.more_path or signs.pages_above(page, max(number, self._pages))
+            if not page.count and not (goes_on and self._kind == "page"):
                 self._refuse_early_end(page)
                 return
             # Servers cap the page size, so a short page is not the last, nor is the step known.
@@ -231,8 +236,8 @@ class Pager:
         if not (is_whole and (total := signs.total_above(last, self._records))):
             return
         shortfall = (
-            f"The pages ended after {self._records:,} records, but '{total}' in the last one "
-            "counts more. The API may cap its results"
+            f"The pages ended after {self._records:,} records, but '{total}' counts more. "
+            "The API may cap its results"
         )
         if getattr(self._args, "delete_missing", False):
             raise LoadError(
@@ -241,7 +246,7 @@ class Pager:
             )
         log.warning("%s. To fail in that case, give --total-path.", shortfall)
 
-    def _count(self, page: Page) -> None:
+    def _count(self, page: Page, previous: Page | None) -> None:
         failure = LoadError if self._records else ConfigError
         if page.is_lone_object and self._has_lists:
             raise LoadError(
@@ -258,6 +263,7 @@ class Pager:
             if path and page.count and not self._pages and page.find(path) is ABSENT:
                 raise failure(page.lacks(flag, path))
         self._records += page.count
+        self._repeats += page.repeated_from(previous) if previous and self._args.total_path else 0
         self._pages += 1
         self._fullest = max(self._fullest, page.count)
         self._empty_in_a_row = 0 if page.count else self._empty_in_a_row + 1
@@ -277,7 +283,10 @@ class Pager:
                 raise LoadError(f"--total-path: '{total_path}' of {page.name} is not a count.")
             # Records come and go while the pages are read.
             self._total = min(self._total, int(total))
-            if self._records >= int(total):
+            self._highest_total = max(self._highest_total, int(total))
+            flag = more_path or signs.more_flag(page)
+            is_reached = self._records - self._repeats >= self._highest_total
+            if is_reached and not (flag and signs.says_more(page, flag)):
                 return True
         return bool(more_path) and signs.says_more(page, more_path) is False
 

@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from dataloader.files.http import parse_links
 
-from .page import ABSENT, Page
+from .page import ABSENT, Page, letters
 
 # These match a dotted name in lower case, without its punctuation.
 _NEXT = re.compile(
@@ -36,6 +36,10 @@ _CURSOR = re.compile(
 )
 _UNFINISHED = re.compile(r".*(truncated|partial|incomplete(results)?)|remaining")
 _FINISHED = re.compile(r".*(?<!in)(complete|finished)|eof")
+_END = re.compile(
+    rf"{_LAST.pattern}|{_FINISHED.pattern}|.*(nomore.*|done|exhausted|completed)"
+    r"|(is|at)?(end(of.*)?|final(page)?)"
+)
 _ABOUT_PAGING = re.compile(rf".*(pagin|cursor|next|after).*|{_CURSOR.pattern}")
 _ABOUT_MORE = re.compile(r"(?!.*nomore).*more.*")
 _TRUTHS = ("true", "false", "yes", "no", "y", "n", "1", "0")
@@ -89,7 +93,7 @@ def filled_size(page: Page, url: str) -> str | None:
 def says_more(page: Page, path: str) -> bool | None:
     """What the flag at `path` says, or None if it is absent. One such as `isLast` is turned."""
     value = page.find(path)
-    is_turned = _is_named(path, _LAST) and str(value).lower() in ("true", "false")
+    is_turned = _is_named(path.rpartition(".")[2], _END) and str(value).lower() in _TRUTHS
     return None if value is ABSENT else is_true(value) != is_turned
 
 
@@ -98,6 +102,14 @@ def total_above(page: Page, read: int, names: re.Pattern[str] = _TOTAL) -> str |
     if names is _TOTAL and (span := _RECORD_RANGE.fullmatch(page.headers.get("Content-Range", ""))):
         totals.append(("header:Content-Range", span[1]))
     return next((path for path, total in totals if total.isdecimal() and int(total) > read), None)
+
+
+def has_total(page: Page) -> bool:
+    return total_above(page, 0) is not None
+
+
+def pages_above(page: Page, read: int) -> str | None:
+    return total_above(page, read, _PAGES)
 
 
 def sign_of_more(page: Page, records: int, pages: int) -> str | None:
@@ -109,7 +121,7 @@ def sign_of_more(page: Page, records: int, pages: int) -> str | None:
     offset = page.fields.get("offset")
     if isinstance(offset, str) and offset and not offset.isdecimal():
         following = following or "offset"
-    total = total_above(page, records) or total_above(page, pages, _PAGES)
+    total = total_above(page, records) or pages_above(page, pages)
     return following or total or (next_url(page) and "next link")
 
 
@@ -174,4 +186,4 @@ def _named(page: Page, pattern: re.Pattern[str]) -> Iterator[tuple[str, Any]]:
 
 
 def _is_named(name: str, pattern: re.Pattern[str]) -> bool:
-    return bool(pattern.fullmatch(re.sub("[^a-z]", "", name.lower())))
+    return bool(pattern.fullmatch(letters(name)))

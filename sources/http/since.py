@@ -25,8 +25,8 @@ _PER_SECOND = {"%s": 1, "ms": 1000}
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:(.)\d\d:\d\d(?::\d\d([.,]\d+)?)?(.*))?")
 
 
-def start_of_read(mark: Any, args: Namespace, store: MutableMapping[Any, Any]) -> Any:
-    """Note the read in `store`, and return where it starts, or None for the very beginning."""
+def look_back_from(mark: Any, args: Namespace, store: MutableMapping[Any, Any]) -> LookBack:
+    """Also notes the read in `store`."""
     zone = ZoneInfo(getattr(args, "timezone", "UTC"))
     value = _read(mark, args.mark_format)
     if value is None and mark is not None:
@@ -39,7 +39,12 @@ def start_of_read(mark: Any, args: Namespace, store: MutableMapping[Any, Any]) -
     known_zone = None if zone.key == "UTC" else zone
     look_back = LookBack(store, value, seconds(args.incremental_lookback), known_zone)
     look_back.record_read({})
-    start = look_back.start
+    return look_back
+
+
+def start_of_read(start: Any, mark: Any, args: Namespace) -> Any:
+    """The look-back's `start` as the API takes it, or None for the very beginning."""
+    zone, value = ZoneInfo(getattr(args, "timezone", "UTC")), _read(mark, args.mark_format)
     if start is None:
         return None
     # One step lower still, since an API may take "since" to mean "after".

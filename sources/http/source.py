@@ -88,19 +88,20 @@ class HttpSource(DataSource):
 
         from .client import ApiClient
         from .paging import Pager
-        from .since import start_of_read
+        from .since import look_back_from, start_of_read
 
         args, request = self.args, Request.first(self.args)
         if self.has_streams:
             return
-        self._is_partial = False
+        self._is_partial, self._look_back = False, None
         if args.mark_format and not args.mark_param:
             raise ConfigError("--mark-format needs --mark-param.")
         if args.mark_param and not inc_column:
             log.warning("--mark-param has no effect without --incremental-column.")
         elif args.mark_param:
             mark = None if self._note_credentials(request) else max_inc_value
-            start = start_of_read(mark, args, self.key_value_store)
+            self._look_back = look_back_from(mark, args, self.key_value_store)
+            start = start_of_read(self._look_back.start, mark, args)
             if start is not None:
                 request, self._is_partial = request.with_param(args.mark_param, start), True
         client = ApiClient(request.url, args, self._paces)
@@ -170,6 +171,8 @@ class HttpSource(DataSource):
     def getFrames(self, batch_size: int) -> Iterator[Chunk]:
         yield from self._chunks
         self.read_may_skip_rows = self._pager.may_have_skipped
+        if self._look_back and self.args.paging != "cursor" and self.read_may_skip_rows:
+            self._look_back.record_pages()
 
     def getIds(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
         """List all records again. Where the read was no full listing, a second one may follow."""

@@ -1,3 +1,5 @@
+from datetime import UTC, datetime
+
 import pytest
 
 from dataloader import LoadError
@@ -110,3 +112,19 @@ def test_a_future_date_is_not_sent_as_the_mark(api):
     for _ in range(2):
         run(api, mark_param="after")
     assert api.calls[0].query["after"] == "2024/01/04"
+
+
+def test_a_record_that_an_edit_pushed_into_a_page_already_read_arrives_in_the_next_run(api):
+    records = [at(number, f"{number:02}:00") for number in range(9)]
+
+    def answer(call):
+        start = int(call.query["offset"])
+        if start == 3 and records[0]["id"] == 0:
+            records.append(records.pop(0) | {"updated": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S}Z"})
+        newer = [one for one in records if one["updated"] >= call.query.get("since", "")]
+        return {"objects": newer[start : start + 3]}
+
+    api.routes["/x"] = answer
+    for count in (8, 9):
+        load_api(f"{api.url}/x", paging="offset", mark_param="since", **OPTIONS)
+        assert table("SELECT count(*) FROM t") == [(count,)]

@@ -510,3 +510,80 @@ def test_a_record_that_an_offset_skipped_is_not_deleted(api, cli):
     assert cli(*command, "--delete-missing", "--json").json["deleted"] == 0
     cli(*command, "--delete-missing")
     assert table("SELECT id FROM t ORDER BY id") == [(id,) for id in ALL[1:]]
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        {"status": "error", "message": "Invalid API key"},
+        {"message": "API rate limit exceeded", "documentation_url": "/limits"},
+        {"code": 429, "msg": "Too many requests", "data": None},
+        {"success": False},
+    ],
+)
+def test_a_bare_message_replaces_no_table(api, answer):
+    options = {"json_record_path": None, "map_id": None, **SQLITE}
+    load_api(serve(api, lambda call: api.records), **options)
+    with pytest.raises(LoadError, match="answered with an error"):
+        load_api(serve(api, lambda call: answer), **options)
+    assert table("SELECT count(*) FROM t") == [(15,)]
+
+
+@pytest.mark.parametrize(
+    "record",
+    [{"id": 1, "status": "failed", "message": "No stock"}, {"status": "ok", "message": "Running"}],
+)
+def test_a_lone_record_may_have_a_status_and_a_message(api, record):
+    load_api(serve(api, lambda call: record), json_record_path=None, map_id=None, **SQLITE)
+    assert table("SELECT message FROM t") == [(record["message"],)]
+
+
+@pytest.mark.parametrize("last", [{}, {"objects": None, "message": "Slow down"}])
+def test_an_earlier_page_s_total_stops_deletes(api, last):
+    def answer(call):
+        start = int(call.query.get("cursor", 0))
+        following = start + 7 if start < 14 else None
+        page = {"objects": api.records[start : start + 7], "total": 15, "next": following}
+        return last if is_failing and start == 14 else page
+
+    options = {"paging": "cursor", "next_path": "next", "delete_missing": True, **SQLITE}
+    is_failing = False
+    load_api(serve(api, answer), **options)
+    is_failing = True
+    with pytest.raises(LoadError, match="nothing is deleted"):
+        load_api(serve(api, answer), **options)
+    assert table("SELECT count(*) FROM t") == [(15,)]
+
+
+def test_an_empty_page_before_the_last_one_does_not_end_the_paging(api):
+    def answer(call):
+        return {"objects": [] if call.query.get("page") == "2" else page_of(api, call), "pages": 3}
+
+    load_api(serve(api, answer), paging="page")
+    assert loaded_ids() == ALL[:5] + ALL[10:]
+
+
+@pytest.mark.parametrize("flag", ["finished", "isDone", "done", "last", "end_of_list", "no_more"])
+def test_a_flag_may_say_that_nothing_follows(api, flag):
+    def answer(call):
+        return {"objects": page_of(api, call), "meta": {flag: call.query.get("page") == "3"}}
+
+    load_api(serve(api, answer), paging="page", more_path=f"meta.{flag}")
+    assert loaded_ids() == ALL
+
+
+def test_repeated_records_do_not_count_toward_the_total(api):
+    def answer(call):
+        start = int(call.query.get("cursor", 1)) - 1
+        return {"objects": api.records[start : start + 5], "total": 15}
+
+    load_api(serve(api, answer), paging="cursor", next_path="last:id", total_path="total")
+    assert sorted(set(loaded_ids())) == ALL
+
+
+def test_a_total_may_count_what_remains(api):
+    def answer(call):
+        return {"objects": page_of(api, call), "total": 20 - 5 * int(call.query.get("page", 1))}
+
+    load_api(serve(api, answer), paging="page", total_path="total")
+    assert loaded_ids() == ALL
