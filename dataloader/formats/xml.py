@@ -134,6 +134,7 @@ class _RecordFinder:
         self._matches = lru_cache(_PATHS_KEPT)(self._path.matches)
         self._seen: Counter[Names] = Counter()
         self._is_found = False
+        self._kinds: set[str] = set()
         self._open_record: Element = None
 
     def batches(self, trees: Iterator[tuple[Element, int]]) -> Iterator[tuple[list[Element], int]]:
@@ -141,6 +142,8 @@ class _RecordFinder:
         for number, (root, size) in enumerate(trees):
             if self._given is None and not number:
                 self._refuse_unless_list(root)
+            elif self._given is None:
+                self._refuse_other_kinds(root)
             records: list[Element] = []
             finished: list[tuple[Element, int]] = []
             before, self._open_record = self._open_record, None
@@ -200,6 +203,7 @@ class _RecordFinder:
         lists = sorted(_lists_below(root, ""), key=lambda path: path.count("/"))
         kinds = {child.tag for child in root}
         has_fields = any(len(child) or child.attrib for child in root[:1])
+        self._kinds = kinds
         is_list = len(kinds) == 1 and (len(root) > 1 or (has_fields and not lists))
         if is_list or not (kinds or _has_text(root.text)):
             return
@@ -208,6 +212,16 @@ class _RecordFinder:
             f"{self._label}: say which elements are the records. Give {choices}"
             f"--xml-record-path /{_local(root.tag)} to load it as one row."
         )
+
+    def _refuse_other_kinds(self, root: Element) -> None:
+        self._kinds = self._kinds or {child.tag for child in root[:1]}
+        if (other := next((one for one in root if one.tag not in self._kinds), None)) is not None:
+            name = _local(min(self._kinds))
+            raise LoadError(
+                f"{self._label}, line {other.sourceline}: <{_local(other.tag)}> follows the "
+                f"<{name}> elements. To load only those, give "
+                f"--xml-record-path /{_local(root.tag)}/{name}."
+            )
 
 
 def _lists_below(element: Element, prefix: str) -> Iterator[str]:
@@ -316,11 +330,11 @@ class _Columns:
 
     def _new_field(self, element: Element, place: _Field) -> _Field:
         mark = f"{element.prefix}:" if element.prefix else ""
-        name = self._new_name(place.name, _local(element.tag), mark)
+        name = self._new_name(place.name, _local(element.tag), mark, _has_namesake(element))
         self._fields.append(_Field(name, name in self._lists))
         return place.children.setdefault(element.tag, self._fields[-1])
 
-    def _new_name(self, parent: str, local: str, mark: str) -> str:
+    def _new_name(self, parent: str, local: str, mark: str, is_taken: bool = False) -> str:
         """The local name or, if another field has that, the one with its prefix or a number."""
         if len(self._names) >= MAX_FIELDS:
             raise LoadError(
@@ -329,10 +343,18 @@ class _Columns:
             )
         parent = parent and f"{parent}."
         name = parent + local
-        if name in self._names:
-            name = distinct_names([*self._names, parent + mark + local])[-1]
+        if name in self._names or is_taken:
+            name = distinct_names([*self._names | {name}, parent + mark + local])[-1]
         self._names.add(name)
         return name
+
+
+def _has_namesake(element: Element) -> bool:
+    """As `media:title` has in `title`, which gets the plain name whichever comes first."""
+    parent = element.getparent()
+    plain = parent.tag.removesuffix(_local(parent.tag)) + _local(element.tag)
+    found = element.getroottree().iter(plain) if plain != element.tag else ()
+    return any(getattr(one.getparent(), "tag", None) == parent.tag for one in found)
 
 
 def _markup(element: Element) -> str:

@@ -191,14 +191,18 @@ class SqlTable:
         """Change a column's type and keep its values. False if something depends on the type."""
         raise NotImplementedError
 
-    def spell_as_text(self, name: str, kind: str, *, adds_zone: bool) -> None:
-        """After a `retype` from this kind to text, spell the old values as later ones will be."""
+    def spell_as_text(self, name: str, kind: str) -> None:
+        """After a `retype` to text, spell the old values as later ones of this kind will be."""
         column = self.quote(name)
         if kind == "bool":
             text, old = f"CASE {column} WHEN '1' THEN 'true' ELSE 'false' END", "_"
+        elif kind == "int":  # they may have been kept as floats
+            text, old = f"SUBSTR({column}, 1, LENGTH({column}) - 2)", "%.0"
         elif kind in ("datetime", "instant"):
             text, old = f"REPLACE(REPLACE({column}, ' ', 'T'), '.000000', '')", "____-__-__ __:%"
-            text = self._concatenation.format(text, "'+00:00'") if adds_zone else text
+            if kind == "instant":  # PostgreSQL ends it with +00, and the others with nothing
+                bare = f"REPLACE(REPLACE({text}, '+00:00', ''), '+00', '')"
+                text = self._concatenation.format(bare, "'+00:00'")
         else:
             return
         is_old = f"{column} LIKE '{old}' AND {column} NOT LIKE '% BC'"

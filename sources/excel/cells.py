@@ -14,7 +14,7 @@ from python_calamine import CalamineSheet, CellError
 
 from dataloader.errors import ConfigError
 from dataloader.frames import Chunk, Unreadable, to_column
-from dataloader.values import encode
+from dataloader.values import decode, encode
 
 from ..header import SAMPLE_ROWS, Given, find_header, find_start
 from ..rows import Row
@@ -23,6 +23,7 @@ from .scan import Uncalculated, column_letters
 
 _CHUNK_CELLS = 80_000
 _LARGEST_EXACT = 2**53
+_ODS_DURATION = re.compile(r"(-?)PT(\d{1,9})H(\d\d)M(\d\d(?:\.\d+)?)S")
 
 NumberedRow = tuple[int, list[Any]]
 
@@ -32,6 +33,7 @@ class Sheet(NamedTuple):
     name: str
     cells: CalamineSheet
     uncalculated: Uncalculated
+    is_ods: bool
 
 
 class Boundaries(NamedTuple):
@@ -117,7 +119,9 @@ def _chunk(sheet: Sheet, batch: Sequence[NumberedRow], names: Sequence[str]) -> 
     readable = [row for row in batch if row[0] not in sheet.uncalculated]
     cells = zip(*(row[1] for row in readable), strict=True) if readable else repeat(())
     return Chunk(
-        pl.DataFrame(list(map(_column, names, cells))),
+        pl.DataFrame(
+            list(map(_column, names, map(_with_durations, cells) if sheet.is_ods else cells))
+        ),
         part=sheet.name,
         numbering=partial(list, [row[0] for row in readable]),
         unreadable=[
@@ -140,6 +144,20 @@ def _no_result(sheet: Sheet, number: int) -> str:
         f"the formula in cell {column_letters(sheet.uncalculated[number])}{number} was never "
         "calculated (open the workbook in a spreadsheet program and save it)"
     )
+
+
+def _with_durations(cells: Sequence[Any]) -> Sequence[Any]:
+    """calamine leaves a time that no clock shows as an ods spells it."""
+    found = [type(one) is str and _ODS_DURATION.fullmatch(one) for one in cells]
+    if not any(found):
+        return cells
+    texts = (
+        match.expand(r"\1\2:\3:\4") if match else one.isoformat() if type(one) is time else None
+        for one, match in zip(cells, found, strict=True)
+    )
+    return [
+        decode("duration", text) if text else one for one, text in zip(cells, texts, strict=True)
+    ]
 
 
 def _column(name: str, cells: Sequence[Any]) -> pl.Series:

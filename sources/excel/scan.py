@@ -54,6 +54,13 @@ def scan_sheet(path: str, sheet: str, label: str) -> Uncalculated:
         return _in_xlsx(archive, sheet, label) if "xl/workbook.xml" in archive.namelist() else {}
 
 
+def is_ods(path: str) -> bool:
+    if not zipfile.is_zipfile(path):
+        return False
+    with zipfile.ZipFile(path) as archive:
+        return "content.xml" in archive.namelist()
+
+
 def column_letters(column: int) -> str:
     before, last = divmod(column, 26)
     return (column_letters(before - 1) if before else "") + chr(ord("A") + last)
@@ -148,11 +155,9 @@ def _column_number(letters: bytes) -> int:
 
 def check_ods_spans(path: str, label: str) -> None:
     """calamine loads every sheet of an ods as it opens the file, so all are checked before."""
-    if not zipfile.is_zipfile(path):
+    if not is_ods(path):
         return
     with zipfile.ZipFile(path) as archive:
-        if "content.xml" not in archive.namelist():
-            return
         blocks = partial(_blocks, archive, "content.xml", b"</text:p>")
         if not any(_text(block).str.contains(_ODS_LONG_RUN).item() for block in blocks()):
             return

@@ -123,6 +123,7 @@ def test_a_late_type_leaves_nothing_of_the_file_that_was_begun(monkeypatch):
         ([[True], [None, False]], pl.List(pl.Boolean)),
         ([["a"], ['",', "", None, "null"]], pl.List(pl.String)),
         *(([[1], other], pl.String) for other in (["a"], [[1]], [{"a": 1}], 1)),
+        ([[["a", "b"], None], [["c"]]], pl.String),
     ],
 )
 def test_lists_of_one_kind_reach_parquet_as_lists(lists, dtype):

@@ -268,6 +268,16 @@ def test_columns_widen_while_other_batches_are_on_their_way(db):
     assert found == list(map(str, cells))
 
 
+def test_a_value_has_one_spelling_however_its_column_widened(db):
+    day, noon = date(2024, 1, 2), datetime(2024, 1, 2, 12)
+    batches = [[(7, day)], [(1.5, noon)], [(7, day), ("x", day)]]
+    ids = iter(range(4))
+    db.load(*([{"id": next(ids), "n": n, "d": d} for n, d in one] for one in batches), key=["id"])
+    _, numbers, days = zip(*db.rows(), strict=True)
+    assert numbers == ("7", "1.5", "7", "x")
+    assert days[0] == days[2]
+
+
 def test_a_widened_sqlite_table_keeps_its_views_and_triggers(tmp_path):
     db = Database(f"sqlite:///{tmp_path}/out.db")
     db.load(numbered([1]), mode="append")

@@ -51,6 +51,8 @@ def ods(cells):
 
 
 def ods_cell(value):
+    if isinstance(value, tuple):
+        return table.TableCell(valuetype="time", timevalue=value[0])
     if isinstance(value, date):
         return table.TableCell(valuetype="date", datevalue=value.isoformat())
     if isinstance(value, int | float):
@@ -247,3 +249,10 @@ def test_the_command_loads_a_sheet_and_names_a_bad_row(cli, write):
         {"id": "2", "keywords": {"price": [3.0]}},
     ]
     assert "in.xlsx, Prices, row 6" in result.err
+
+
+def test_an_ods_has_durations_beyond_a_day(cli):
+    hours = [("PT12H00M00S",), ("PT36H30M00S",), ("-PT06H00M00S",)]
+    path = ods([["id", "hours"], *enumerate(hours)])
+    assert cli("--source-file", path, "--destination", "out.csv", "--raw-cells").code == 0
+    assert Path("out.csv").read_text().split()[1:] == ["0,12:00:00", "1,36:30:00", "2,-06:00:00"]

@@ -199,3 +199,15 @@ def test_what_was_written_is_read(write, records):
     )
     found = rows(write("a.xml", f"<r>{body}</r>"), xml_record_path="a", xml_lists=["t"])
     assert [(row["k"], row["o.v"], row["t"]) for row in found] == records
+
+
+def test_a_prefixed_element_leaves_the_plain_name_to_its_namesake(write):
+    text = '<r xmlns:m="urn:m"><i><m:title>a</m:title></i><i><title>b</title></i></r>'
+    assert filled(write("in.xml", text)) == [{"m:title": "a"}, {"title": "b"}]
+
+
+def test_another_kind_of_element_far_down_is_no_record(write):
+    orders = f"<order><id>1</id><text>{'x' * 1000}</text></order>" * 2500
+    name = write("in.xml", f"<r>{orders}<customer><id>1</id></customer></r>")
+    assert "--xml-record-path /r/order" in failure(name)
+    assert len(rows(name, xml_record_path="/r/order")) == 2500

@@ -211,7 +211,7 @@ class ParquetDestination(TableFile):
         ):
             return column, column
         lists = lists_of(column)
-        return column, column if lists is None else lists
+        return column, column if lists is None or _holds_lists(flattened(lists)) else lists
 
     def _put(self, cells: pl.DataFrame, parsed: pl.DataFrame, form: _Form) -> None:
         stored = None

@@ -381,16 +381,18 @@ class TargetColumns:
             if self._retype(name, wanted):
                 declared = self._declared(name)
                 if wanted.kind == "text" and name not in (self.postponed or ()):
-                    adds_zone = current.kind == "datetime" and self._has_zone(name, column)
-                    self._table.spell_as_text(name, current.kind, adds_zone=adds_zone)
+                    self._table.spell_as_text(name, self._kind_brought(name, current, column))
                 log.warning("Widened the column %r of %s to %s.", name, self._table.sql, declared)
 
-    def _has_zone(self, name: str, column: pl.Series) -> bool:
-        """Whether the times have a zone, which a column without one holds in UTC."""
+    def _kind_brought(self, name: str, current: ColumnType, column: pl.Series) -> str:
+        """A column of floats may hold integers, and one of times without a zone instants."""
+        if current.kind == "float" and "int" in kinds_in(column):
+            return "int"
         given = self._facets[name].type
         if column.dtype == MIXED:
             given = given or type_of(column.filter(of_kind(column, "datetime")))
-        return bool(given and given.kind == "instant")
+        is_instant = current.kind == "datetime" and given and given.kind == "instant"
+        return "instant" if is_instant else current.kind
 
     def _retype(self, name: str, wanted: ColumnType) -> bool:
         if self.postponed and name in self.postponed:

@@ -118,10 +118,12 @@ class SqliteTable(SqlTable):
         # SQLite's own text of a float has only 15 digits.
         self.connection.driver.create_function("exact_text", 1, lambda value: encode(value)[1])
         names = run(f"SELECT name FROM pragma_table_info({VALUE})", [self.name]).scalars().all()
-        kept = [
-            f"exact_text({quote(each)})" if each == name and declared == "TEXT" else quote(each)
-            for each in names
-        ]
+        value = quote(name)
+        if declared == "TEXT":
+            value = f"exact_text({value})"
+        elif (old.declared, declared) == ("DATE", "DATETIME"):  # or it would sort before midnight
+            value = f"coalesce(datetime({value}), {value})"
+        kept = [value if each == name else quote(each) for each in names]
         run(f"CREATE TEMP TABLE dataloader_kept AS SELECT {', '.join(kept)} FROM {self.sql}")
         run(f"DROP TABLE {self.sql}")
         run(create)
