@@ -41,8 +41,8 @@ class Load:
     """The key columns as the user or the source named them; `open` gets their final names."""
     deletes: bool = False
     """Whether the job deletes. Where records are upserted, `verify --repair` may do so too."""
-    has_new_key: bool = False
-    """The source's table has another primary key than in the last run, and that is the `key`."""
+    is_redefined: bool = False
+    """The source's table has a new primary key, or the destination `is_outdated_by` it."""
     flags_deletes: bool = False
     """Whether deletes come among the rows. Else a row is deleted by its absence alone."""
     stream: str | None = None
@@ -160,8 +160,16 @@ class Destination(ABC):
     def follow(self, changed: Sequence[Facet], dropped: Sequence[str]) -> None:  # noqa: B027
         """Before `open`: the columns that are new or have another `type`, and those that went."""
 
+    def is_outdated_by(self, retyped: Sequence[Facet], dropped: Sequence[str]) -> bool:
+        """Whether it can follow only as a new table. The run then starts again, as redefined."""
+        return False
+
     def add_indexes(self, job: str, indexes: Sequence[Index]) -> Iterable[str]:
         """After the job's rows, on a new instance. Yield what is left undone."""
+        return ()
+
+    def drop_indexes(self, job: str, indexes: Sequence[Index]) -> Iterable[str]:
+        """Likewise before the rows, for those that the source no longer has."""
         return ()
 
     def check_facets(self, facets: Sequence[Facet]) -> None:  # noqa: B027

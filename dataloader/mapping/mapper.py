@@ -175,6 +175,7 @@ class Mapper:
         self._reader = RowReader(
             options, layout, self.shape, self.id_columns, flag, self._items, upserts=upserts
         )
+        self._reader.has_table_key = bool(types) and self.id_columns == list(primary_key)
         layout.lay_out(self.id_columns, unlisted)
         self._reader.compute(self._added, columns, facts or LoadFacts(), self._filter)
         self.id_sources = layout.with_aliases(self._added.sources_of(self.id_columns))

@@ -63,6 +63,7 @@ class RowReader:
         self._items = items
         # A row can delete an item only by its own id.
         self.derives_missing_ids = options.derive_missing_ids and shape == "items" and not flag
+        self.has_table_key = False
         self._filter: RowFilter | None = None
         self._filter_sources: dict[str, str] = {}
 
@@ -229,8 +230,9 @@ class RowReader:
         if not self._key:
             return nulls(frame.height), {}
         typed, parts = {}, []
-        # In a table's key of several columns, '' is a value like any other.
-        keeps_blanks = chunk.has_nulls and len(self._key) > 1 and not self.derives_missing_ids
+        # In a key of several columns, or one that a database keeps unique, '' is a value.
+        is_value = len(self._key) > 1 or (self.has_table_key and self._shape == "rows")
+        keeps_blanks = chunk.has_nulls and is_value and not self.derives_missing_ids
         for name in self._key:
             values, cells = column_of(frame, name), Cells(chunk, name, faults)
             if self._shape == "rows":

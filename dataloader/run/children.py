@@ -185,7 +185,7 @@ class ChildSource(DataSource):
         """A rejected row counts too, so that its earlier version stays."""
         if self._links and chunk.rows.height:
             cells = [chunk.rows[name].alias("") for name in self.parents.link_names]
-            links = [id_texts(one, keeps_scale=True, keeps_blanks=len(cells) > 1) for one in cells]
+            links = [id_texts(one, keeps_scale=True, keeps_blanks=True) for one in cells]
             parents, records = joined_ids(links), mapped.records
             pairs = dict(zip(records[ID], parents.gather(records[ROW]), strict=True))
             pairs |= {fault.id: parents[fault.row] for fault in mapped.faults}

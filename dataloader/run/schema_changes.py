@@ -23,11 +23,12 @@ class SchemaChanges:
         self._now: dict[str, str | None] = {one.name: _spelled(one.type) for one in ahead}
         self.changed = [one for one in ahead if before.get(one.name) != self._now[one.name]]
         """The columns that are new, or have another definition."""
+        self.retyped = [one for one in self.changed if before.get(one.name) and self._now[one.name]]
         absent = [] if is_remapped or not ahead else [n for n in before if n not in self._now]
         self.dropped = [name for name in absent if before[name]]
         """Those that the source's table no longer has."""
         went = [f"'{name}' is gone" for name in absent if before[name] is not None]
-        self._refuse([*self._came(ahead), *self._retyped(), *went])
+        self._refuse([*self._came(ahead), *self._retypings(), *went])
 
     def add(self, facets: Sequence[Facet]) -> None:
         """Call before rows are written that may bring more columns."""
@@ -37,7 +38,7 @@ class SchemaChanges:
 
     def keep(self, report: Report, key: list[str]) -> None:
         """The destination has followed. `RunState.keep_columns` names those that come and go."""
-        if (retyped := self._retyped()) and not self._is_remapped:
+        if (retyped := self._retypings()) and not self._is_remapped:
             report.note(f"Changed in {report.source_name}: {'; '.join(retyped)}.")
         if any(self._now.values()):
             self._state.table_key = key
@@ -48,11 +49,10 @@ class SchemaChanges:
     def _came(self, facets: Sequence[Facet]) -> list[str]:
         return [f"'{one.name}' is new" for one in facets if one.name not in self._before]
 
-    def _retyped(self) -> list[str]:
+    def _retypings(self) -> list[str]:
         return [
-            f"'{one.name}' was {old} and is {new}"
-            for one in self.changed
-            if (old := self._before.get(one.name)) and (new := self._now[one.name])
+            f"'{one.name}' was {self._before[one.name]} and is {self._now[one.name]}"
+            for one in self.retyped
         ]
 
     def _refuse(self, changes: list[str]) -> None:

@@ -51,6 +51,10 @@ def cluster_for(setup: Setup, stack: ExitStack) -> Cluster | None:
     return stack.enter_context(closing(Cluster(setup)))
 
 
+class _OutdatedError(Exception):
+    """The source's columns, which are known only once it is connected, need a new table."""
+
+
 class StreamRun:
     _plan: RunPlan
     # What a job of several streams may set before `run`, and find after it.
@@ -82,13 +86,19 @@ class StreamRun:
         self._cursor: Cursor | None = None
         self._looked_for_missing = False
         self._late_row: str | None = None
+        self._is_redefined = False
 
     @property
     def read_every_row(self) -> bool:
         return not (self._options.incremental_column or self._plan.reads_changes)
 
     def run(self) -> None:
-        self._run()
+        try:
+            self._run()
+        except _OutdatedError:
+            self._is_redefined = True
+            self._run()
+            self._is_redefined = False
         if self._late_row:
             self._report.note(
                 f"The source has rows behind the mark that were never read, such as id "
@@ -201,8 +211,8 @@ class StreamRun:
             extent=extent,
             key=key,
             deletes=self._flags_deletes or options.delete_missing or drops_children,
-            has_new_key=not self._replay
-            and has_new_key(state, options, self._primary_key, self._report),
+            is_redefined=self._is_redefined
+            or (not self._replay and has_new_key(state, options, self._primary_key, self._report)),
             flags_deletes=self._flags_deletes,
             stream=route.job.stream,
             timezone=options.timezone,
@@ -304,11 +314,17 @@ class StreamRun:
         self._mapper.readings.update(self._kept.readings)
         is_remapped = self._kept.is_remapped or bool(self._replay)
         self._schema = SchemaChanges(state, options, self._mapper.facets, is_remapped=is_remapped)
+        if self._destination.is_outdated_by(self._schema.retyped, self._schema.dropped):
+            raise _OutdatedError
         self._destination.follow(self._schema.changed, self._schema.dropped)
         if options.copy_indexes and not options.dry_run:
-            route, names = self._route, self._mapper.names
-            indexes = session.indexes()
-            self.indexes = TableIndexes(route.setup, route.job.key, self._report, indexes, names)
+            route, mapper = self._route, self._mapper
+            key = mapper.key_names if self._destination.upserts and not self._plan.replaces else ()
+            self.indexes = TableIndexes(
+                route.setup, route.job.key, self._report, session.indexes(), mapper.names, key
+            )
+            if not (options.verify or self._replay):
+                self.indexes.drop_lost(state)
         if self._mapper.default_ids:
             self._kept.prepare_default_ids(
                 self._mapper.default_ids, self._inputs, self._mapper.shape

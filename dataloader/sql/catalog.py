@@ -29,9 +29,19 @@ _PARTS_OF_OTHERS = {
         ))
     """,
 }
+_HEIRS = {
+    "postgresql": """
+        SELECT own_schema.nspname, own.relname, heir_schema.nspname, heir.relname
+        FROM pg_inherits
+        JOIN pg_class own ON own.oid = inhparent AND own.relkind = 'r'
+        JOIN pg_class heir ON heir.oid = inhrelid
+        JOIN pg_namespace own_schema ON own_schema.oid = own.relnamespace
+        JOIN pg_namespace heir_schema ON heir_schema.oid = heir.relnamespace
+    """,
+}
 _REFERENCES = {
     "postgresql": """
-        SELECT own_schema.nspname, own.relname, other_schema.nspname, other.relname
+        SELECT own_schema.nspname, own.relname, other_schema.nspname, other.relname, conname
         FROM pg_constraint
         JOIN pg_class own ON own.oid = conrelid
         JOIN pg_class other ON other.oid = confrelid
@@ -39,10 +49,14 @@ _REFERENCES = {
         JOIN pg_namespace other_schema ON other_schema.oid = other.relnamespace
     """,
     "mysql": """
-        SELECT constraint_schema, table_name, unique_constraint_schema, referenced_table_name
+        SELECT constraint_schema, table_name, unique_constraint_schema, referenced_table_name,
+               constraint_name
         FROM information_schema.referential_constraints
     """,
 }
+
+
+Place = tuple[str | None, str]
 
 
 class ListedTable(NamedTuple):
@@ -51,6 +65,8 @@ class ListedTable(NamedTuple):
     name: str
     key: Sequence[str] = ()
     exists: bool = True
+    has_listed_heirs: bool = False
+    """The tables that inherit from it are read too, so it gives only its own rows."""
 
     @property
     def label(self) -> str:
@@ -89,13 +105,34 @@ def list_tables(
         for spellings in [(table.name, label_of(table.schema or own, table.name))]
         if not any(_fits(name, pattern) for pattern in excluded for name in spellings)
     ]
-    keys: dict[tuple[str | None, str], Sequence[str]] = {}
+    keys: dict[Place, Sequence[str]] = {}
     for schema in {table.schema for table in kept}:
         names = [table.name for table in kept if table.schema == schema and table.exists]
         if names:
             asked = inspector.get_multi_pk_constraint(schema, names, kind=ObjectKind.ANY)
             keys |= {place: key["constrained_columns"] for place, key in asked.items()}
-    return [table._replace(key=keys.get((table.schema, table.name), ())) for table in kept]
+    apart = _with_listed_heirs(connection, {(one.schema or own, one.name) for one in kept})
+    return [
+        one._replace(
+            key=keys.get((one.schema, one.name), ()),
+            has_listed_heirs=(one.schema or own, one.name) in apart,
+        )
+        for one in kept
+    ]
+
+
+def _with_listed_heirs(connection: Connection, listed: set[Place]) -> set[Place]:
+    query = _HEIRS.get(connection.dialect.name)
+    pairs = [(row[:2], row[2:]) for row in connection.run(query)] if query else []
+    return {one for one, _ in pairs} - {one for one, heir in pairs if heir not in listed}
+
+
+def keys_to(connection: Connection, schema: str | None, name: str) -> list[tuple[str, str, str]]:
+    """The schema, table and name of each foreign key that refers to this table."""
+    query = _REFERENCES.get(connection.dialect.name)
+    place = (schema or connection.engine.dialect.default_schema_name, name)
+    rows = connection.run(query) if query else ()
+    return [(row[0], row[1], row[4]) for row in rows if row[2:4] == place]
 
 
 def references(connection: Connection, tables: Iterable[str]) -> dict[str, set[str]]:
@@ -116,7 +153,7 @@ def references(connection: Connection, tables: Iterable[str]) -> dict[str, set[s
     return parents
 
 
-def _matching(inspector: sa.Inspector, given: str) -> Iterator[tuple[str | None, str]]:
+def _matching(inspector: sa.Inspector, given: str) -> Iterator[Place]:
     qualifier, _, pattern = given.rpartition(".")
     system = _SYSTEM_SCHEMAS.get(inspector.dialect.name, ())
     schemas: list[str | None] = [

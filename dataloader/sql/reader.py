@@ -176,11 +176,14 @@ class QueryReader:
         self.describe_stored(schema, name)
         return inspector.get_pk_constraint(name, schema)["constrained_columns"]
 
-    def describe_stored(self, schema: str | None, name: str) -> None:
+    def describe_stored(
+        self, schema: str | None, name: str, *, without_heirs: bool = False
+    ) -> None:
         table: SqlTable = resolve_name(self.connection.dialect.table)(self.connection, name, schema)
         self.table, self._stored = table, table.columns()
         invisible = [table.quote(name) for name, each in self._stored.items() if each.invisible]
-        self.describe(SqlQuery(f"SELECT {', '.join(['*', *invisible])} FROM {table.sql}"))
+        source = "ONLY " * without_heirs + table.sql
+        self.describe(SqlQuery(f"SELECT {', '.join(['*', *invisible])} FROM {source}"))
 
     def schema(self) -> Schema:
         """A query tells less of its columns than a table's definition, such as no NOT NULL."""

@@ -106,6 +106,8 @@ class JobState(Database):
     """
     table_key = Fact[list[str] | None](None)
     """The primary key of that table, as the destination has it."""
+    copied_indexes = Fact[list[dict[str, Any]]]([])
+    """The fields of each `Index` that --copy-indexes may have given the destination."""
     stream_rows = Fact[dict[str, int]]({})
     """Of a job of several streams: how many rows each had."""
 

@@ -198,6 +198,8 @@ def _padded(size: int, value: str) -> bytes:
 
 
 def _names(text: str, name: str) -> bool:
+    if "\\x" in text and not name.isascii():  # the library escapes what a client sent in Latin-1
+        return True
     return name in text and bool(re.search(rf"(?<![\w$]){re.escape(name)}(?![\w$])", text))
 
 

@@ -158,8 +158,8 @@ class PostgresqlLog(DatabaseLog):
     ) -> Selection:
         # The planner takes the function for a few rows, and so looks each up in the index.
         types = reader.schema()
-        cells = ", ".join(f"(k ->> {at})::{types[one.name].native}" for at, one in enumerate(key))
-        wanted = f"SELECT {cells} FROM jsonb_array_elements({VALUE}) k"
+        cells = (f"(wanted.key ->> {at})::{types[one.name].native}" for at, one in enumerate(key))
+        wanted = f"SELECT {', '.join(cells)} FROM jsonb_array_elements({VALUE}) wanted(key)"
         where = f"({', '.join(map(reader.reference, key))}) IN ({wanted})"
         return Selection(reader.columns, where, orjson.dumps(page).decode())
 

@@ -422,7 +422,9 @@ class DatabaseSource(DataSource):
 
         reader, listed = session.reader, self._listed
         if listed and listed.exists:
-            reader.describe_stored(listed.schema, listed.name)
+            reader.describe_stored(
+                listed.schema, listed.name, without_heirs=listed.has_listed_heirs
+            )
             self._primary_key = listed.key
         else:
             self._primary_key = reader.describe_table(self.args.input_table)

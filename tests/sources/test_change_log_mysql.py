@@ -164,3 +164,12 @@ def test_a_commit_that_is_logged_and_does_not_show_yet_is_waited_for(mysql, wait
                 writer.join()
         finally:
             mysql.execute(*(f"SET GLOBAL gtid_mode = {mode}" for mode in [*modes[::-1], "ON"]))
+
+
+def test_a_client_may_spell_a_table_s_name_in_latin_1(mirror):
+    mirror.table("größe")
+    mirror.run()
+    with mirror.session() as run:
+        run("SET NAMES latin1")
+        run("TRUNCATE größe".encode("latin-1"))
+    assert mirror.run(max_deletes=10).deleted == 10

@@ -11,6 +11,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
+from tests.destinations.lakes import LAKES
 from tests.destinations.tables import Database
 from tests.sources import awkward_tables as awkward
 from tests.sources.awkward_tables import comparable, postgres_columns, postgres_values
@@ -355,3 +356,96 @@ def test_types_of_other_databases_reach_mariadb(cli, new):
 def test_a_type_that_sqlalchemy_lacks_prints_no_warning(cli, new):
     source = new("mariadb", "CREATE TABLE t (id int PRIMARY KEY, address inet6)")
     assert "Warning" not in cli(*command(source, new("sqlite"))).err
+
+
+REDEFINITIONS = [
+    "ALTER TABLE t RENAME id TO t_id",
+    "ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (t_id, n); DELETE FROM t WHERE n = 0",
+    "ALTER TABLE t ALTER b TYPE bytea USING b::bytea, ALTER f TYPE bool USING f::bool",
+    "ALTER TABLE t DROP b",
+]
+
+
+@pytest.mark.parametrize("kind", LAKES)
+def test_a_lake_follows_new_keys_types_and_dropped_columns(cli, new, kind):
+    source, lake = new("postgres"), LAKES[kind]()
+    source.sql(
+        "CREATE TABLE t (id int PRIMARY KEY, n int NOT NULL, b text, f int)",
+        "INSERT INTO t SELECT n, n, 'abc', n % 2 FROM generate_series(0, 9) n",
+    )
+    arguments = command(source, lake, *MIRROR)
+    cli(*arguments)
+    for statement in REDEFINITIONS:
+        source.sql(statement)
+        cli(*arguments)
+        wanted = [[bytes(v) if type(v) is memoryview else v for v in row] for row in source.rows()]
+        assert list(map(list, lake.rows())) == wanted
+        assert cli(*arguments).json["delivered"] == 0
+
+
+@pytest.mark.parametrize(("old", "new_type"), [("date", "timestamp"), ("timestamp", "date")])
+def test_a_retyped_key_doubles_no_row_in_sqlite(cli, new, old, new_type):
+    source, copy = new("postgres"), new("sqlite")
+    source.sql(f"CREATE TABLE t (day {old} PRIMARY KEY); INSERT INTO t VALUES ('2020-01-01')")
+    cli(*command(source, copy, *MIRROR))
+    source.sql(f"ALTER TABLE t ALTER day TYPE {new_type}")
+    cli(*command(source, copy, *MIRROR))
+    assert copy.rows() == [(str(day),) for (day,) in source.rows()]
+
+
+@pytest.mark.parametrize("kind", ["postgres", "mariadb"])
+def test_copied_constraints_go_with_their_originals(cli, new, kind):
+    source, copy = new("postgres"), new(kind)
+    source.sql(
+        "CREATE TABLE a (id int PRIMARY KEY, u int UNIQUE)",
+        "CREATE TABLE b (id int PRIMARY KEY, a int REFERENCES a ON DELETE CASCADE)",
+        "INSERT INTO a SELECT n, n FROM generate_series(1, 9) n; INSERT INTO b TABLE a",
+    )
+    arguments = command(source, copy, *MIRROR, "--copy-indexes")
+    for statement in (
+        "SELECT 1",
+        "ALTER TABLE a RENAME id TO a_id",
+        "ALTER TABLE a DROP CONSTRAINT a_u_key; UPDATE a SET u = 0",
+        "ALTER TABLE b DROP CONSTRAINT b_a_fkey; DELETE FROM a WHERE a_id = 1",
+    ):
+        source.sql(statement)
+        cli(*arguments)
+        assert [copy.rows(table=one) for one in "ab"] == [source.rows(table=one) for one in "ab"]
+
+
+def test_no_foreign_key_is_copied_that_a_replaced_parent_row_would_set_off(cli, new):
+    source, copy = new("postgres"), new("postgres")
+    source.sql(
+        "CREATE TABLE a (id int PRIMARY KEY, u int UNIQUE)",
+        "CREATE TABLE b (id int PRIMARY KEY, u int REFERENCES a (u) ON DELETE CASCADE)",
+        "INSERT INTO a SELECT n, n FROM generate_series(1, 9) n; INSERT INTO b TABLE a",
+    )
+    arguments = command(source, copy, *MIRROR, "--copy-indexes")
+    assert "b_u_fkey is not added" in str(cli(*arguments).json)
+    source.sql("UPDATE a SET id = 10 WHERE id = 1")
+    cli(*arguments)
+    assert [copy.rows(table=one) for one in "ab"] == [source.rows(table=one) for one in "ab"]
+
+
+def test_a_table_leaves_its_heirs_their_rows_only_if_they_are_read(cli, new):
+    source = new("postgres")
+    source.sql(
+        "CREATE TABLE a (id int PRIMARY KEY, v text); CREATE TABLE heir () INHERITS (a)",
+        "INSERT INTO a VALUES (1, 'own'); INSERT INTO heir VALUES (2, 'inherited')",
+    )
+    for flags, count in (((), 1), (("--exclude-tables", "heir"), 2)):
+        cli(*command(source, copy := new("sqlite"), *flags))
+        assert len(copy.rows(table="a")) == count
+
+
+def test_an_empty_primary_key_is_a_row_like_any_other(cli, new):
+    source, copy = new("postgres"), new("postgres")
+    source.sql(
+        "CREATE TABLE t (k text PRIMARY KEY, wanted int)",
+        "INSERT INTO t SELECT repeat(' ', n), n FROM generate_series(0, 9) n",
+    )
+    for statement in ("SELECT 1", "UPDATE t SET wanted = -1", "DELETE FROM t WHERE k = ''"):
+        source.sql(statement)
+        report = cli(*command(source, copy, *MIRROR)).json
+        assert (copy.rows(), report["notes"]) == (source.rows(), [])
+        cli("verify", report["job_id"], "--db-connection", source.url, "--destination", copy.url)

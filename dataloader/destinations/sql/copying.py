@@ -1,11 +1,9 @@
-"""A table that is made from another's definition: its types, their changes, and its indexes."""
+"""A table that is made from another's definition: its types, and their changes."""
 
 from __future__ import annotations
 
-import hashlib
 import logging
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
 import polars as pl
@@ -13,7 +11,6 @@ import sqlalchemy as sa
 
 from dataloader.frames.schema import TEXT, ColumnType, UserType, declared_type, signed, type_of
 from dataloader.mapping.records import Facet
-from dataloader.plugins.streams import Index
 from dataloader.sql import VALUE, databases
 from dataloader.sql.definitions import system_of
 from dataloader.sql.table import SqlTable
@@ -23,8 +20,7 @@ log = logging.getLogger(__name__)
 _INTEGERS = {"smallint": 16, "integer": 32, "bigint": 64}
 _MOST_DIGITS = {"postgresql": (1000, 1000), "mysql": (65, 30)}
 # MySQL counts each varchar at its longest against a row's 64 KB, and a key's 3 KB.
-_MYSQL_CHARACTERS, _MYSQL_KEY_CHARACTERS, _MYSQL_PREFIX = 255, 760, 191
-_NAME_BYTES = 63
+_MYSQL_CHARACTERS, _MYSQL_KEY_CHARACTERS = 255, 760
 _ONE_AT_A_TIME = "SELECT pg_advisory_xact_lock(hashtext('dataloader types'))"
 _LABELS = f"SELECT enumlabel FROM pg_enum WHERE enumtypid = to_regtype({VALUE})"
 
@@ -186,47 +182,3 @@ class Alterations:
         is_done: list[bool] = []
         reason = attempt(table, lambda: is_done.append(table.retype(facet.name, stored, declared)))
         return reason or (None if all(is_done) else "something depends on its type.")
-
-
-def add_indexes(table: SqlTable, indexes: Sequence[Index]) -> Iterator[str]:
-    """Add those that the table lacks, and yield why each other one could not be."""
-    inspector, place = sa.inspect(table.connection.alchemy), (table.name, table.schema)
-    listed = [*inspector.get_indexes(*place)] if any(not one.refers_to for one in indexes) else []
-    keys = inspector.get_foreign_keys(*place) if any(one.refers_to for one in indexes) else []
-    for index in indexes:
-        name = _index_name(table, index)
-        if name in {one["name"] for one in (keys if index.refers_to else listed)}:
-            continue
-        statement = _index_statement(table, replace(index, name=name))
-        reason = "this kind of database cannot add it."
-        if not statement or (reason := attempt(table, partial(table.run, statement)) or ""):
-            kind = "foreign key" if index.refers_to else "index"
-            yield f"{table.sql} lacks the {kind} {name}: {reason}"
-
-
-def _index_name(table: SqlTable, index: Index) -> str:
-    """Most databases want it distinct in the schema, and MySQL's are so only in their table."""
-    name = index.name if table.name.lower() in index.name.lower() else f"{table.name}_{index.name}"
-    if len(name.encode()) <= _NAME_BYTES:
-        return name
-    start = name.encode()[: _NAME_BYTES - 9].decode(errors="ignore")
-    return f"{start}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
-
-
-def _index_statement(table: SqlTable, index: Index) -> str | None:
-    dialect, name = table.connection.dialect.name, table.quote(index.name)
-    if index.refers_to:
-        add = f"ALTER TABLE {table.sql} ADD CONSTRAINT {name} FOREIGN KEY"
-        parent = f"{index.refers_to} ({table.listed(index.referred)})"
-        statement = f"{add} ({table.listed(index.columns)}) REFERENCES {parent}{index.clause or ''}"
-        return None if dialect == "sqlite" else statement
-    create = f"CREATE {'UNIQUE ' * index.is_unique}INDEX {name} ON {table.sql}"
-    if index.clause and index.system == system_of(table.connection):
-        return f"{create} {index.clause}"
-    if not index.is_portable:
-        return None
-    # MySQL indexes only the start of a long value, which would make a unique index stricter.
-    is_cut = dialect == "mysql" and not index.is_unique
-    long = {n for n, one in table.columns().items() if one.declared.endswith(("text", "blob"))}
-    parts = [table.quote(n) + f"({_MYSQL_PREFIX})" * (is_cut and n in long) for n in index.columns]
-    return f"{create} ({', '.join(parts)})"

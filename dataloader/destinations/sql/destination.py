@@ -16,9 +16,15 @@ import sqlalchemy as sa
 from dataloader.destinations.base import Deleted, Destination, Load, Refusal, Scope
 from dataloader.destinations.options import ALLOW_EMPTY, MODE, DestinationOptions
 from dataloader.destinations.sql import copying, markers
+from dataloader.destinations.sql.indexes import add_indexes, drop_foreign_key, drop_indexes
 from dataloader.destinations.sql.reading import TableReader
 from dataloader.destinations.sql.writers import TableWriter, TransactionWriter, UpsertWriter
-from dataloader.destinations.tabular.modes import Mode, choose_mode, nothing_to_replace_with
+from dataloader.destinations.tabular.modes import (
+    Mode,
+    choose_mode,
+    is_mirror,
+    nothing_to_replace_with,
+)
 from dataloader.errors import ConfigError
 from dataloader.formats.sqlite import BUSY_SECONDS
 from dataloader.mapping.records import CELLS, Facet
@@ -99,7 +105,13 @@ class SqlDestination(Destination):
                     else one
                     for one in indexes
                 ]
-                yield from copying.add_indexes(table, placed)
+                yield from add_indexes(table, placed)
+
+    def drop_indexes(self, job: str, indexes: Sequence[Index]) -> Iterator[str]:
+        with self._errors():
+            table = self._connect(self._engine)
+            if (found := table.describe()) and markers.is_made_by(job, found):
+                yield from drop_indexes(table, indexes)
 
     def check(self, load: Load) -> str | None:
         self._load, self._is_stream = load, bool(load.stream)
@@ -156,8 +168,7 @@ class SqlDestination(Destination):
                     self.check_facets(facets)
                     self._connect(self._engine)
                 if self._drops_table:
-                    self._table.run(f"DROP TABLE {self._table.sql}")
-                    self._table.connection.commit()
+                    self._drop_table()
                 self._writer = self._opened.enter_context(closing(self._new_writer()))
             self._writer.columns.expect(facets, key)
             if not self._is_open:
@@ -253,11 +264,19 @@ class SqlDestination(Destination):
         return self._kind(connection, rest, found) if found else self._kind(connection, name)
 
     def _is_outdated(self, found: TableInfo) -> bool:
-        """A copy that holds only what its source does is made anew for a new key."""
-        load, mode = self._load, self.options.mode
-        is_mirror = load.deletes or mode == "replace" or not (mode or load.key)
-        is_own_copy = markers.is_made_by(load.job, found) and markers.is_copy(found)
-        return load.has_new_key and is_mirror and is_own_copy
+        is_own_copy = markers.is_made_by(self._load.job, found) and markers.is_copy(found)
+        return self._load.is_redefined and is_mirror(self.options.mode, self._load) and is_own_copy
+
+    def _drop_table(self) -> None:
+        """The run's end adds the foreign keys again that --copy-indexes has led here."""
+        table = self._table
+        keys = catalog.keys_to(table.connection, table.schema, table.name)
+        for schema, name, key in keys if self._has_links else ():
+            child = self._kind(table.connection, name, schema)
+            if (found := child.describe()) and markers.marker_of(found):
+                drop_foreign_key(child, key)
+        table.run(f"DROP TABLE {table.sql}")
+        table.connection.commit()
 
     def _make_schema(self) -> None:
         if self._lacks_schema:

@@ -116,7 +116,7 @@ class _Table(ColumnarTable):
         return Append(*found) if len(found) == len(self._apps) else None
 
     def apply(self, change: Change) -> None:
-        stage, old = change.stage, self.stored.types if self.stored else {}
+        stage, old = change.stage, self.stored.types if self.stored and not change.is_anew else {}
         rows, how = self._plan(change)
         schema = self._table.schema().to_arrow() if old else None
         dtypes = pl.Schema(schema)
@@ -125,7 +125,7 @@ class _Table(ColumnarTable):
                 dtypes[name] = _INTEGERS.get(new.native) or dtype_of(new)
         numbers = zip(self._apps, change.append or (), strict=False)
         deltalake.write_deltalake(
-            self._table if old else self._url,
+            self._table if self.stored else self._url,
             as_arrow(dtypes, (part.cast(dtypes) for part in rows), like=schema),
             storage_options=self._storage,
             target_file_size=_FILE_BYTES,
@@ -148,7 +148,7 @@ class _Table(ColumnarTable):
         if not self.stored:
             return stage.rows(()), {"mode": "error", "description": change.marker}
         old, replaces = self.stored.types, change.mode == "replace"
-        if any(stage.types[name] != one for name, one in old.items()):
+        if change.is_anew or any(stage.types[name] != one for name, one in old.items()):
             kept = () if replaces else self._read(list(old), None)
             return stage.rows(kept), {"mode": "overwrite", "schema_mode": "overwrite"}
         how = {"mode": "overwrite", "schema_mode": None if stage.types == old else "merge"}

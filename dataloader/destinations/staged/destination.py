@@ -28,7 +28,13 @@ from dataloader.destinations.tabular.matching import (
     stored_name,
     warn_of_text,
 )
-from dataloader.destinations.tabular.modes import choose_mode, job_digest, nothing_to_replace_with
+from dataloader.destinations.tabular.modes import (
+    Mode,
+    choose_mode,
+    is_mirror,
+    job_digest,
+    nothing_to_replace_with,
+)
 from dataloader.destinations.tabular.refusals import Refusals
 from dataloader.destinations.tabular.spelling import Spelling, key_forms
 from dataloader.errors import ConfigError, LoadError
@@ -63,6 +69,8 @@ class StagedDestination(Destination):
 
     _load: Load
     _stored: Stored | None = None
+    _outdated: Stored | None = None
+    """A table that the run's commit makes anew. Until then it counts as absent."""
     _stage: Stage | None = None
     _is_repeat_of: Append | None = None
     """An append that committed, though its run did not live to record that."""
@@ -84,6 +92,9 @@ class StagedDestination(Destination):
             self._last_append = table.last_append() if found else None
         maker = found and _MARKER.search(found.comment)
         self._is_ours = not found or bool(maker and maker[1] == job_digest(load.job))
+        self._is_mirror = self._is_ours and is_mirror(self.options.mode, load)
+        if load.is_redefined and self._is_mirror:
+            self._outdated, self._stored, found = found, None, None
         self._mode = choose_mode(
             self.options.mode, load, self.identity, exists=bool(found), ours=self._is_ours
         )
@@ -96,6 +107,13 @@ class StagedDestination(Destination):
             self.own_columns = list(found.types)
         # A job starts again if its table is emptied, unless it appends: that may feed a queue.
         return self.incarnation() if self._had_rows or self._mode == "append" else None
+
+    def is_outdated_by(self, retyped: Sequence[Facet], dropped: Sequence[str]) -> bool:
+        held = self._stored.types if self._stored and self._is_mirror else {}
+        if not held.keys() <= {*self._load.earlier_columns, *dropped}:  # a user has added some
+            return False
+        wanted = {one.name: self.as_created(type_) for one in retyped if (type_ := _defined(one))}
+        return any(name in dropped or wanted.get(name, old) != old for name, old in held.items())
 
     def check_facets(self, facets: Sequence[Facet]) -> None:
         self._named(facets)
@@ -155,7 +173,7 @@ class StagedDestination(Destination):
             yield f"No indexes or foreign keys are copied to {self.identity}."
 
     def commit(self) -> None:
-        is_emptied = self.replaces and self._had_rows and not self._staged.count
+        is_emptied = (self.replaces or self._outdated) and self._had_rows and not self._staged.count
         if is_emptied and not self.options.allow_empty:
             raise nothing_to_replace_with(self.identity)
         append = None
@@ -231,14 +249,16 @@ class StagedDestination(Destination):
 
         def apply() -> Iterator[Stored | None]:
             with self.opened(writes=True) as table:
-                if table.stored != before:
+                if table.stored != (self._outdated or before):
                     raise LoadError(f"Someone changed {self.identity} during the run. Run again.")
-                table.apply(Change(self._mode, stage, self._marker, self._is_ours, append))
+                is_anew = bool(self._outdated)
+                mode: Mode = "replace" if is_anew else self._mode
+                table.apply(Change(mode, stage, self._marker, self._is_ours, append, is_anew))
                 after = table.stored
             yield after
 
         [self._stored] = prefetch(apply())  # so that Ctrl-C need not wait for the engine
-        self._last_append = append
+        self._last_append, self._outdated = append, None
         self._start()
 
     def _named(self, facets: Sequence[Facet]) -> dict[str, Facet]:

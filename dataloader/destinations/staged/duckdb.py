@@ -141,10 +141,10 @@ class _Table(ColumnarTable):
 
     def _define(self, change: Change) -> None:
         types, alter = change.stage.types, f"ALTER TABLE {self._sql}"
-        if not self.stored:
+        if change.is_anew or not self.stored:
             columns = ", ".join(f"{quoted(name)} {one.native}" for name, one in types.items())
             self._run(f"CREATE SCHEMA IF NOT EXISTS {self._schema}")
-            self._run(f"CREATE TABLE {self._sql} ({columns})")
+            self._run(f"CREATE {'OR REPLACE ' * change.is_anew}TABLE {self._sql} ({columns})")
             self._run(f"COMMENT ON TABLE {self._sql} IS '{change.marker}'")
             return
         for name, new in types.items():

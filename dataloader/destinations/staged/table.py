@@ -42,6 +42,8 @@ class Change:
     """The comment for a new table."""
     is_ours: bool
     append: Append | None
+    is_anew: bool
+    """Whether a replace also takes the table's old columns away."""
 
 
 class ColumnarTable(ABC):

@@ -44,6 +44,11 @@ def choose_mode(asked: str | None, load: Load, place: str, *, exists: bool, ours
     return "replace"
 
 
+def is_mirror(asked: str | None, load: Load) -> bool:
+    """Whether the table holds only what its source does, so that it may be made anew."""
+    return load.deletes or asked == "replace" or not (asked or load.key)
+
+
 def job_digest(job: str) -> str:
     """Stands for the job in the mark on a table that it made, where others can read it."""
     return hashlib.sha256(job.encode()).hexdigest()[:16]

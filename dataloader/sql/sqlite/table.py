@@ -121,8 +121,8 @@ class SqliteTable(SqlTable):
         value = quote(name)
         if declared == "TEXT":
             value = f"exact_text({value})"
-        elif (old.declared, declared) == ("DATE", "DATETIME"):  # or it would sort before midnight
-            value = f"coalesce(datetime({value}), {value})"
+        elif {old.declared, declared} == {"DATE", "DATETIME"}:  # each has a function of its name
+            value = f"coalesce({declared}({value}), {value})"
         kept = [value if each == name else quote(each) for each in names]
         run(f"CREATE TEMP TABLE dataloader_kept AS SELECT {', '.join(kept)} FROM {self.sql}")
         run(f"DROP TABLE {self.sql}")
