@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import io
 import os
 import re
@@ -131,6 +132,7 @@ class DocumentParser:
         import email
         import email.policy
 
+        content = content.removeprefix(codecs.BOM_UTF8)
         mail = email.message_from_bytes(content, policy=email.policy.default)
         document = Document("", _header(mail, "Subject"), _header(mail, "From"))
         document.body = self._part_text(mail, document)
@@ -192,17 +194,26 @@ def _rendered(page: Any) -> Image:
 
 
 def _header(part: EmailMessage, name: str) -> str:
-    """Bytes beyond ASCII in a header are UTF-8."""
-    return str(part[name] or "").encode(errors="surrogateescape").decode(errors="replace")
+    """As plain text, since the parser of addresses drops or fails on those that people type."""
+    from email.policy import default
+
+    from dataloader.formats.text import encoding_of
+
+    found = (value for key, value in part.raw_items() if key.lower() == name.lower())
+    raw = re.sub(r"[\r\n]", "", next(found, "")).encode(errors="surrogateescape")
+    return str(default.header_factory("Subject", raw.decode(encoding_of(raw), "replace"))).strip()
 
 
 def _mail_text(part: Any) -> str:
-    from dataloader.formats.text import decode
+    from dataloader.formats.text import WESTERN, decode
     from dataloader.search.text import body_text
 
     content = part.get_payload(decode=True)
     try:
-        text = content.decode(part.get_content_charset("ascii"))
+        charset = codecs.lookup(part.get_content_charset("ascii")).name
+        # As in a browser, Latin-1 means Windows' superset. ISO 2022 would pass for UTF-8 below.
+        errors = "replace" if charset.startswith("iso2022") else "strict"
+        text = content.decode(WESTERN if charset == "iso8859-1" else charset, errors)
     except (LookupError, UnicodeError):  # senders often name the wrong encoding
         text = decode(content, "the mail")
     return body_text({"body": text, "mime_type": part.get_content_type()})

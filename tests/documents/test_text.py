@@ -379,3 +379,21 @@ def test_a_large_file_is_filtered_rejected_and_compared_like_any(cli, samples, w
     again = cli(*words, "--reset", code=None).json
     assert (again["error"], again["delivered"] + again["unchanged"]) == (None, 1)
     assert cli("verify", "share", "--json").json
+
+
+@pytest.mark.parametrize(
+    ("content", "text"),
+    [
+        (
+            b"Content-Type: text/plain; charset=iso-8859-1\n\n\x80500 for 10\x9620",
+            "€500 for 10\u201320",
+        ),
+        (b"Content-Type: text/plain; charset=iso-2022-jp\n\n\x1b$B2q5D-!\x1b(B", "会議"),
+        (b"Subject: Gr\xfc\xdfe aus Z\xfcrich\n\nhello", "Grüße aus Zürich"),
+        (b"To: .NET Team <a@x.example>; b@x.example\n\nhello", "b@x.example"),
+        (b"\xef\xbb\xbfSubject: =?utf-8?q?caf=C3=A9?=\n\nhello", "café"),
+    ],
+)
+def test_a_mail_is_read_as_mail_programs_write_it(write, content, text):
+    write("share/a.eml", content)
+    assert text in load("share").items[0]["body"]
