@@ -49,6 +49,13 @@ def find_column(name: str, columns: Collection[str], asker: str) -> str:
     return match
 
 
+def path_within(column: str, field: str) -> str | None:
+    """`b.c` for the column `a.b.c` within `a`, and "" for the field's own column."""
+    steps, count = column.split("."), field.count(".") + 1
+    is_within = loose_name(".".join(steps[:count])) == loose_name(field)
+    return ".".join(steps[count:]) if is_within else None
+
+
 def loose_name(name: str) -> str:
     """What two spellings of one column have in common."""
     return " ".join(unicodedata.normalize("NFC", name).split()).casefold()

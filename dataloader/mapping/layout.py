@@ -13,6 +13,7 @@ import polars as pl
 
 from dataloader.errors import ConfigError
 from dataloader.frames import find_column, match_column, to_column, to_values
+from dataloader.frames.names import path_within
 from dataloader.frames.schema import ColumnType, Schema
 from dataloader.frames.series import is_empty
 from dataloader.mapping.facets_file import Rule
@@ -183,7 +184,7 @@ class Layout:
                 self._aliases[other] = main
 
     def _is_imported(self, source: str) -> bool:
-        is_apart = match_column(source, self._options.child_tables) is not None
+        is_apart = any(path_within(source, one) is not None for one in self._options.child_tables)
         return self.reader(source).rule.imported and not (
             is_apart or self._fits(source, self._drop)
         )

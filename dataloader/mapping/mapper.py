@@ -103,6 +103,11 @@ class Mapper:
         return {source: column.name for source, column in self._layout.columns.copy().items()}
 
     @property
+    def shown(self) -> Readings:
+        """What this run's inputs have shown of their readings and currencies."""
+        return self._readings
+
+    @property
     def readings(self) -> dict[str, str]:
         """By column, the date order or decimal mark that the job's inputs have shown."""
         return self._readings.remembered
@@ -149,8 +154,12 @@ class Mapper:
         declared: Mapping[str, Any] | None = None,
         facts: LoadFacts | None = None,
         types: Schema | None = None,
+        has_deletes: bool = False,
     ) -> None:
-        """May be called again, with more columns, after it has refused a missing one."""
+        """May be called again, with more columns, after it has refused a missing one.
+
+        In a stream that `has_deletes`, a row that fails the filter deletes its earlier version.
+        """
         options = self._options
         rules = self._rules or rules_of(SettingsFile("The source's facets", declared or {}))
         layout = self._layout = Layout(options, rules, self.shape)
@@ -176,6 +185,7 @@ class Mapper:
             options, layout, self.shape, self.id_columns, flag, self._items, upserts=upserts
         )
         self._reader.has_table_key = bool(types) and self.id_columns == list(primary_key)
+        self._reader.deletes_filtered = has_deletes and upserts
         layout.lay_out(self.id_columns, unlisted)
         self._reader.compute(self._added, columns, facts or LoadFacts(), self._filter)
         self.id_sources = layout.with_aliases(self._added.sources_of(self.id_columns))

@@ -63,7 +63,7 @@ class RowReader:
         self._items = items
         # A row can delete an item only by its own id.
         self.derives_missing_ids = options.derive_missing_ids and shape == "items" and not flag
-        self.has_table_key = False
+        self.has_table_key = self.deletes_filtered = False
         self._filter: RowFilter | None = None
         self._filter_sources: dict[str, str] = {}
 
@@ -146,6 +146,9 @@ class RowReader:
                 for row, fault in faults.items()
                 if row in id_faults or not deleted[row]
             }
+        if self.deletes_filtered and kept is not None:
+            deleted = ~kept if deleted is None else deleted | ~kept
+            kept = kept | ids.is_not_null()
         return ReadRows(frame, ids, typed, fields, deleted, kept, faults)
 
     def ids(self, chunk: Chunk, remembered: Mapping[str, str]) -> pl.Series:

@@ -21,6 +21,15 @@ def digests(texts: pl.Series) -> pl.Series:
     return digest.reinterpret(signed=True)
 
 
+def with_renamed_deletes(records: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
+    """A flagged row passes no pipelet, so its items are sought under the ids that they got."""
+    flagged, schema = records.filter(DELETE), dict.fromkeys([ROW_ID, ID], pl.String)
+    known = pl.DataFrame(ledger.items_of(flagged[ID].to_list()), schema, orient="row")
+    items = pl.concat([known, records.select(ROW_ID, ID)]).filter(pl.col(ID) != pl.col(ROW_ID))
+    deletes = flagged.drop(ID).join(items.unique(), on=ROW_ID).select(records.columns)
+    return pl.concat([records, deletes]).sort(ROW, maintain_order=True)
+
+
 class ChangeFilter:
     def __init__(
         self,

@@ -25,6 +25,7 @@ from dataloader.frames import (
     to_rows,
     to_values,
 )
+from dataloader.frames.names import path_within
 from dataloader.frames.spool import Lookahead
 from dataloader.mapping.ids import id_texts, joined_ids
 from dataloader.mapping.records import CELLS, DELETE, ID, ROW, Mapped
@@ -81,7 +82,9 @@ class ParentRows:
         self._fields = [child.parent and child.parent.field for child in self.route.children]
         self._spool: Spool[_Parents] = Spool()
         self._count = 0
-        self.state.sql("CREATE TEMP TABLE parents (id TEXT PRIMARY KEY, number INTEGER UNIQUE)")
+        self.state.sql(
+            "CREATE TEMP TABLE parents (id TEXT PRIMARY KEY, number INTEGER UNIQUE, position)"
+        )
 
     def sources(self) -> list[ChildSource]:
         return [ChildSource(child, self) for child in self.route.children]
@@ -89,23 +92,24 @@ class ParentRows:
     def check_fields(self, columns: Sequence[str]) -> None:
         """Only a first load must have each list: the few rows of a later one may all lack it."""
         for child, field in zip(self.route.children, self._fields, strict=True):
-            if field and columns and not child.job.last_success:
+            if field and columns and not (child.job.last_success or _within(columns, field)):
                 find_column(field, columns, "--child-tables")
 
-    def add(self, chunk: Chunk, mapped: Mapped) -> None:
+    def add(self, chunk: Chunk, mapped: Mapped, position: int) -> None:
         records = mapped.records.filter(pl.col(ID).is_not_null())
         if not records.height:
             return
         rows, ids = chunk.rows, records[ID]
         if all(self._fields):
-            wanted = {match_column(field or "", rows.columns) for field in self._fields}
+            wanted = {name for field in self._fields for name in _within(rows.columns, field or "")}
             rows = pl.DataFrame([one for one in rows if one.name in wanted] or None)
         rows = rows[records[ROW]] if rows.width else rows
         deleted = records[DELETE] if DELETE in records else ids.is_null()
         self._spool.append(_Parents(ids, self._links(records), rows, deleted))
         self.state.sql(
-            "REPLACE INTO temp.parents SELECT value, key + ? FROM json_each(?)",
-            [self._count, ids.to_list()],
+            "REPLACE INTO temp.parents SELECT json_extract(value, '$[0]'), key + ?, "
+            "json_extract(value, '$[1]') + ? FROM json_each(?)",
+            [self._count, position, records.select(ID, ROW).rows()],
         )
         self._count += records.height
 
@@ -117,6 +121,14 @@ class ParentRows:
                 "IN (SELECT value FROM json_each(?))",
                 [list(map(input_number, skipped_inputs))],
             )
+
+    def leave_out_refused(self) -> None:
+        """A row that the destination refused brings no children, so its old ones stay."""
+        self.state.sql(
+            "DELETE FROM temp.parents "
+            "WHERE (id, position) IN (SELECT id, position FROM rejects WHERE run = ?)",
+            [self.route.number],
+        )
 
     def __iter__(self) -> Iterator[_Parents]:
         first = 0
@@ -272,8 +284,9 @@ class ChildSource(DataSource):
         if not (field and live):
             given = to_rows(rows[live]) if live and rows.width else [{} for _ in live]
             return self._parent.session.children(self.route.stream, given) if live else ()
-        if name := match_column(field, rows.columns):
-            return (_as_list(value, field) for value in to_values(rows[name].gather(live)))
+        if paths := _within(rows.columns, field):
+            cells = zip(*(to_values(rows[name].gather(live)) for name in paths), strict=True)
+            return (_entries(zip(paths.values(), row, strict=True), field) for row in cells)
         return () if self.parents.options.partial_rows else [[] for _ in live]
 
     def _linked(
@@ -291,6 +304,24 @@ class ChildSource(DataSource):
             names = distinct_names([*links.columns, *chunk.rows.columns])[links.width :]
             rows = own.hstack(list(map(pl.Series.alias, chunk.rows, names)))
             yield replace(chunk, rows=rows, originals=None, places=places, has_nulls=True)
+
+
+def _within(columns: Iterable[str], field: str) -> dict[str, str]:
+    return {name: path for name in columns if (path := path_within(name, field)) is not None}
+
+
+def _entries(cells: Iterable[tuple[str, Any]], field: str) -> list[Any] | LoadError:
+    """From a list's cells by path. XML gives a list for each path, and a lone object a value."""
+    given = [(path, value) for path, value in cells if value is not None]
+    parts = {path or "value": value for path, value in given}
+    if len(parts) < len(given):
+        return LoadError(f"'{field}' is there twice, in different spellings")
+    if not any(path for path, _ in given):
+        return _as_list(parts.get("value"), field)
+    sizes = {len(value) if isinstance(value, list) else None for value in parts.values()}
+    if len(sizes) == 1 and None not in sizes:
+        return [dict(zip(parts, one, strict=True)) for one in zip(*parts.values(), strict=True)]
+    return [parts]
 
 
 def _as_list(value: Any, field: str) -> list[Any] | LoadError:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import chain
 
 import polars as pl
 
@@ -37,12 +38,20 @@ class MissingRows:
         if read_all and seen.unidentified is not None:
             return f"the rejected row at {seen.unidentified} has no id, so it could be any item"
         missing = seen.find_missing(inputs.skipped)
+        emptied = inputs.empty_among(seen.lost_inputs()) if missing and len(inputs.read) else []
+        for name in emptied:
+            self.route.report.note(f"{name} has 0 bytes, so its rows stay until it is removed.")
+
+        def find_again() -> int:
+            return seen.find_missing(chain(inputs.skipped, emptied))
+
+        missing = find_again() if emptied else missing
         if missing and read_all and self.session.source.read_may_skip_rows:
             if not listing.take(seen):
                 return "a row may have slipped between pages, and without a key none can be sought"
-            missing = seen.find_missing(inputs.skipped)
+            missing = find_again()
         if missing and self._respell(read_all=True):
-            missing = seen.find_missing(inputs.skipped)
+            missing = find_again()
         missing -= seen.moved()
         try:
             _refuse_excess(missing, seen.known_before, most)

@@ -36,6 +36,8 @@ class RunState:
         # A plugin's place in an incremental read says nothing about a plain one.
         self.store = PluginValues(state, "incremental" if options.incremental_column else "plain")
         self.cache = PluginValues(state, "cache")
+        if options.delete_missing:  # a plugin may leave out the rows that it finds in its cache
+            self.cache.clear()
 
     @property
     def mark(self) -> Any:

@@ -31,7 +31,7 @@ from dataloader.mapping.records import (
 )
 from dataloader.mapping.steps.chain import Steps
 from dataloader.run.audit import Audit
-from dataloader.run.changes import ChangeFilter, digests
+from dataloader.run.changes import ChangeFilter, digests, with_renamed_deletes
 from dataloader.run.counts import RowCounts
 from dataloader.run.delivery import Delivery, MappedChunk, rejects_of
 from dataloader.run.plan import RunPlan
@@ -74,7 +74,8 @@ class Stages:
     """A digest of what decides a row's result, for the costly steps."""
     observe: Callable[[Chunk], object]
     """Sees each chunk that is read, in order."""
-    on_mapped: Callable[[Chunk, Mapped], None]
+    on_mapped: Callable[[Chunk, Mapped, int], None]
+    """Also given the position of the chunk's first row."""
     """Sees what has come of each chunk, unchanged rows included."""
     before_opening: Callable[[Sequence[Facet]], None]
     before_writing: Callable[[], None]
@@ -261,8 +262,8 @@ class Stages:
     def _account(self, chunk: Chunk, draft: Draft, then: _Moment) -> None:
         with self.report.timing("map"):
             mapped = draft()
-        self.on_mapped(chunk, mapped)
         self.chunks += 1
+        self.on_mapped(chunk, mapped, self._position(0))
         faults = [(fault, self._position(fault.row)) for fault in mapped.faults]
         rejects = [self._unreadable(chunk, row, then) for row in chunk.unreadable]
         rejects += rejects_of(chunk, faults)
@@ -277,6 +278,8 @@ class Stages:
         if not self.plan.may_delete and DELETE in records and records[DELETE].any():
             self.report.note("A run with --limit deletes nothing, so flagged rows were dropped.")
             records = records.filter(~pl.col(DELETE))
+        if self.ledger and ROW_ID in records and DELETE in records and records[DELETE].any():
+            records = with_renamed_deletes(records, self.ledger)
         with_records = records[ROW].n_unique() if ROW_ID in records else records.height
         dropped = chunk.rows.height - len(faults) - with_records
         self.counts.add(dropped=dropped)

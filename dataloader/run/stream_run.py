@@ -149,6 +149,7 @@ class StreamRun:
         if parents := self._parents:
             parents.is_whole = self._plan.reads_every_row and not self._inputs.skipped
             parents.leave_to(self._inputs.skipped)
+            parents.leave_out_refused()
             for child in self._child_runs():
                 try:
                     child.run()
@@ -156,11 +157,11 @@ class StreamRun:
                     error.args = (f"In '{child._route.stream.name}': {error}",)
                     raise
 
-    def _on_mapped(self, chunk: Chunk, mapped: Mapped) -> None:
+    def _on_mapped(self, chunk: Chunk, mapped: Mapped, position: int) -> None:
         if self._child:
             self._child.note(chunk, mapped)
         if self._parents:
-            self._parents.add(chunk, mapped)
+            self._parents.add(chunk, mapped, position)
 
     def follows(self, epoch: str | None) -> bool:
         """Whether the destination still holds what the stream brought in this epoch."""
@@ -185,6 +186,8 @@ class StreamRun:
                 with suppress(LoadError):
                     self._report.open_rejects = len(Rejects(self._state))
                     self._report.mark = self._state.mark
+                    if not self._replay:
+                        Rejects(self._state).keep_readings(self._mapper.shown.by_input())
 
     def _prepare(self) -> None:
         """Settle what this run starts from, let the destination refuse it, and make the plan."""
@@ -293,6 +296,7 @@ class StreamRun:
                 "declared": session.facets(),
                 "facts": self._route.facts,
                 "types": {} if self._route.steps.digest else session.defined_types,
+                "has_deletes": self._route.stream.deletes,
             }
             try:
                 self._mapper.bind(**self._binding)
@@ -312,6 +316,9 @@ class StreamRun:
                     raise
                 columns = found
         self._mapper.readings.update(self._kept.readings)
+        self._mapper.shown.replayed = state.reject_readings if self._replay else None
+        if self._inputs.skipped or not self._plan.reads_every_row or self._replay:
+            self._mapper.shown.currencies.update(state.currencies)  # of the rows that stay
         is_remapped = self._kept.is_remapped or bool(self._replay)
         self._schema = SchemaChanges(state, options, self._mapper.facets, is_remapped=is_remapped)
         if self._destination.is_outdated_by(self._schema.retyped, self._schema.dropped):
@@ -512,6 +519,7 @@ class StreamRun:
                 self.postponed.stored = dict(kept.store)
                 kept.store.discard_changes()
             kept.keep(self._cursor.mark() if self._cursor else None, self._mapper.readings)
+            state.currencies = self._mapper.shown.currencies
             read_all = plan.reads_every_row and not self._inputs.skipped
             kept.keep_columns(self._report, read_all=read_all and self._report.read > 0)
             self._schema.keep(self._report, self._primary_key)

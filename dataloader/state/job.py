@@ -80,6 +80,10 @@ class JobState(Database):
     """A digest of the mapping, the steps and the options that decide the source's rows."""
     readings = Fact[dict[str, str]]({})
     """By column, the date order or decimal mark that the inputs have shown."""
+    reject_readings = Fact[dict[str, dict[str, str]]]({})
+    """The same for each input that has open rejects, as that input has shown them."""
+    currencies = Fact[dict[str, str]]({})
+    """By column, the currency of its amounts."""
     incarnation = Fact[str | None](None)
     """What the destination last said of itself; see `Destination.check`."""
     unfinished_run = Fact[str | None](None)

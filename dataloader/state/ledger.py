@@ -153,6 +153,11 @@ class Ledger:
         """Whether a pipelet gave rows other ids, so that a row's entry is not all of its items."""
         return bool(self._state.sql("SELECT 1 FROM ledger WHERE row_id NOT NULL LIMIT 1"))
 
+    def items_of(self, row_ids: list[str]) -> list[tuple[str, str]]:
+        """Each of these rows with each other id that a pipelet gave its items."""
+        query = "SELECT row_id, id FROM ledger WHERE row_id IN (SELECT value FROM json_each(?))"
+        return self._state.sql(f"{query} AND digest IS NOT {DELETED}", [row_ids])
+
     def compare(self, records: pl.DataFrame, *, hold_repeated: bool) -> Changes:
         """Sort distinct ids by what must be done with them."""
         if not self._met_known:
@@ -287,10 +292,11 @@ class Ledger:
         yield from self._pages("former WHERE id NOT IN (SELECT id FROM ledger)")
 
     def _pages(self, rows: str, batch: str = "batch") -> Iterator[list[tuple[str, int]]]:
-        query = f"SELECT id, {batch} FROM {rows} AND id > ? ORDER BY id LIMIT {_PAGE}"
-        page = [("", 0)]
-        while page := self._state.sql(query, [page[-1][0]]):
+        query = f"SELECT id, {batch} FROM {rows} AND id >= ? ORDER BY id LIMIT {_PAGE}"
+        start = ""
+        while page := self._state.sql(query, [start]):
             yield page
+            start = page[-1][0] + "\1"  # the next text, as no id has a NUL
 
     def _revive(self, ids: str, batch: int, parameters: Parameters = ()) -> None:
         self._state.sql(
@@ -373,6 +379,14 @@ class SeenIds:
             f"WHERE {row} IN temp.reread AND digest IS NOT {DELETED} AND {_UNSEEN}"
         )
         return self._state.count("temp.missing")
+
+    def lost_inputs(self) -> set[int]:
+        """The numbers of the inputs whose every id is missing."""
+        rows = self._state.sql(
+            f"SELECT input FROM ledger WHERE digest IS NOT {DELETED} "
+            "GROUP BY input HAVING min(id IN (SELECT id FROM temp.missing))"
+        )
+        return {number for (number,) in rows}
 
     def moved(self) -> int:
         """How many of the missing ids are those of renamed files."""

@@ -198,6 +198,13 @@ class Rejects:
             and (of_run != run or at < accepted[item_id][0])
         ]
 
+    def keep_readings(self, by_input: Mapping[str, dict[str, str]]) -> None:
+        """For a replay, and so only of the inputs that have rejects."""
+        origins = self._state.sql("SELECT DISTINCT origin FROM rejects")
+        shown = {stored_name(name): ways for name, ways in by_input.items()} if origins else {}
+        known = self._state.reject_readings | shown
+        self._state.reject_readings = {name: known[name] for (name,) in origins if name in known}
+
     def any_has_id(self) -> bool:
         return bool(self._state.sql("SELECT 1 FROM rejects WHERE id IS NOT NULL LIMIT 1"))
 

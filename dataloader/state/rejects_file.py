@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import IO, Any
@@ -14,7 +15,7 @@ from dataloader.errors import ConfigError
 from dataloader.formats import spreadsheet
 from dataloader.frames import distinct_names
 from dataloader.state.rejects import Reject, Rejects
-from dataloader.values import encode, shown
+from dataloader.values import encode, from_json, shown
 
 NOTES = ("_reject", "_place", "_column", "_reason", "_text")
 """The columns that follow the row's own."""
@@ -63,6 +64,15 @@ class Export:
 
 def _text(value: Any) -> str:
     return encode(value)[1] or ""
+
+
+def _edited(saved: Any, typed: Any, text: str) -> Any:
+    if isinstance(typed, float):  # as text, 1.125 would be 1125 in a column with decimal commas
+        return typed
+    if isinstance(saved, list | dict):
+        with suppress(ValueError, RecursionError):
+            return parsed if isinstance(parsed := from_json(text), list | dict) else text
+    return text or None
 
 
 @dataclass
@@ -121,8 +131,7 @@ class Mending:
             before, after = _text(row.get(name)), spreadsheet.from_text(cell)
             is_same = before in (cell, after) or after == shown(row.get(name))
             if not is_same and self._is_edit(reject, name, before, after, was_converted):
-                # As text, the number 1.125 would be 1125 in a column with decimal commas.
-                row[name] = value if isinstance(value, float) else after or None
+                row[name] = _edited(row.get(name), value, after)
             row.setdefault(name, None)
         return replace(reject, row=row)
 
@@ -138,6 +147,11 @@ class Mending:
             self.undone += 1
             self.example = self.example or f"{before!r} to {after!r} ({where})"
             return False
+        if len(before) > spreadsheet.LONGEST_CELL >= len(after) > spreadsheet.LONGEST_CELL // 2:
+            raise ConfigError(
+                f"{self.file}, {where}: a spreadsheet holds only the start of this changed cell. "
+                "Nothing was loaded. Export the rejects as CSV, and mend it in a text editor."
+            )
         is_lost = was_converted and spreadsheet.has_lost_its_value(after)
         if is_lost or spreadsheet.is_garbled(before, after):
             raise ConfigError(

@@ -48,6 +48,7 @@ class Entry:
         }
         key = self._either("key_properties", "table-key-properties", "view-key-properties") or []
         self.key: list[str] = [key] if isinstance(key, str) else list(key)
+        self.has_given_key = False
         self.is_selected = bool(self._root.get("selected") or fields["schema"].get("selected"))
         self.has_parent = bool(self._root.get("parent-tap-stream-id"))
 
@@ -78,7 +79,7 @@ class Entry:
 
     @property
     def stream(self) -> Stream:
-        deletes = self.method == "LOG_BASED" and bool(self.key)
+        deletes = self.method == "LOG_BASED" and (bool(self.key) or self.has_given_key)
         return Stream(self.name, self.types, self.key, deletes=deletes, is_table=self.is_whole)
 
     def read_by(self, column: str) -> None:

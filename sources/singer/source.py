@@ -94,6 +94,9 @@ class SingerSource(DataSource):
             self._catalog = Catalog(self._discover(), f"What {self._tap.name} discovers")
         chosen = self._catalog.choose(self.args.tap_streams or (), keeps_selection=bool(own))
         self._entries = {entry.name: entry for entry in chosen}
+        for entry in chosen:
+            options = vars(self.args) | self._options_of(entry)
+            entry.has_given_key = bool(options.get("key") or options.get("map_id"))
         self._choose_cursors()
 
     def disconnect(self) -> None:
@@ -183,10 +186,6 @@ class SingerSource(DataSource):
     def _options_of(self, entry: Entry) -> dict[str, Any]:
         return options_of(entry.name, getattr(self.args, "streams", None))
 
-    def _has_given_key(self, entry: Entry) -> bool:
-        options = vars(self.args) | self._options_of(entry)
-        return bool(options.get("key") or options.get("map_id"))
-
     def _choose_cursors(self) -> None:
         """The job's --incremental-column is for streams with a key, and no way of their own."""
         from dataloader.frames import find_column, match_column
@@ -200,7 +199,7 @@ class SingerSource(DataSource):
                 entry.read_by(find_column(own, entry.types, f"incremental_column of {entry.name}"))
             elif of_job and not entry.has_own_method:
                 column = match_column(of_job, entry.types)
-                if column and (entry.key or self._has_given_key(entry)):
+                if column and (entry.key or entry.has_given_key):
                     entry.read_by(column)
 
     def _digest(self, entries: Sequence[Entry]) -> str:
@@ -222,7 +221,7 @@ class SingerSource(DataSource):
 
     def _check_key(self, name: str, sent: Sequence[str]) -> None:
         entry = self._entries[name]
-        if sent and set(sent) != set(entry.key) and not self._has_given_key(entry):
+        if sent and set(sent) != set(entry.key) and not entry.has_given_key:
             raise ConfigError(
                 f"The tap gives '{name}' the key {', '.join(sent)}, but its catalog has "
                 f"{', '.join(entry.key) or 'none'}. Choose with --key, or `key` in `streams`."

@@ -74,7 +74,7 @@ def test_members_are_chosen_by_format_or_by_pattern(write, caplog):
     assert ids("a.zip", member="B.csv") == ids("a.zip", member="sub/*.csv") == ["2"]
     assert ids("a.zip", member="sub/c*") == ["3"]
     assert "several formats" in failure("a.zip", 2)
-    assert "from: 'a.csv', 'sub/b.csv'" in failure("a.zip", 2, member="x.csv")
+    assert "'a.csv', 'fields.txt', 'sub/b.csv'" in failure("a.zip", 2, member="x.csv")
 
 
 def test_a_row_knows_its_member(write):
@@ -162,3 +162,9 @@ def test_unpacking_to_a_folder(write):
     assert unpack(write("log.gz", inner), "out") == ["out/log"]
     with pytest.raises(LoadError, match="another member has that name"):
         unpack(write("twice.zip", zipped({"a": b"1", "./a": b"2"})), "twice")
+
+
+@pytest.mark.parametrize("pack", [zipped, tarred])
+def test_members_are_read_in_name_order(write, pack):
+    name = write("all.csv", pack({"b.csv": b"id\n2\n", "a.csv": b"id\n1\n"}))
+    assert [row["id"] for row in rows(name)] == ["1", "2"]

@@ -171,3 +171,15 @@ def test_times_that_are_looked_up_read_as_written_ones(day, steps):
         assert time_texts(column).to_list() == [one and one.isoformat() for one in times] * copies
         days = [time and time.date().isoformat() for time in times]
         assert time_texts(column.cast(pl.Date)).to_list() == days * copies
+
+
+def test_brackets_after_a_clock_time_hold_its_zone(typed):
+    same = """2024-03-05 06:07 (PST)|2024-03-05 14:07 (UTC)|2024-03-05 2:07 PM (GMT)
+        |2024-03-05 15:07 (Tue)|2024-03-05 15:07:00 +0100 (Central European Time)"""
+    cases = {**dict.fromkeys(same.split("|"), AFTERNOON), "2024-03-05 14:07 (IST)": "rejected"}
+    check(typed, cases, {"timezone": "Europe/Zurich"})
+
+
+def test_a_year_is_not_split_into_a_day_and_a_year():
+    texts = pl.Series(["Mar 5 24", "Mar 2024", "Mar 5 24 10:00", "Jun 1998 10:00"])
+    assert read_times(texts, None).is_null().to_list() == [False, True, False, True]

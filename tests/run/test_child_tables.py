@@ -260,3 +260,25 @@ def test_old_children_go_after_the_state_is_lost(choice, left):
     dataloader.load(source_file=file_of(order(1, "a"), order(2)), **anew, **DB)
     assert [parent for parent, *_ in lines()] == [1, *left]
     assert query("SELECT id FROM orders") == [(one,) for one in [1, 2, *left]]
+
+
+@pytest.mark.parametrize("given", [{"Lines": [{"sku": "c"}]}, {"lines": {"sku": "c"}}])
+def test_a_list_may_be_spelled_otherwise_or_be_one_object(given):
+    dataloader.load(source_file=file_of(order(1, "a", "b"), {"id": 2, **given}), **DB)
+    assert lines() == [(1, 1, "a"), (1, 2, "b"), (2, 1, "c")]
+    assert query("SELECT * FROM orders") == [(1,), (2,)]
+
+
+def test_repeated_elements_of_xml_are_children(write):
+    first = '<o id="1"><lines><sku>a</sku></lines><lines><sku>b</sku></lines></o>'
+    source = write("in.xml", f'<r>{first}<o id="2"><lines><sku>c</sku></lines></o><o id="3"/></r>')
+    dataloader.load(source_file=source, **DB)
+    assert lines() == [("1", 1, "a"), ("1", 2, "b"), ("2", 1, "c")]
+
+
+def test_a_parent_that_the_table_refuses_keeps_the_children_that_it_had():
+    query("CREATE TABLE orders (id integer PRIMARY KEY, n integer CHECK (n > 0))")
+    dataloader.load(source_file=file_of(order(1, "a", n=1)), **DB)
+    orders = order(1, "b", n=0), order(2, "c", n=1), order(3, "d", n=0)
+    assert dataloader.load(source_file=file_of(*orders), **DB).rejected == 2
+    assert lines() == [(1, 1, "a"), (2, 1, "c")]

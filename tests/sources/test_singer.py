@@ -517,3 +517,14 @@ def test_it_keeps_the_contract(tap, way):
     tap.has(entry(**way))
     tap.prints(schema(), *records(1, 2), state(2))
     assert_source(**SOURCE)
+
+
+def test_a_log_deletes_by_a_given_key_and_what_no_longer_passes_the_filter(tap, write):
+    root = {"breadcrumb": [], "metadata": {"selected": True, "replication-method": "LOG_BASED"}}
+    file = write("catalog.json", json.dumps({"streams": [entry(key=(), metadata=[root])]}))
+    options = {"tap_catalog": file, "key": ["id"], "filter": "v = 'open'"}
+    tap.load(*(record({"id": one, "v": "open"}) for one in (1, 2, 3)), state(1), **options)
+    changes = [{"id": 1, "_sdc_deleted_at": "2024-01-01T00:00:00Z"}, {"id": 2, "v": "closed"}]
+    changes += [{"id": 4, "v": "open"}, {"id": 4, "v": "closed"}]
+    tap.load(*map(record, changes), state(2), **options)
+    assert ids() == [3]

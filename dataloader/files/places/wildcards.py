@@ -47,6 +47,8 @@ def _walk(folder: str, patterns: set[Steps], entries: ListFolder) -> Iterator[st
             if step == "**":
                 if kind == "folder":
                     below[f"{name}/"].add(steps)
+                elif kind == "linked folder":  # it could lead in a circle
+                    log.warning("Not reading %s: it links to a folder.", printable(folder + name))
             elif rest:
                 if kind.endswith("folder"):
                     below[f"{name}/"].add(rest)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import polars as pl
@@ -15,6 +15,7 @@ from dataloader.mapping.faults import Cells, quoted
 # Values that contradict a column's reading are typing errors up to this share. Beyond it, the
 # column mixes both readings, and its ambiguous values are rejected too.
 _SLIP_SHARE = 0.1
+_MIXED = "mixed"
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,10 @@ class Question:
     phrases: tuple[str, str]
     """How a message names each reading."""
     setting: str
+
+    @property
+    def doubt(self) -> str:
+        return f"has two readings, in a column with values written {' and '.join(self.phrases)}"
 
     def phrase(self, reading: str) -> str:
         return self.phrases[self.readings.index(reading)]
@@ -64,6 +69,9 @@ class Readings:
         self.remembered: dict[str, str] = {}
         self.currencies: dict[str, str] = {}
         """The first currency met in each column. Amounts in another do not belong with these."""
+        self.replayed: Mapping[str, Mapping[str, str]] | None = None
+        """In a replay, `by_input` of the runs before: a few rejects must not outvote their file."""
+        self._past: dict[str, dict[str, str]] = {}
         self._inputs: dict[tuple[str, str], dict[str, _Column]] = {}
         self._waiting: dict[tuple[tuple[str, str], str], _Column] = {}
 
@@ -90,6 +98,10 @@ class Readings:
         if cells.chunk.origins is not None:
             return self._read_together(question, texts, read, cells.column)
         source = _input_of(cells.chunk)
+        if self.replayed is not None:
+            way = self.replayed.get(source[0], {}).get(cells.column)
+            if (way := way or self.remembered.get(cells.column)) in (*question.readings, _MIXED):
+                return _read_as_before(question, way, texts, read, cells)
         column = self._inputs.setdefault(source, {}).setdefault(cells.column, _Column(question))
         if column.question is not question:
             column = self._inputs[source][cells.column] = _Column(question)
@@ -122,8 +134,7 @@ class Readings:
         )
         if not column.mixed:
             return results[column.reading]
-        both = " and ".join(question.phrases)
-        cells.reject(doubtful, texts, f"has two readings, in a column with values written {both}")
+        cells.reject(doubtful, texts, question.doubt)
         return without(results[column.reading], doubtful)
 
     def end_inputs(self, current: Chunk | None) -> None:
@@ -147,7 +158,20 @@ class Readings:
 
     def forget_inputs(self, current: Chunk) -> None:
         """Keep only what is known of this chunk's input."""
+        self._note_inputs()
         self._inputs = {_input_of(current): self._inputs.get(_input_of(current), {})}
+
+    def by_input(self) -> dict[str, dict[str, str]]:
+        """How each input's columns were read."""
+        self._note_inputs()
+        return self._past
+
+    def _note_inputs(self) -> None:
+        for (origin, _), columns in self._inputs.items():
+            for name, column in columns.items():
+                if way := _MIXED if column.mixed else column.reading:
+                    ways = self._past.setdefault(origin, {})
+                    ways[name] = way if ways.get(name, way) == way else _MIXED
 
     def _read_together(
         self,
@@ -161,7 +185,7 @@ class Readings:
         worse, better = sorted(results, key=lambda way: -results[way].null_count())
         if (results[worse].is_not_null() & results[worse].ne_missing(results[better])).any():
             raise SeveralInputsError
-        if results[better].null_count() < results[worse].null_count():
+        if results[better].null_count() < results[worse].null_count() and self.replayed is None:
             self.remembered[name] = better
         return results[better]
 
@@ -206,6 +230,23 @@ class Readings:
             f"{column.doubt} in the column '{name}' can be read {' or '.join(question.phrases)}, "
             f"and no other value in the column tells which. Set {question.setting}."
         )
+
+
+def _read_as_before(
+    question: Question,
+    way: str | None,
+    texts: pl.Series,
+    read: Callable[[pl.Series, str], pl.Series],
+    cells: Cells,
+) -> pl.Series:
+    """A mended value may be written in either way, as long as it allows only one."""
+    first, second = (read(texts, one) for one in sorted(question.readings, key=lambda w: w != way))
+    values = first.fill_null(second)
+    if way != _MIXED:
+        return values
+    doubtful = (first != second).fill_null(False)
+    cells.reject(doubtful, texts, question.doubt)
+    return without(values, doubtful)
 
 
 def _input_of(chunk: Chunk) -> tuple[str, str]:

@@ -213,7 +213,10 @@ def _respelled(texts: pl.Series) -> pl.Series:
     text = pl.first().str.head(80).str.normalize("NFKC").str.to_uppercase()
     for pattern, replacement in (
         (r"\s+", " "),
-        (r"^ | $| ?\([A-Z ]+\)$| UHR$", ""),
+        (rf"^ | $| ?\((?:{_WEEKDAY})\)$| UHR$", ""),
+        # Straight after a clock time, brackets hold its zone. Elsewhere they hold a remark.
+        (r"([ T][0-9]{1,2}:[0-9:.]+(?: ?[AP]M)?) ?\(([A-Z ]+)\)$", "${1} ${2}"),
+        (r" ?\([A-Z ]+\)$", ""),
         (r"(:[0-9.]+ ?(?:[+-][0-9:]{4,5}|Z))(?: [A-Z]{3,5}|\[[A-Z_/]+\])$", "${1}"),
         (rf"^(?:{_WEEKDAY})\.?,? ", ""),
         (r"([0-9])(?:ST|ND|RD|TH|ER)\b", "${1}"),
@@ -314,6 +317,9 @@ def _parse_columnwise(texts: pl.Series, pattern: str) -> pl.Series:
     chrono = pattern.replace("%S.%f", "%S%.f").replace("%z", "%#z")
     if re.match("%Y%m%d|%d%m%Y|%m%d%Y", pattern):  # 2024111 could be January or November
         texts = without(texts, ~texts.str.contains("^[0-9]{8}"))
+    if re.search("%[dm] %[dmyY]", pattern):  # polars would split 2024 in two to find the space
+        gaps = len(re.findall("%[dmyY](?= %[dmyYHI])", pattern))
+        texts = without(texts, texts.str.count_matches(r"[0-9]\s+\b") < gaps)
 
     def parse(texts: pl.Series, chrono: str) -> pl.Series:
         return texts.str.strptime(TIME, chrono, strict=False, cache=False)
