@@ -227,3 +227,21 @@ def test_nor_does_a_flow_or_a_handler_keep_or_show_one(cli, write, api, words, s
     assert re.search("Cannot connect|403", result.json["error"])
     kept = [path.read_text("latin-1") for path in Path("meta").rglob("*") if path.is_file()]
     assert not re.findall(".{0,80}hush", "\n".join([result.out, result.err, *kept]))
+
+
+def test_a_secret_of_any_shape_in_a_path_is_not_stored(cli, write, api, monkeypatch):
+    monkeypatch.setenv("SHARE", secret := "k7Qp-Zr2Lm_9XwT4-bN8cVd1")
+    api.routes[f"/{secret}/a.json"] = lambda call: [{"id": 1}, {"id": None}]
+    config = write("c.yaml", f'source_file: "{api.url}/{{{{ secrets.SHARE }}}}/a.json"\nmap_id: id')
+    cli("--config", config, "--changed-only", code=3)
+    stored = [one.read_bytes() for one in Path("meta").rglob("*") if one.is_file()]
+    assert stored and not any(secret.encode() in one for one in stored)
+
+
+@pytest.mark.parametrize(
+    "line", ["destination: postgresql:/me:Zq9word7@db/a", "hash_key: *Zq9word7"]
+)
+def test_a_mistyped_setting_shows_no_password(cli, write, line):
+    config = write("c.yaml", f"source_file: {write('a.csv', 'id')}\n{line}\n")
+    result = cli("--config", config, "--json", code=2)
+    assert "Zq9word7" not in result.out + result.err

@@ -14,6 +14,7 @@ from dataloader.errors import ConfigError
 from dataloader.files.locations import is_output_file
 from dataloader.files.packing.names import without_packing
 from dataloader.options.declaring import Argument, declared
+from dataloader.options.secrets import MASK
 from dataloader.plugins.discovery import installed, load_installed
 from dataloader.plugins.scripts import load_module, only_subclass
 
@@ -67,8 +68,9 @@ def named_class(options: DestinationChoice) -> type[Destination] | None:
         if (inner := Path(without_packing(where)).suffix[1:].lower()) in _COMPRESSIBLE:
             name = inner
         if name not in known or name in _ONLY_SCHEMES:
+            shown = re.sub(r":.*@", f":{MASK}@", where)  # a mistyped URL may hold a password
             raise ConfigError(
-                f"--destination '{where}' names no known kind of place. Give a .parquet file, "
+                f"--destination '{shown}' names no known kind of place. Give a .parquet file, "
                 "a .jsonl, .csv or .tsv file (perhaps with .gz, .bz2 or .xz), "
                 "a database URL such as sqlite:///data.db, ckan+https://HOST/DATASET "
                 "or opensearch+https://HOST/INDEX."

@@ -182,6 +182,7 @@ def _yaml_node(text: str, path: str) -> Node | None:
         if "\xa0" in "".join(text.split("\n")[max(line - 2, 0) : line]):
             problem = f"{problem}; this line or the one before has a non-breaking space"
         if "alias" in f"{error.context} {error.problem}" or "'@'" in str(error.problem):
+            problem = re.sub("alias '.*", "alias", str(problem))
             problem = f"{problem}; quote a value that starts with * or @"
         start = error.context_mark
         context = f" ({error.context} from line {start.line + 1})" if start else ""

@@ -253,7 +253,14 @@ def _address(url: str, hidden: list[tuple[str, str]], *, digests: bool) -> str:
         is_file = match.end() == len(path) and re.search(
             r"\.[a-z]\w{1,6}$", match[0], re.IGNORECASE
         )
-        return mask("", match[0]) if _TOKEN.search(match[0]) and not is_file else match[0]
+        is_known = any(
+            kind and not _PLAIN.fullmatch(one) for one, kind in known_in(match[0]).items()
+        )
+        return (
+            mask("", match[0])
+            if not is_file and (is_known or _TOKEN.search(match[0]))
+            else match[0]
+        )
 
     parts = _ADDRESS.fullmatch(url)
     assert parts
