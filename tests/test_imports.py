@@ -52,7 +52,7 @@ FOR_SOURCES = {
     "dataloader.sql.snapshots": "CANCEL_SECONDS Readers snapshot",
     "dataloader.squirro_api": "Client cluster_url",
     "dataloader.threads": "BoundedPool prefetch start_thread",
-    "dataloader.values": "encode exact_number from_json to_json",
+    "dataloader.values": "decode encode exact_number from_json to_json",
 }
 
 

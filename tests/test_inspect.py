@@ -245,3 +245,9 @@ def test_a_folder_keeps_its_sources_own_mapping(write):
     write("docs/a.txt", "Hello there")
     command = inspected("docs", destination="-")["command"]
     assert json.loads(shell(str(command)).stdout)["body"] == "Hello there"
+
+
+def test_addresses_are_no_numbers_and_a_third_letter_is_no_truth(write):
+    write("a.csv", "ip,result\n192.168.100.101,Y\n192.168.178.120,N\n255.255.255.128,X\n")
+    shell(inspected(destination="out.csv")["command"])
+    assert Path("out.csv").read_text().split() == Path("a.csv").read_text().split()

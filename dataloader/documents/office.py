@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import mimetypes
 import posixpath
 import zipfile
 from collections.abc import Iterable, Iterator
@@ -11,13 +12,15 @@ from typing import Any
 from lxml import etree
 
 from dataloader.documents.document import LOCKED, Document, DocumentError
+from dataloader.formats.text import text_of
+from dataloader.search.text import body_text
 
 MOST_UNPACKED_MB = 200
 
 _PARSER = etree.XMLParser(resolve_entities=False, huge_tree=True, remove_comments=True)
 _PARTS_WITH_TEXT = {"header", "footer", "footnotes", "endnotes", "comments"}
 _PARTS_WITH_TEXT |= {"slide", "notesSlide", "chart", "diagramData"}
-_OOXML_BREAKS = {"p": "\n", "br": "\n", "cr": "\n", "tab": "\t", "noBreakHyphen": "-"}
+_OOXML_BREAKS = {"p": "\n", "br": "\n", "cr": "\n", "tab": "\t", "ptab": "\t", "noBreakHyphen": "-"}
 # Text that a reader does not see: a second form of a drawing, tracked changes, and slide numbers.
 _OOXML_UNSEEN = ("{*}Fallback", "{*}del", "{*}moveFrom", "{*}tabs", "{*}fld")
 _ODF_BREAKS = {"p": "\n", "h": "\n", "line-break": "\n", "tab": "\t", "s": " "}
@@ -62,6 +65,9 @@ class _Package:
         size = sum(one.file_size for one in members if one.file_size > 2 * one.compress_size)
         if size > MOST_UNPACKED_MB * 10**6:
             raise DocumentError(f"the file unpacks to more than {MOST_UNPACKED_MB} MB")
+
+    def read(self, name: str) -> bytes:
+        return self._archive.read(name)
 
     def tree(self, name: str) -> Any:
         with self._archive.open(name) as member:
@@ -111,8 +117,19 @@ def _read_ooxml(package: _Package, content: bytes) -> Document:
     ]
     others = _with_text(links.values())
     document.body = _ooxml_text(root) + "".join(_part_texts(package, slides + others, {main}))
+    for kind, name in links.values():
+        document.body += f"\n{_chunk_text(package.read(name), name)}" if kind == "aFChunk" else ""
     document.pages = len(slides) or document.pages
     return document
+
+
+def _chunk_text(content: bytes, name: str) -> str:
+    """Programs that make Word files often embed a page or another document as it is."""
+    if content.startswith(b"PK"):
+        return read_package(content).body
+    kind = mimetypes.guess_type(name)[0] or "text/html"
+    text = text_of(content, kind)[0] or b""
+    return body_text({"body": text.decode(), "mime_type": kind})
 
 
 def _with_text(links: Iterable[tuple[str, str]]) -> list[str]:

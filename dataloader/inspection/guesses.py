@@ -26,6 +26,8 @@ _FIRST_LOOK = 20
 _FITS_PER_MISFIT = 3
 # A leading zero or plus, 12E3, or more digits than any amount has.
 _CODE = r"^\s*(?:-?0[0-9]|\+[0-9 ]{7,}$|[0-9]+E[0-9]+\s*$|[0-9]{16,}\s*$)"
+_BYTE = "(?:25[0-5]|2[0-4][0-9]|1?[0-9]{1,2})"
+_IP_ADDRESS = rf"^{_BYTE}(?:\.{_BYTE}){{3}}$"
 NAMES_A_CODE = re.compile(
     r"(^|_)(zip(code)?|post(al_?)?code|plz|(tele)?phone|tel|fax|mobile|version)"
     r"(_code|_no|_nr|_number)?$"
@@ -115,6 +117,7 @@ class Guesser:
         )
         self._dtypes: set[pl.DataType] = set()
         self._seen_truths: set[bool] = set()
+        self._true_words: set[str] = set()
         self._unit: str | None = None
         self._percent_signs: set[bool] = set()
         self._holders = {mark: ["int", "float", "decimal"] for mark in marks}
@@ -131,6 +134,11 @@ class Guesser:
         texts = texts_of(column)
         for values in self._truths.read(column).values():
             self._seen_truths.update(values.drop_nulls().unique())
+            self._true_words.update(
+                texts.filter(values).str.strip_chars().str.to_lowercase().unique()
+            )
+        if self._true_words > {"x"}:  # beside Y and N, it is a third value
+            self._truths.ways.clear()
         if self._numbers.ways:
             self._see_numbers(column, texts, comma_likely)
         if dtype.is_numeric():
@@ -177,7 +185,8 @@ class Guesser:
         trial = self._numbers
         if not column.dtype.is_numeric():
             written = without(texts, ~of_kind(column, "text")) if column.dtype == MIXED else texts
-            if self._is_code or written.str.contains(_CODE).any():
+            are_addresses = written.count() and written.str.contains(_IP_ADDRESS).all()
+            if self._is_code or are_addresses or written.str.contains(_CODE).any():
                 trial.ways.clear()
             elif not self._keeps_its_unit(written):
                 trial.read(column)  # to find a stray value that the note can quote

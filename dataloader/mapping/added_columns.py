@@ -82,10 +82,7 @@ class AddedColumns:
             spelling: self._fact(source, chunk) if source in self._built_in else operand(source)
             for spelling, source in self._operands[name].items()
         }
-        values = self._expressions[name].values(operands, chunk.rows.height)
-        # A small constant must not make the table's column too narrow for the next one.
-        is_narrow = values.dtype in (pl.Int8, pl.Int16, pl.Int32, pl.UInt32)
-        return values.cast(pl.Int64) if is_narrow else values
+        return self._expressions[name].values(operands, chunk.rows.height)
 
     def _fact(self, name: str, chunk: Chunk) -> pl.Series:
         if name == FILE:

@@ -184,7 +184,12 @@ class Layout:
                 self._aliases[other] = main
 
     def _is_imported(self, source: str) -> bool:
-        is_apart = any(path_within(source, one) is not None for one in self._options.child_tables)
+        # Beside a list's own column, one such as `lines.count` is the parent's.
+        is_apart = any(
+            (path := path_within(source, field)) is not None
+            and not (path and any(path_within(one, field) == "" for one in self._schema))
+            for field in self._options.child_tables
+        )
         return self.reader(source).rule.imported and not (
             is_apart or self._fits(source, self._drop)
         )

@@ -14,7 +14,7 @@ import polars as pl
 from dataloader.errors import ConfigError, LoadError
 from dataloader.frames import Chunk, Spool, chunk_from_rows, match_column, row_texts, to_rows
 from dataloader.frames.schema import Schema
-from dataloader.frames.series import frame_of, row_numbers, without
+from dataloader.frames.series import frame_of, row_numbers, where, without
 from dataloader.mapping import option_checks
 from dataloader.mapping.added_columns import AddedColumns, LoadFacts
 from dataloader.mapping.expressions import RowFilter
@@ -185,7 +185,7 @@ class Mapper:
             options, layout, self.shape, self.id_columns, flag, self._items, upserts=upserts
         )
         self._reader.has_table_key = bool(types) and self.id_columns == list(primary_key)
-        self._reader.deletes_filtered = has_deletes and upserts
+        self._deletes_filtered = has_deletes and upserts
         layout.lay_out(self.id_columns, unlisted)
         self._reader.compute(self._added, columns, facts or LoadFacts(), self._filter)
         self.id_sources = layout.with_aliases(self._added.sources_of(self.id_columns))
@@ -323,13 +323,17 @@ class Mapper:
             records[JSON] = self._items.json({"id": ids, **read.fields}, read.typed)
         else:
             records[CELLS] = self._cells(read)
-        if read.deleted is not None:
-            records[DELETE] = read.deleted
+        kept, deleted, filtered = read.kept, read.deleted, []
+        if self._deletes_filtered and kept is not None:
+            filtered = where(~kept).to_list()
+            kept, deleted = kept | ids.is_not_null(), ~kept if deleted is None else deleted | ~kept
+        if deleted is not None:
+            records[DELETE] = deleted
             if self._items:
-                records[JSON] = without(records[JSON], read.deleted)
+                records[JSON] = without(records[JSON], deleted)
         frame = frame_of(records)
-        if read.kept is not None:
-            frame = frame.filter(read.kept)
+        if kept is not None:
+            frame = frame.filter(kept)
         if read.faults:
             frame = frame.filter(~pl.col(ROW).is_in(list(read.faults)))
         if self._user_code and self._items:
@@ -340,7 +344,7 @@ class Mapper:
         rows = sorted(read.faults)
         named = zip(rows, ids.gather(rows) if rows else (), strict=True)
         faults = [dataclasses.replace(read.faults[row], id=item_id) for row, item_id in named]
-        return Mapped(frame, faults)
+        return Mapped(frame, faults, filtered)
 
     def _versions(self, read: ReadRows) -> pl.Series:
         """All that a row's record is made from, but for the load's time."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -66,6 +66,8 @@ class Mapped:
     """The columns above, in row order. A row with a fault has no record."""
     faults: list[Fault]
     """At most one per row."""
+    filtered: Sequence[int] = ()
+    """The rows whose record is a delete only because they fail the filter."""
 
 
 Draft = Callable[[], Mapped]

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 
 import polars as pl
 
@@ -13,7 +15,7 @@ from dataloader.frames.series import nulls, without
 from dataloader.mapping.added_columns import AddedColumns, LoadFacts
 from dataloader.mapping.expressions import RowFilter
 from dataloader.mapping.faults import Cells, add_fault
-from dataloader.mapping.ids import hashed, id_texts, joined_ids
+from dataloader.mapping.ids import HASHED, hashed, id_texts, joined_ids
 from dataloader.mapping.items.builder import ItemBuilder
 from dataloader.mapping.layout import Layout
 from dataloader.mapping.options import MappingOptions
@@ -63,7 +65,7 @@ class RowReader:
         self._items = items
         # A row can delete an item only by its own id.
         self.derives_missing_ids = options.derive_missing_ids and shape == "items" and not flag
-        self.has_table_key = self.deletes_filtered = False
+        self.has_table_key = False
         self._filter: RowFilter | None = None
         self._filter_sources: dict[str, str] = {}
 
@@ -128,7 +130,7 @@ class RowReader:
 
         kept = None
         if self._filter:
-            kept = self._filter.keeps(self._filter_columns(live, typed), frame.height)
+            kept = self._passing(self._filter, chunk, live, typed)
             kept = kept if deleted is None else kept | deleted
             # A row that the filter drops needs no valid cells, but for those that it looked at.
             # An empty key is no such cell: the filter has seen that it is empty.
@@ -146,9 +148,6 @@ class RowReader:
                 for row, fault in faults.items()
                 if row in id_faults or not deleted[row]
             }
-        if self.deletes_filtered and kept is not None:
-            deleted = ~kept if deleted is None else deleted | ~kept
-            kept = kept | ids.is_not_null()
         return ReadRows(frame, ids, typed, fields, deleted, kept, faults)
 
     def ids(self, chunk: Chunk, remembered: Mapping[str, str]) -> pl.Series:
@@ -252,14 +251,20 @@ class RowReader:
                 parts[-1] = without(parts[-1], has_nul)
         return joined_ids(parts), typed
 
-    def _filter_columns(
-        self, frame: pl.DataFrame, typed: Mapping[str, pl.Series]
-    ) -> dict[str, pl.Series]:
-        columns = {}
+    def _passing(
+        self, test: RowFilter, chunk: Chunk, frame: pl.DataFrame, typed: Mapping[str, pl.Series]
+    ) -> pl.Series:
+        """The filter sees values before they are hashed. A saved reject has passed it then."""
+        columns, has_passed = {}, []
         for name, source in self._filter_sources.items():
             given = column_of(frame, source)
-            columns[name] = given if self._keeps_type(source, given) else typed[source]
-        return columns
+            if self._layout.is_hashed(source) and source not in self._added.names:
+                given = column_of(self._layout.unified(chunk.rows), source)
+                columns[name] = texts_of(given) if given.dtype == pl.String else given
+                has_passed.append(texts_of(given).str.starts_with(HASHED).fill_null(False))
+            else:
+                columns[name] = given if self._keeps_type(source, given) else typed[source]
+        return reduce(or_, has_passed, test.keeps(columns, frame.height))
 
     def _keeps_type(self, source: str, given: pl.Series) -> bool:
         """An item's facets are text unless typed, but a source's own numbers count as such."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import polars as pl
 
 from dataloader.frames import Spool, row_texts
@@ -28,6 +30,16 @@ def with_renamed_deletes(records: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
     items = pl.concat([known, records.select(ROW_ID, ID)]).filter(pl.col(ID) != pl.col(ROW_ID))
     deletes = flagged.drop(ID).join(items.unique(), on=ROW_ID).select(records.columns)
     return pl.concat([records, deletes]).sort(ROW, maintain_order=True)
+
+
+def without_idle_deletes(
+    records: pl.DataFrame, filtered: Sequence[int], ledger: Ledger | None
+) -> pl.DataFrame:
+    """A filtered row deletes only what this job delivered: the id may be another job's."""
+    is_filtered = records[ROW].is_in(filtered)
+    ids = records[ID].filter(is_filtered).to_list()
+    unknown = set(ledger.lacking(ids) if ledger else ids) - set(records[ID].filter(~is_filtered))
+    return records.filter(~(is_filtered & records[ID].is_in(unknown)))
 
 
 class ChangeFilter:

@@ -14,6 +14,7 @@ import polars as pl
 
 from dataloader.destinations.base import Extent
 from dataloader.errors import ConfigError, LoadError
+from dataloader.formats.json.layouts import holds_records
 from dataloader.formats.json.records import chunks_from_records
 from dataloader.frames import (
     Chunk,
@@ -113,17 +114,15 @@ class ParentRows:
         )
         self._count += records.height
 
-    def leave_to(self, skipped_inputs: Collection[str]) -> None:
-        """Where a file that was not read has a row's last version, its children stay."""
+    def settle(self, skipped_inputs: Collection[str], *, reads_every_row: bool) -> None:
+        """A row's children stay if it was refused, or if a skipped file has its last version."""
+        self.is_whole = reads_every_row and not skipped_inputs
         if skipped_inputs:
             self.state.sql(
                 "DELETE FROM temp.parents WHERE (SELECT input FROM ledger WHERE id = parents.id) "
                 "IN (SELECT value FROM json_each(?))",
                 [list(map(input_number, skipped_inputs))],
             )
-
-    def leave_out_refused(self) -> None:
-        """A row that the destination refused brings no children, so its old ones stay."""
         self.state.sql(
             "DELETE FROM temp.parents "
             "WHERE (id, position) IN (SELECT id, position FROM rejects WHERE run = ?)",
@@ -313,15 +312,18 @@ def _within(columns: Iterable[str], field: str) -> dict[str, str]:
 def _entries(cells: Iterable[tuple[str, Any]], field: str) -> list[Any] | LoadError:
     """From a list's cells by path. XML gives a list for each path, and a lone object a value."""
     given = [(path, value) for path, value in cells if value is not None]
-    parts = {path or "value": value for path, value in given}
+    parts = dict(given)
     if len(parts) < len(given):
         return LoadError(f"'{field}' is there twice, in different spellings")
-    if not any(path for path, _ in given):
-        return _as_list(parts.get("value"), field)
+    own = parts.pop("", None)
+    is_whole = holds_records(own) or (isinstance(own, str) and own.lstrip().startswith("["))
+    if is_whole or not parts:
+        return _as_list(own, field)
+    parts |= {} if own is None else {"value": own}
     sizes = {len(value) if isinstance(value, list) else None for value in parts.values()}
     if len(sizes) == 1 and None not in sizes:
         return [dict(zip(parts, one, strict=True)) for one in zip(*parts.values(), strict=True)]
-    return [parts]
+    return _as_list(own, field) if isinstance(own, list) else [parts]
 
 
 def _as_list(value: Any, field: str) -> list[Any] | LoadError:

@@ -32,7 +32,7 @@ class MissingRows:
 
     def delete_unseen(self, inputs: Inputs, listing: IdListing, *, read_all: bool) -> str | None:
         """Or else say why the run may not know every id of the source."""
-        seen, most = self.seen, self.options.max_deletes
+        seen = self.seen
         if not (read_all or listing.is_complete):
             return "the source gave only its newer rows, not every id"
         if read_all and seen.unidentified is not None:
@@ -53,11 +53,7 @@ class MissingRows:
         if missing and self._respell(read_all=True):
             missing = find_again()
         missing -= seen.moved()
-        try:
-            _refuse_excess(missing, seen.known_before, most)
-        except LoadError:
-            if most is not None or not (self.may_lose and self.may_lose(missing)):
-                raise
+        refuse_excess(missing, seen.known_before, self.options.max_deletes, self.may_lose)
         self._delete_missing()
         seen.retire_gone_rejects(self.route.number, read_all=read_all)
         return None
@@ -97,13 +93,15 @@ class MissingRows:
             self.deletes.send(self.seen.missing())
 
 
-def _refuse_excess(missing: int, known: int, most: int | str | None) -> None:
+def refuse_excess(
+    missing: int, known: int, most: int | str | None, may_lose: Callable[[int], bool] | None
+) -> None:
     """A source that is cut short looks like a mass delete."""
     if most is None:  # a single delete is allowed in a small job too, unless it is all there is
         allowed = max(known / 5, known > 1)
     else:
         allowed = known * float(most[:-1]) / 100 if isinstance(most, str) else most
-    if missing > allowed:
+    if missing > allowed and not (most is None and may_lose and may_lose(missing)):
         limit = "a fifth" if most is None else f"--max-deletes {most}"
         raise LoadError(
             f"--delete-missing would remove {missing:,} of {known:,} items, more than {limit}, so "

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from dataloader.destinations.base import Extent
+from dataloader.mapping.expressions import reads_clock
 from dataloader.plugins.source import DataSource
 from dataloader.run.options import Options
 
@@ -58,6 +59,9 @@ class RunPlan:
         moves_on = extent not in ("replay", "limited")
         has_ledger = has_ledger or options.wants_ledger
         repairs = options.verify == "repair" and deletes_by_id
+        may_skip = bool(options.changed_only or options.incremental_column) or (
+            options.delete_missing and source.reads_documents
+        )
         return cls(
             reads_every_row=moves_on and not resumes,
             reads_changes=reads_changes,
@@ -65,8 +69,8 @@ class RunPlan:
             keeps_ledger=has_ledger or repairs,
             borrows_ledger=repairs and not has_ledger,
             skips_unchanged=options.wants_ledger and not replaces,
-            skips_inputs=bool(options.changed_only or options.incremental_column)
-            or (options.delete_missing and source.reads_documents),
+            # With a filter that reads the clock, an unchanged file may give other rows.
+            skips_inputs=may_skip and not reads_clock(options.filter or ""),
             replaces=replaces,
             may_delete=extent != "limited",
             deletes_missing=repairs if options.verify else options.delete_missing and moves_on,

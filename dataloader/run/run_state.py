@@ -11,6 +11,7 @@ from dataloader.destinations.base import Destination
 from dataloader.errors import ConfigError
 from dataloader.mapping.ids import Digests
 from dataloader.mapping.records import Shape
+from dataloader.mapping.typing.readings import Readings
 from dataloader.run.options import Options
 from dataloader.run.plan import RunPlan
 from dataloader.run.report import Report
@@ -45,9 +46,13 @@ class RunState:
         goes_on = self._options.incremental_column and not self.starts_over
         return self._state.mark if goes_on else None
 
-    @property
-    def readings(self) -> dict[str, str]:
-        return {} if self._options.reset else self._state.readings
+    def recall(self, readings: Readings, *, reads_on: bool, is_replay: bool) -> None:
+        """A run that `reads_on` leaves older rows unread, so its amounts need their currency."""
+        if not self._options.reset:
+            readings.remembered.update(self._state.readings)
+        if reads_on or is_replay:
+            readings.currencies.update(self._state.currencies)
+        readings.replayed = self._state.reject_readings if is_replay else None
 
     def adopt(self, settings: str, job_id: str) -> None:
         """After a change to the mapping or the way of reading, old rows must be read again."""
@@ -122,9 +127,9 @@ class RunState:
                 Ledger(self._state).void_digests()
             self._state.settings = settings
 
-    def keep(self, mark: Any, readings: dict[str, str]) -> None:
+    def keep(self, mark: Any, readings: Readings) -> None:
         """Every row of a whole run is accounted for."""
-        self._state.readings = readings
+        self._state.readings, self._state.currencies = readings.remembered, readings.currencies
         self.store.save()
         self.cache.save()
         if self._options.incremental_column:

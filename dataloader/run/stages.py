@@ -31,7 +31,7 @@ from dataloader.mapping.records import (
 )
 from dataloader.mapping.steps.chain import Steps
 from dataloader.run.audit import Audit
-from dataloader.run.changes import ChangeFilter, digests, with_renamed_deletes
+from dataloader.run.changes import ChangeFilter, digests, with_renamed_deletes, without_idle_deletes
 from dataloader.run.counts import RowCounts
 from dataloader.run.delivery import Delivery, MappedChunk, rejects_of
 from dataloader.run.plan import RunPlan
@@ -280,6 +280,8 @@ class Stages:
             records = records.filter(~pl.col(DELETE))
         if self.ledger and ROW_ID in records and DELETE in records and records[DELETE].any():
             records = with_renamed_deletes(records, self.ledger)
+        if mapped.filtered:
+            records = without_idle_deletes(records, mapped.filtered, self.ledger)
         with_records = records[ROW].n_unique() if ROW_ID in records else records.height
         dropped = chunk.rows.height - len(faults) - with_records
         self.counts.add(dropped=dropped)

@@ -20,7 +20,7 @@ from dataloader.run.children import IN_STEP, ChildSource, ParentRows
 from dataloader.run.counts import RowCounts
 from dataloader.run.deletes import Deletes
 from dataloader.run.indexes import TableIndexes
-from dataloader.run.missing_rows import MissingRows
+from dataloader.run.missing_rows import MissingRows, refuse_excess
 from dataloader.run.options import Options
 from dataloader.run.plan import RunPlan, extent_of
 from dataloader.run.postponed import PostponedDeletes
@@ -86,7 +86,8 @@ class StreamRun:
         self._cursor: Cursor | None = None
         self._looked_for_missing = False
         self._late_row: str | None = None
-        self._is_redefined = False
+        self._outdated_rows: int | None = None
+        """How many rows the table has that this run makes anew."""
 
     @property
     def read_every_row(self) -> bool:
@@ -96,9 +97,8 @@ class StreamRun:
         try:
             self._run()
         except _OutdatedError:
-            self._is_redefined = True
             self._run()
-            self._is_redefined = False
+            self._outdated_rows = None
         if self._late_row:
             self._report.note(
                 f"The source has rows behind the mark that were never read, such as id "
@@ -126,6 +126,9 @@ class StreamRun:
                 self._bind()
                 stages = self._transfer(running)
             self._counts.check_budget()
+            if (known := self._outdated_rows) and self._plan.deletes_missing:
+                lost = known - self._report.read + self._report.dropped
+                refuse_excess(lost, known, self._options.max_deletes, self.may_lose)
             if self._plan.replaces and self._found:
                 self._counts.check_replace(self._destination.identity)
                 if self.may_lose and not self._report.read and self.may_lose(None):
@@ -147,9 +150,7 @@ class StreamRun:
 
     def _run_children(self) -> None:
         if parents := self._parents:
-            parents.is_whole = self._plan.reads_every_row and not self._inputs.skipped
-            parents.leave_to(self._inputs.skipped)
-            parents.leave_out_refused()
+            parents.settle(self._inputs.skipped, reads_every_row=self._plan.reads_every_row)
             for child in self._child_runs():
                 try:
                     child.run()
@@ -214,7 +215,7 @@ class StreamRun:
             extent=extent,
             key=key,
             deletes=self._flags_deletes or options.delete_missing or drops_children,
-            is_redefined=self._is_redefined
+            is_redefined=self._outdated_rows is not None
             or (not self._replay and has_new_key(state, options, self._primary_key, self._report)),
             flags_deletes=self._flags_deletes,
             stream=route.job.stream,
@@ -315,13 +316,12 @@ class StreamRun:
                 if len(found) <= len(columns):
                     raise
                 columns = found
-        self._mapper.readings.update(self._kept.readings)
-        self._mapper.shown.replayed = state.reject_readings if self._replay else None
-        if self._inputs.skipped or not self._plan.reads_every_row or self._replay:
-            self._mapper.shown.currencies.update(state.currencies)  # of the rows that stay
+        reads_on = self._plan.moves_on and (self._inputs.skipped or not self._plan.reads_every_row)
+        self._kept.recall(self._mapper.shown, reads_on=bool(reads_on), is_replay=bool(self._replay))
         is_remapped = self._kept.is_remapped or bool(self._replay)
         self._schema = SchemaChanges(state, options, self._mapper.facets, is_remapped=is_remapped)
         if self._destination.is_outdated_by(self._schema.retyped, self._schema.dropped):
+            self._outdated_rows = self._destination.count() or 0
             raise _OutdatedError
         self._destination.follow(self._schema.changed, self._schema.dropped)
         if options.copy_indexes and not options.dry_run:
@@ -518,8 +518,7 @@ class StreamRun:
             if self._session.source.has_change_log and self.postponed:
                 self.postponed.stored = dict(kept.store)
                 kept.store.discard_changes()
-            kept.keep(self._cursor.mark() if self._cursor else None, self._mapper.readings)
-            state.currencies = self._mapper.shown.currencies
+            kept.keep(self._cursor.mark() if self._cursor else None, self._mapper.shown)
             read_all = plan.reads_every_row and not self._inputs.skipped
             kept.keep_columns(self._report, read_all=read_all and self._report.read > 0)
             self._schema.keep(self._report, self._primary_key)

@@ -19,6 +19,7 @@ from graphlib import CycleError, TopologicalSorter
 from dataloader.destinations.choice import named_class
 from dataloader.errors import ConfigError, LoadError
 from dataloader.frames import find_column
+from dataloader.mapping.typing.readings import Readings
 from dataloader.options.streams import STREAM, named
 from dataloader.plugins.session import SourceSession
 from dataloader.plugins.source import DataSource
@@ -368,7 +369,7 @@ class Streams:
         if self._moves_on:
             with state.transaction():
                 self._kept.begin()
-                self._kept.keep(None, {})
+                self._kept.keep(None, Readings())
 
     @contextmanager
     def _apart(self, route: Route) -> Iterator[None]:

@@ -146,9 +146,9 @@ def key_ranges(
         return [whole]
     name = reader.reference(key)
     ranges = [
-        f"{name} IS NULL OR {name} < {bounds[0]}",
+        f"{name} < {bounds[0]}",
         *(f"{name} >= {low} AND {name} < {high}" for low, high in pairwise(bounds)),
-        f"{name} >= {bounds[-1]}",
+        f"{name} >= {bounds[-1]} OR {name} IS NULL",  # last, or those rejects would stop the run
     ]
     return [
         replace(whole, where=f"({whole.where}) AND ({one})" if whole.where else one)

@@ -59,9 +59,11 @@ class Pager:
         for page in self._numbered() if self._kind in ("page", "offset") else self._linked():
             self._count(page, previous)
             # An answer that stands for a failure has no total, or one of nothing.
-            previous, with_total = page, page if signs.has_total(page) else with_total
+            previous, with_total = page, page if page.count or signs.has_total(page) else with_total
             yield page
             if self._is_declared_last(page):
+                # Only on the first page may the flag have been taken for its opposite.
+                with_total = with_total if self._pages == 1 else None
                 break
         if with_total:
             self._check_total(with_total)
@@ -90,7 +92,8 @@ class Pager:
                 number += 1
                 page = self._fetch_unless_past(previous, number)
             if page and page.repeats(previous):
-                if signs.says_last(previous, self._records, self._pages):
+                is_last = signs.says_last(previous, self._records, self._pages)
+                if is_last or self._records >= self._total:
                     return
                 raise LoadError(
                     f"{page.name} answered with the same records as the page before, so the API "
@@ -137,6 +140,8 @@ class Pager:
         try:
             return self._client.fetch(self._first.with_param(self._param, number))
         except RefusedError as error:
+            if error.status in _PAST_THE_END and self._records >= self._total:
+                return None
             if error.status not in _PAST_THE_END or self._args.more_path or self._args.total_path:
                 raise
             read = (previous, self._records, self._pages)
@@ -149,6 +154,8 @@ class Pager:
         request: Request | None = self._first
         while request:
             if (asked := hash(repr(request))) in self._asked:
+                if self._records >= self._total:
+                    return
                 doubt = f" The API may not know '{self._param}': check --page-param."
                 raise LoadError(
                     f"Page {self._pages} leads to a page that was read already, so paging would "

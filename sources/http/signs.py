@@ -37,8 +37,8 @@ _CURSOR = re.compile(
 _UNFINISHED = re.compile(r".*(truncated|partial|incomplete(results)?)|remaining")
 _FINISHED = re.compile(r".*(?<!in)(complete|finished)|eof")
 _END = re.compile(
-    rf"{_LAST.pattern}|{_FINISHED.pattern}|.*(nomore.*|done|exhausted|completed)"
-    r"|(is|at)?(end(of.*)?|final(page)?)"
+    rf"{_LAST.pattern}|(is|has|at|all)?"
+    r"(done|finished|completed?|exhausted|nomore.*|eof|end(of.*)?|final(page)?)"
 )
 _ABOUT_PAGING = re.compile(rf".*(pagin|cursor|next|after).*|{_CURSOR.pattern}")
 _ABOUT_MORE = re.compile(r"(?!.*nomore).*more.*")

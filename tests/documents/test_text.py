@@ -397,3 +397,22 @@ def test_a_large_file_is_filtered_rejected_and_compared_like_any(cli, samples, w
 def test_a_mail_is_read_as_mail_programs_write_it(write, content, text):
     write("share/a.eml", content)
     assert text in load("share").items[0]["body"]
+
+
+def test_a_word_file_has_the_text_of_what_it_embeds(samples, write):
+    kinds = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
+
+    def links(kind, *targets):
+        each = (
+            f'<Relationship Id="{one}" Type="{kinds}/{kind}" Target="{one}"/>' for one in targets
+        )
+        return f"<Relationships>{''.join(each)}</Relationships>"
+
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as package:
+        package.writestr("_rels/.rels", links("officeDocument", "main.xml"))
+        package.writestr("main.xml", "<body><p><t>left</t><ptab/><t>right</t></p></body>")
+        package.writestr("_rels/main.xml.rels", links("aFChunk", "a.html", "b.docx"))
+        package.writestr("a.html", "<p>terms</p>")
+        package.writestr("b.docx", samples["docx"])
+    write("share/a.docx", content.getvalue())
+    assert {"left", "right", "terms", "lastdocx"} <= set(load("share").items[0]["body"].split())

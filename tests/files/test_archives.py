@@ -74,7 +74,7 @@ def test_members_are_chosen_by_format_or_by_pattern(write, caplog):
     assert ids("a.zip", member="B.csv") == ids("a.zip", member="sub/*.csv") == ["2"]
     assert ids("a.zip", member="sub/c*") == ["3"]
     assert "several formats" in failure("a.zip", 2)
-    assert "'a.csv', 'fields.txt', 'sub/b.csv'" in failure("a.zip", 2, member="x.csv")
+    assert "from: 'a.csv', 'sub/b.csv'" in failure("a.zip", 2, member="x.csv")
 
 
 def test_a_row_knows_its_member(write):

@@ -2,9 +2,12 @@
 
 import json
 import sqlite3
+import time
 from contextlib import closing
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import polars as pl
 import pytest
 
 import dataloader
@@ -89,6 +92,7 @@ def test_an_incremental_load_deletes_by_a_computed_key():
         ({"add_column": "a=max(id)"}, "one row at a time"),
         ({"add_column": "a=(SELECT 1 FROM read_csv('a.csv'))"}, "one row at a time"),
         ({"add_column": "a=1 +"}, "--add-column a is not a SQL expression"),
+        ({"add_column": "a=2024-03-05"}, "Write '2024-03-05'"),
         ({"add_column": "a=id * 2"}, "TRY_CAST"),
         ({"add_column": "a=_loaded_at", "key": "a"}, "cannot identify a row"),
     ],
@@ -96,3 +100,59 @@ def test_an_incremental_load_deletes_by_a_computed_key():
 def test_mistakes(write, options, message):
     with pytest.raises(ConfigError, match=message):
         dataloader.load(source_file=write("a.csv", "id\n1\n"), **TABLE, **options)
+
+
+def added(source, **options):
+    dataloader.load(source_file=source, destination="out.csv", raw_cells=True, **options)
+    return [line.split(",")[-1] for line in Path("out.csv").read_text().split()[1:]]
+
+
+def test_decimals_stay_exact(write):
+    source = write("a.csv", "a,b\n0.10,0.20\n12345678901234567891,0.125\n")
+    facets = {name: {"data_type": "decimal"} for name in "ab"}
+    assert added(source, facets=facets, add_column="c=a + b") == ["0.3", "12345678901234567891.125"]
+    assert added(source, facets=facets, filter="a + b = 0.3") == ["0.20"]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "number"), [(pl.Int16, 600), (pl.Int32, 250_000), (pl.Int64, 2**62)]
+)
+def test_integers_do_not_wrap_around(dtype, number):
+    pl.DataFrame({"n": [number]}, {"n": dtype}).write_parquet("a.parquet")
+    assert added("a.parquet", add_column="square=n * n") == [str(number**2)]
+
+
+def test_times_with_and_without_a_zone_compare_in_utc():
+    clock = pl.Series([datetime(2024, 1, 1, 0, 30)])
+    times = {"plain": clock, "zoned": clock.dt.replace_time_zone("Europe/Zurich")}
+    pl.DataFrame(times).write_parquet("a.parquet")
+    test = "zoned < plain AND plain < _loaded_at AND extract(year FROM zoned) = 2023"
+    assert added("a.parquet", add_column={"test": test}) == ["true"]
+
+
+def test_a_filter_sees_a_value_before_it_is_hashed_and_a_replay_still_passes(cli, write):
+    source = write("a.csv", "mail,price\nno@x.example,1\na@x.example,2\nb@x.example,x\n")
+    options = ("--hash-columns", "mail", "--filter", "mail LIKE '%@x.example' AND mail < 'no'")
+    table = ("--destination", "sqlite:///out.db", "--table", "t", "--facets", json.dumps(PRICE))
+    cli("--source-file", source, *options, *table, code=3)
+    write("mended.csv", cli("rejects", "a.csv").out.replace(",x,", ",3,"))
+    cli("replay", "a.csv", "mended.csv")
+    assert query("SELECT length(mail), price FROM t") == [(64, 2), (64, 3)]
+
+
+def test_a_row_of_an_unchanged_file_arrives_once_it_is_due(write):
+    due = datetime.now(UTC) + timedelta(seconds=1)
+    source = write("a.csv", f"id,due\n1,2020-01-01T00:00:00Z\n2,{due.isoformat()}\n")
+    options = {"facets": {"due": {"data_type": "datetime"}}, "key": "id", "changed_only": True}
+    options["filter"] = "due <= now()"
+    for _ in range(2):
+        dataloader.load(source_file=source, **options, **TABLE)
+        time.sleep(max((due - datetime.now(UTC)).total_seconds(), 0))
+    assert query("SELECT count(*) FROM t") == [(2,)]
+
+
+def test_now_is_in_utc_on_any_machine(cli, write, monkeypatch):
+    monkeypatch.setenv("TZ", "Asia/Tokyo")
+    added = "near=now() - _loaded_at < INTERVAL '1 hour' AND current_date > '2024-01-01'"
+    cli("--source-file", write("a.csv", "id\n1\n"), "--destination", "o.csv", "--add-column", added)
+    assert Path("o.csv").read_text().split()[1] == "1,true"

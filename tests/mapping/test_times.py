@@ -175,7 +175,8 @@ def test_times_that_are_looked_up_read_as_written_ones(day, steps):
 
 def test_brackets_after_a_clock_time_hold_its_zone(typed):
     same = """2024-03-05 06:07 (PST)|2024-03-05 14:07 (UTC)|2024-03-05 2:07 PM (GMT)
-        |2024-03-05 15:07 (Tue)|2024-03-05 15:07:00 +0100 (Central European Time)"""
+        |2024-03-05 15:07 (Tue)|2024-03-05 15:07 (local time)|2024-03-05 15:07 (approx)
+        |2024-03-05 15:07:00 +0100 (Central European Time)"""
     cases = {**dict.fromkeys(same.split("|"), AFTERNOON), "2024-03-05 14:07 (IST)": "rejected"}
     check(typed, cases, {"timezone": "Europe/Zurich"})
 

@@ -266,7 +266,15 @@ def test_old_children_go_after_the_state_is_lost(choice, left):
 def test_a_list_may_be_spelled_otherwise_or_be_one_object(given):
     dataloader.load(source_file=file_of(order(1, "a", "b"), {"id": 2, **given}), **DB)
     assert lines() == [(1, 1, "a"), (1, 2, "b"), (2, 1, "c")]
-    assert query("SELECT * FROM orders") == [(1,), (2,)]
+
+
+def test_a_column_beside_the_list_stays_with_the_parent(write):
+    source = write("in.csv", 'id,lines,lines.count\n1,"[{""sku"": ""a""}, {""sku"": ""b""}]",2\n')
+    dataloader.load(source_file=source, **DB)
+    assert (query("SELECT * FROM orders"), lines()) == (
+        [("1", "2")],
+        [("1", 1, "a"), ("1", 2, "b")],
+    )
 
 
 def test_repeated_elements_of_xml_are_children(write):

@@ -587,3 +587,21 @@ def test_a_total_may_count_what_remains(api):
 
     load_api(serve(api, answer), paging="page", total_path="total")
     assert loaded_ids() == ALL
+
+
+@pytest.mark.parametrize("flag", ["unfinished", "not_done"])
+def test_a_negated_end_flag_says_that_more_follows(api, flag):
+    def answer(call):
+        return {"objects": page_of(api, call), flag: call.query.get("page") != "3", "total": 16}
+
+    load_api(serve(api, answer), paging="page", more_path=flag, delete_missing=True, **SQLITE)
+    assert table("SELECT count(*) FROM t") == [(15,)]
+
+
+def test_a_total_that_shrinks_still_ends_the_paging(api):
+    def answer(call):
+        page = {"objects": page_of(api, call), "total": 15 + (call.query["page"] == "1")}
+        return page if page["objects"] else Answer({}, 404)
+
+    load_api(serve(api, answer), paging="page", first_page=1, total_path="total")
+    assert loaded_ids() == ALL

@@ -102,7 +102,7 @@ def tap():
 
 
 def query(statement):
-    with closing(sqlite3.connect("out.db")) as connection:
+    with closing(sqlite3.connect("out.db")) as connection, connection:
         return connection.execute(statement).fetchall()
 
 
@@ -526,5 +526,7 @@ def test_a_log_deletes_by_a_given_key_and_what_no_longer_passes_the_filter(tap, 
     tap.load(*(record({"id": one, "v": "open"}) for one in (1, 2, 3)), state(1), **options)
     changes = [{"id": 1, "_sdc_deleted_at": "2024-01-01T00:00:00Z"}, {"id": 2, "v": "closed"}]
     changes += [{"id": 4, "v": "open"}, {"id": 4, "v": "closed"}]
-    tap.load(*map(record, changes), state(2), **options)
-    assert ids() == [3]
+    changes += [{"id": 5, "v": "closed"}]
+    query("INSERT INTO t (id, v) VALUES (5, 'of another job')")
+    assert tap.load(*map(record, changes), state(2), **options).dropped == 1
+    assert ids() == [3, 5]

@@ -383,6 +383,25 @@ def test_a_lake_follows_new_keys_types_and_dropped_columns(cli, new, kind):
         assert cli(*arguments).json["delivered"] == 0
 
 
+def test_a_lake_is_not_made_anew_from_a_part_of_its_rows(cli, new):
+    source, lake = new("postgres"), LAKES["duckdb"]()
+    source.sql(
+        "CREATE TABLE t (id int PRIMARY KEY, op text, old int)",
+        "INSERT INTO t SELECT n, 'i', n FROM generate_series(1, 10) n",
+    )
+    mirror = command(source, lake, *MIRROR)
+    feed = command(source, lake, "--map-flag", "op", "--table", "feed_{stream}", "--job-id", "feed")
+    cli(*mirror), cli(*feed)
+    source.sql("DELETE FROM t WHERE id > 2; ALTER TABLE t DROP old")
+    cli(*feed)
+    cli(*mirror, "--limit", 1)
+    for _ in range(2):
+        assert "--max-deletes 8" in cli(*mirror, code=1).err
+    assert (len(lake.rows()), len(lake.rows(table="feed_t"))) == (10, 10)
+    cli(*mirror, "--max-deletes", 8)
+    assert lake.rows() == source.rows()
+
+
 @pytest.mark.parametrize(("old", "new_type"), [("date", "timestamp"), ("timestamp", "date")])
 def test_a_retyped_key_doubles_no_row_in_sqlite(cli, new, old, new_type):
     source, copy = new("postgres"), new("sqlite")

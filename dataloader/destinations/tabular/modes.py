@@ -46,6 +46,8 @@ def choose_mode(asked: str | None, load: Load, place: str, *, exists: bool, ours
 
 def is_mirror(asked: str | None, load: Load) -> bool:
     """Whether the table holds only what its source does, so that it may be made anew."""
+    if load.extent in ("limited", "replay") or load.flags_deletes:  # the rows are not all there
+        return False
     return load.deletes or asked == "replace" or not (asked or load.key)
 
 

@@ -36,7 +36,7 @@ class Member:
 
 @contextmanager
 def members_of(path: str, kind: str, label: str) -> Iterator[list[Member]]:
-    """The files, in name order, of an archive whose `kind` is "zip" or "tar"."""
+    """The files, in stored order, of an archive whose `kind` is "zip" or "tar"."""
     with _BoundedReader(path, label) as stream:
         members = []
         with damage_reported(label):
@@ -49,7 +49,7 @@ def members_of(path: str, kind: str, label: str) -> Iterator[list[Member]]:
                 members.append(member)
                 if len(members) > MAX_MEMBERS:
                     raise _too_many(label)
-        yield sorted(filter(None, members), key=lambda member: member.name)
+        yield [member for member in members if member]
 
 
 def _zip_members(stream: IO[bytes]) -> Iterator[Member | None]:

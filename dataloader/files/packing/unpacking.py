@@ -145,7 +145,7 @@ def _open_layers(
             )
         if not pattern and (others := [name for name in names if name not in chosen]):
             log.warning("%s: not reading %s (see --member).", plain.label, _some(others))
-        wanted = [member for member in members if member.name in chosen]
+        wanted = sorted((one for one in members if one.name in chosen), key=lambda one: one.name)
         _admit(plain, wanted, allowance)
         for inner in _open_members(plain, wanted):
             yield from _open_layers(inner, extensions, None, allowance, depth + 1)

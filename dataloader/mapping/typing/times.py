@@ -213,9 +213,9 @@ def _respelled(texts: pl.Series) -> pl.Series:
     text = pl.first().str.head(80).str.normalize("NFKC").str.to_uppercase()
     for pattern, replacement in (
         (r"\s+", " "),
-        (rf"^ | $| ?\((?:{_WEEKDAY})\)$| UHR$", ""),
+        (rf"^ | $| ?\((?:{_WEEKDAY}|LOCAL(?: TIME)?)\)$| UHR$", ""),
         # Straight after a clock time, brackets hold its zone. Elsewhere they hold a remark.
-        (r"([ T][0-9]{1,2}:[0-9:.]+(?: ?[AP]M)?) ?\(([A-Z ]+)\)$", "${1} ${2}"),
+        (r"([ T][0-9]{1,2}:[0-9:.]+(?: ?[AP]M)?) ?\(([A-Z]{1,5}|[A-Z ]+ TIME)\)$", "${1} ${2}"),
         (r" ?\([A-Z ]+\)$", ""),
         (r"(:[0-9.]+ ?(?:[+-][0-9:]{4,5}|Z))(?: [A-Z]{3,5}|\[[A-Z_/]+\])$", "${1}"),
         (rf"^(?:{_WEEKDAY})\.?,? ", ""),
