@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain, islice
 from typing import Any, TypeVar
@@ -96,10 +96,11 @@ class Inputs:
         """After `compare`: how many inputs an earlier run had and this one has not."""
         return self._state.count(f"{self._records} AND {_GONE}")
 
-    def empty_among(self, numbers: Collection[int]) -> list[str]:
+    def empty_among(self, find: Callable[[], Collection[int]]) -> list[str]:
         """Those of 0 bytes, as a failed export leaves them. One input alone may be a pipe."""
-        some = self._inputs if numbers and len(self._inputs) > 1 else ()
-        asked = (one for one in some if input_number(one.name) in numbers)
+        if len(self._inputs) < 2 or not (numbers := find()):
+            return []
+        asked = (one for one in self._inputs if input_number(one.name) in numbers)
         return [one.name for one in asked if one.checksum() == hashlib.sha256().hexdigest()]
 
     def compare(self, *, removals_matter: bool, reads_on: bool) -> bool:

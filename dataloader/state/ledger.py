@@ -383,8 +383,9 @@ class SeenIds:
     def lost_inputs(self) -> set[int]:
         """The numbers of the inputs whose every id is missing."""
         rows = self._state.sql(
-            f"SELECT input FROM ledger WHERE digest IS NOT {DELETED} "
-            "GROUP BY input HAVING min(id IN (SELECT id FROM temp.missing))"
+            "WITH losing AS (SELECT DISTINCT input FROM temp.missing CROSS JOIN ledger USING (id)) "
+            "SELECT input FROM losing WHERE input NOT IN (SELECT input FROM ledger WHERE input IN "
+            f"losing AND digest IS NOT {DELETED} AND id NOT IN (SELECT id FROM temp.missing))"
         )
         return {number for (number,) in rows}
 
