@@ -28,7 +28,8 @@ from dataloader.run.route import Route
 from dataloader.run.siblings import Siblings
 from dataloader.run.stopping import refuse_to_go_on
 from dataloader.state.job import JobState
-from dataloader.state.ledger import HeldIds, Ledger, SeenIds
+from dataloader.state.ledger import HeldIds, Ledger
+from dataloader.state.seen_ids import SeenIds
 
 _FEW_ROWS = 10_000
 """So many are read back in every run."""

@@ -15,7 +15,7 @@ from dataloader.run.options import Options
 from dataloader.run.route import Route
 from dataloader.run.source_ids import IdListing
 from dataloader.state.inputs import Inputs
-from dataloader.state.ledger import SeenIds
+from dataloader.state.seen_ids import SeenIds
 
 
 @dataclass

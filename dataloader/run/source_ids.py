@@ -13,7 +13,8 @@ from dataloader.plugins.session import SourceSession
 from dataloader.run.stopping import refuse_to_go_on
 from dataloader.state.cursor import Cursor
 from dataloader.state.job import JobState
-from dataloader.state.ledger import Ledger, SeenIds
+from dataloader.state.ledger import Ledger
+from dataloader.state.seen_ids import SeenIds
 
 _FEW_IDS = 50_000
 # Short of a day, so that a nightly job that starts a little earlier compares too.

@@ -39,8 +39,9 @@ from dataloader.run.report import Report
 from dataloader.run.stopping import refuse_to_go_on
 from dataloader.state.inputs import input_number
 from dataloader.state.job import JobState
-from dataloader.state.ledger import Ledger, SeenIds
+from dataloader.state.ledger import Ledger
 from dataloader.state.rejects import Reject
+from dataloader.state.seen_ids import SeenIds
 from dataloader.threads import BoundedPool
 
 _GRACE_SECONDS = 1.5

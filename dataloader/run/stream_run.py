@@ -35,8 +35,9 @@ from dataloader.run.stages import Stages
 from dataloader.run.stopping import refuse_to_go_on
 from dataloader.state.cursor import Cursor
 from dataloader.state.inputs import Inputs
-from dataloader.state.ledger import Ledger, SeenIds
+from dataloader.state.ledger import Ledger
 from dataloader.state.rejects import Rejects
+from dataloader.state.seen_ids import SeenIds
 
 if TYPE_CHECKING:
     from dataloader.run.dask.cluster import Cluster
