@@ -117,8 +117,8 @@ def _read_ooxml(package: _Package, content: bytes) -> Document:
     ]
     others = _with_text(links.values())
     document.body = _ooxml_text(root) + "".join(_part_texts(package, slides + others, {main}))
-    for kind, name in links.values():
-        document.body += f"\n{_chunk_text(package.read(name), name)}" if kind == "aFChunk" else ""
+    chunks = [name for kind, name in links.values() if kind == "aFChunk"]
+    document.body += "".join(f"\n{_chunk_text(package.read(name), name)}" for name in chunks)
     document.pages = len(slides) or document.pages
     return document
 

@@ -170,6 +170,11 @@ def digits_of(numbers: pl.Series) -> ColumnType:
     return ColumnType("decimal", size or 0, max(scale or 0, 0)) if are_plain else DECIMAL
 
 
+def without_end_zeros(numbers: pl.Series) -> pl.Series:
+    """1.50 as 1.5, and 2.00 as 2."""
+    return numbers.str.replace(r"(\.\d*[1-9])0+$|\.0*$", "${1}")
+
+
 def join(one: ColumnType, other: ColumnType) -> ColumnType:
     """The narrowest type that holds the values of both."""
     kinds = {one.kind, other.kind}

@@ -13,7 +13,7 @@ import polars as pl
 from dataloader.errors import ConfigError
 from dataloader.frames import KIND, MIXED, to_text
 from dataloader.frames.columns import mixed
-from dataloader.frames.schema import DECIMAL_DIGITS, digits_of
+from dataloader.frames.schema import DECIMAL_DIGITS, digits_of, without_end_zeros
 from dataloader.frames.series import is_empty, nulls
 from dataloader.mapping.series import texts_of
 from dataloader.mapping.typing.times import TIME, read_times
@@ -88,7 +88,7 @@ class RowExpression:
             narrow = result.cast(pl.Int64, strict=False)
             result = narrow if narrow.null_count() == result.null_count() else result
         elif result.dtype.is_decimal() and any(one.dtype == MIXED for one in columns.values()):
-            digits = to_text(result).str.replace(r"(\.\d*[1-9])0+$|\.0*$", "${1}")
+            digits = without_end_zeros(to_text(result))
             result = mixed("decimal", digits)  # else its zeros would depend on the chunk
         return result if len(result) == height else result.new_from_index(0, height)
 

@@ -182,9 +182,15 @@ class Mapper:
                 self._items.improvise([*self.id_columns, *(unlisted or ())], in_body)
                 unlisted = None if in_body else unlisted
         self._reader = RowReader(
-            options, layout, self.shape, self.id_columns, flag, self._items, upserts=upserts
+            options,
+            layout,
+            self.shape,
+            self.id_columns,
+            flag,
+            self._items,
+            upserts=upserts,
+            is_table_key=bool(types) and self.id_columns == list(primary_key),
         )
-        self._reader.has_table_key = bool(types) and self.id_columns == list(primary_key)
         self._deletes_filtered = has_deletes and upserts
         layout.lay_out(self.id_columns, unlisted)
         self._reader.compute(self._added, columns, facts or LoadFacts(), self._filter)

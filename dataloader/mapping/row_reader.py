@@ -54,7 +54,10 @@ class RowReader:
         items: ItemBuilder | None,
         *,
         upserts: bool,
+        is_table_key: bool,
     ) -> None:
+        # In a key of several columns, or one that a database keeps unique, '' is a value.
+        self._has_blank_keys = len(key) > 1 or (is_table_key and shape == "rows")
         # An id must find its row, and a table may hold a decimal as text, where 1 is not 1.00.
         self._keeps_scale = upserts and shape == "rows"
         self._options = options
@@ -65,7 +68,6 @@ class RowReader:
         self._items = items
         # A row can delete an item only by its own id.
         self.derives_missing_ids = options.derive_missing_ids and shape == "items" and not flag
-        self.has_table_key = False
         self._filter: RowFilter | None = None
         self._filter_sources: dict[str, str] = {}
 
@@ -232,9 +234,7 @@ class RowReader:
         if not self._key:
             return nulls(frame.height), {}
         typed, parts = {}, []
-        # In a key of several columns, or one that a database keeps unique, '' is a value.
-        is_value = len(self._key) > 1 or (self.has_table_key and self._shape == "rows")
-        keeps_blanks = chunk.has_nulls and is_value and not self.derives_missing_ids
+        keeps_blanks = chunk.has_nulls and self._has_blank_keys and not self.derives_missing_ids
         for name in self._key:
             values, cells = column_of(frame, name), Cells(chunk, name, faults)
             if self._shape == "rows":

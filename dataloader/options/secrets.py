@@ -253,14 +253,7 @@ def _address(url: str, hidden: list[tuple[str, str]], *, digests: bool) -> str:
         is_file = match.end() == len(path) and re.search(
             r"\.[a-z]\w{1,6}$", match[0], re.IGNORECASE
         )
-        is_known = any(
-            kind and not _PLAIN.fullmatch(one) for one, kind in known_in(match[0]).items()
-        )
-        return (
-            mask("", match[0])
-            if not is_file and (is_known or _TOKEN.search(match[0]))
-            else match[0]
-        )
+        return mask("", match[0]) if not is_file and _holds_secret(match[0]) else match[0]
 
     parts = _ADDRESS.fullmatch(url)
     assert parts
@@ -283,6 +276,14 @@ def _address(url: str, hidden: list[tuple[str, str]], *, digests: bool) -> str:
         else "?" + re.sub(r"([^&=]*=)?([^&]*)", parameter, parts["query"])
     )
     return scheme + user + path + query
+
+
+def _holds_secret(segment: str) -> bool:
+    """Whether a part of a path looks like a token, or has a credential that is no plain word."""
+    if _TOKEN.search(segment):
+        return True
+    known = known_in(segment).items()
+    return any(is_credential and not _PLAIN.fullmatch(one) for one, is_credential in known)
 
 
 def _digest(text: str) -> str:

@@ -148,16 +148,15 @@ def _no_result(sheet: Sheet, number: int) -> str:
 
 def _with_durations(cells: Sequence[Any]) -> Sequence[Any]:
     """calamine leaves a time that no clock shows as an ods spells it."""
-    found = [type(one) is str and _ODS_DURATION.fullmatch(one) for one in cells]
-    if not any(found):
+    if not any(type(one) is str and _ODS_DURATION.fullmatch(one) for one in cells):
         return cells
-    texts = (
-        match.expand(r"\1\2:\3:\4") if match else one.isoformat() if type(one) is time else None
-        for one, match in zip(cells, found, strict=True)
-    )
-    return [
-        decode("duration", text) if text else one for one, text in zip(cells, texts, strict=True)
-    ]
+    return list(map(_as_duration, cells))
+
+
+def _as_duration(cell: Any) -> Any:
+    if type(cell) is str and (found := _ODS_DURATION.fullmatch(cell)):
+        return decode("duration", found.expand(r"\1\2:\3:\4"))
+    return decode("duration", cell.isoformat()) if type(cell) is time else cell
 
 
 def _column(name: str, cells: Sequence[Any]) -> pl.Series:

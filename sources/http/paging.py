@@ -81,8 +81,7 @@ class Pager:
             page = self._client.fetch(self._first.with_param(self._param, number))
         while page:
             yield page
-            goes_on = self._args.more_path or signs.pages_above(page, max(number, self._pages))
-            if not page.count and not (goes_on and self._kind == "page"):
+            if not (page.count or self._goes_past_empty(page, number)):
                 self._refuse_early_end(page)
                 return
             # Servers cap the page size, so a short page is not the last, nor is the step known.
@@ -99,6 +98,11 @@ class Pager:
                     f"{page.name} answered with the same records as the page before, so the API "
                     f"may not know '{self._param}': check --page-param. {_END_ADVICE}"
                 )
+
+    def _goes_past_empty(self, page: Page, number: int) -> bool:
+        if self._kind != "page":
+            return False
+        return bool(self._args.more_path or signs.pages_above(page, max(number, self._pages)))
 
     def _counts_from_one(self, first: Page, second: Page) -> bool:
         """Such an API takes offset 0 for 1, so that its second page starts a record too early."""

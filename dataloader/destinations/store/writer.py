@@ -63,13 +63,13 @@ _MERGE_TIER = (
     "INSERT OR FAIL INTO ids SELECT tier + 1, source, id, number FROM ids WHERE tier = ?",
     "DELETE FROM ids WHERE tier = ?",
 )
-_FIELD_END = "\x1f"
-# No search can hold the word ¶, so no phrase matches across the end of a field.
 _WORDLESS = """
 SELECT json_group_array(name) FROM facets
 WHERE source = ? AND data_type IN ('int', 'float', 'datetime')
     AND coalesce(json_extract(settings, '$.searchable'), 0) IN (0, '')
 """
+_FIELD_END = "\x1f"
+# No search can hold the word ¶, so no phrase matches across the end of a field.
 _INDEX = """
 INSERT INTO words (rowid, title, text) SELECT ? + step, title, replace(text, ?, ' ¶ ') FROM entries
 """

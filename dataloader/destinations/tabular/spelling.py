@@ -14,7 +14,7 @@ from dataloader import frames
 from dataloader.destinations.base import Scope
 from dataloader.destinations.tabular.fitting import fit
 from dataloader.destinations.tabular.matching import key_columns, stored_name
-from dataloader.frames.schema import TEXT, ColumnType, unnamed
+from dataloader.frames.schema import TEXT, ColumnType, unnamed, without_end_zeros
 from dataloader.mapping.ids import joined_ids
 from dataloader.mapping.records import CELLS, ID
 
@@ -94,7 +94,7 @@ def key_forms(
 def comparable(text: pl.Series, type_: ColumnType) -> pl.Series:
     """The part of a fitted value's text that a database gives back as it is."""
     if type_.kind == "decimal":
-        plain = text.str.replace(r"(\.\d*[1-9])0+$|\.0*$", "${1}").str.strip_prefix("+")
+        plain = without_end_zeros(text).str.strip_prefix("+")
         return plain.str.replace(r"^(-?)(\.|$)", "${1}0${2}").replace("-0", "0")
     if type_.kind == "float":
         return text.replace("-0.0", "0.0")
