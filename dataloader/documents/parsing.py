@@ -129,11 +129,7 @@ class DocumentParser:
         return done.stdout.decode(errors="replace")
 
     def _read_mail(self, content: bytes) -> Document:
-        import email
-        import email.policy
-
-        content = content.removeprefix(codecs.BOM_UTF8)
-        mail = email.message_from_bytes(content, policy=email.policy.default)
+        mail = _parsed_mail(content)
         document = Document("", _header(mail, "Subject"), _header(mail, "From"))
         document.body = self._part_text(mail, document)
         return document
@@ -146,7 +142,7 @@ class DocumentParser:
         ]
         name = part.get_filename() or ""
         if part.is_multipart():
-            inner = part.get_payload()
+            inner = _inner_parts(part)
             if part.get_content_subtype() == "alternative":  # the last form is the fullest
                 inner = [one for one in inner if one.get_content_subtype() != "calendar"]
                 texts = [text for one in inner if (text := self._part_text(one, mail).strip())][-1:]
@@ -191,6 +187,24 @@ def _rendered(page: Any) -> Image:
     scale = min(_SCAN_DPI / 72, (_MOST_PIXELS / (width * height)) ** 0.5)
     picture: Image = page.render(scale, grayscale=True).to_pil()
     return picture
+
+
+def _parsed_mail(content: bytes) -> EmailMessage:
+    import email
+    import email.policy
+
+    content = content.removeprefix(codecs.BOM_UTF8)
+    return email.message_from_bytes(content, policy=email.policy.default)
+
+
+def _inner_parts(part: Any) -> list[Any]:
+    """RFC 2046 forbids base64 for an attached mail, so the parser leaves it, but senders use it."""
+    inner: list[Any] = part.get_payload()
+    is_encoded = _header(part, "Content-Transfer-Encoding").lower() == "base64"
+    if is_encoded and part.get_content_maintype() == "message" and not inner[0].keys():
+        inner[0]["Content-Transfer-Encoding"] = "base64"
+        return [_parsed_mail(inner[0].get_payload(decode=True))]
+    return inner
 
 
 def _header(part: EmailMessage, name: str) -> str:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
-from typing import Literal
 
 from dataloader.destinations.choice import choose_destination
 from dataloader.plugins.streams import Index
@@ -33,11 +32,11 @@ class TableIndexes:
         wanted = [asdict(one) for one in self._renamed()]
         spelled = set(map(to_json, wanted))
         lost = [one for one in state.copied_indexes if to_json(one) not in spelled]
-        is_done = self._change("drop_indexes", [Index(**one) for one in lost])
+        is_done = self._change([Index(**one) for one in lost], drops=True)
         state.copied_indexes = wanted if is_done else wanted + lost
 
     def add_own(self) -> None:
-        self._change("add_indexes", [one for one in self._renamed() if not one.refers_to])
+        self._change([one for one in self._renamed() if not one.refers_to])
 
     def add_foreign_keys(self, loaded: Mapping[str, TableIndexes]) -> None:
         """Call once every table has its rows and its own indexes."""
@@ -51,14 +50,15 @@ class TableIndexes:
             # Any other parent row can be deleted and added again, which its children would block.
             cause = "is not updated by those columns" if parent else "was not loaded"
             self.report.note(f"The foreign key {key.name} is not added: {key.refers_to} {cause}.")
-        self._change("add_indexes", keys)
+        self._change(keys)
 
-    def _change(self, how: Literal["add_indexes", "drop_indexes"], indexes: list[Index]) -> bool:
+    def _change(self, indexes: list[Index], *, drops: bool = False) -> bool:
         """Whether it was done for all."""
         if not indexes:
             return True
         with closing(choose_destination(self.setup.options, self.setup.folder.path)) as place:
-            reasons = list(getattr(place, how)(self.job, indexes))
+            change = place.drop_indexes if drops else place.add_indexes
+            reasons = list(change(self.job, indexes))
         for reason in reasons:
             self.report.note(reason)
         return not reasons

@@ -24,6 +24,7 @@ from dataloader.run.missing_rows import MissingRows, refuse_excess
 from dataloader.run.options import Options
 from dataloader.run.plan import RunPlan, extent_of
 from dataloader.run.postponed import PostponedDeletes
+from dataloader.run.progress import progress
 from dataloader.run.reading import ChunkReader
 from dataloader.run.replay import ReplaySource
 from dataloader.run.route import Route
@@ -365,7 +366,7 @@ class StreamRun:
         cluster = self._cluster(running)
         if route.extraction:
             running.enter_context(route.extraction.running(state.path, self._report, plan))
-        advance = running.enter_context(_progress(route.job.name))
+        advance = running.enter_context(progress(route.job.name))
 
         def observe(chunk: Chunk) -> None:
             advance(len(chunk))
@@ -534,15 +535,3 @@ class StreamRun:
                 )
         if self._cursor and (note := self._cursor.note()):
             self._report.note(note)
-
-
-@contextmanager
-def _progress(name: str) -> Iterator[Callable[[int], object]]:
-    """A progress line, on a terminal only. Yields the function to call with each count of rows."""
-    if not sys.stderr.isatty():
-        yield lambda rows: None
-        return
-    from tqdm import tqdm
-
-    with tqdm(desc=name, unit=" rows", unit_scale=True, leave=False, dynamic_ncols=True) as bar:
-        yield bar.update

@@ -250,8 +250,9 @@ class Ledger:
             self._state.sql(f"DELETE FROM {table} WHERE {_GIVEN}", [ids])
 
     def adopt(self, ids: list[str]) -> None:
-        """The destination holds these for the job, and no input does."""
-        self._revive("SELECT value AS id FROM json_each(?)", 0, [ids])
+        """The destination holds these for the job, and the source does not."""
+        live = f"SELECT 1 FROM ledger WHERE ledger.id = value AND digest IS NOT {DELETED}"
+        self._revive(f"SELECT value AS id FROM json_each(?) WHERE NOT EXISTS ({live})", 0, [ids])
 
     def revive_failed_deletes(self) -> bool:
         """Have the deletes that were refused tried again. Return whether there are any."""

@@ -392,6 +392,11 @@ def test_a_large_file_is_filtered_rejected_and_compared_like_any(cli, samples, w
         (b"Subject: Gr\xfc\xdfe aus Z\xfcrich\n\nhello", "Grüße aus Zürich"),
         (b"To: .NET Team <a@x.example>; b@x.example\n\nhello", "b@x.example"),
         (b"\xef\xbb\xbfSubject: =?utf-8?q?caf=C3=A9?=\n\nhello", "café"),
+        (
+            b"Content-Type: message/rfc822\nContent-Transfer-Encoding: base64\n\n"
+            + base64.encodebytes(b"Subject: inner\n\n" + b"forwarded text " * 9),
+            "Subject: inner\n\nforwarded text",
+        ),
     ],
 )
 def test_a_mail_is_read_as_mail_programs_write_it(write, content, text):

@@ -62,3 +62,10 @@ def test_of_many_files_only_the_changed_ones_are_read(write):
     report = changes("in/*.csv", delete_missing=True)
     assert (report.read, report.delivered, report.deleted) == (3, 2, 2)
     assert changes("in/*.csv", delete_missing=True).status == "unchanged"
+
+
+def test_a_link_to_a_folder_is_warned_of_and_not_followed(cli, write):
+    write("in/a.csv", table(1))
+    os.symlink(".", "in/again")
+    run = cli("--source-file", "in/**/*.csv", "--json")
+    assert run.json["read"] == 1 and "again: it links to a folder" in run.err

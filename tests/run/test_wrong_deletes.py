@@ -47,6 +47,7 @@ def test_a_file_of_0_bytes_keeps_its_rows_until_it_goes(cli, write, tmp_path, fl
     report = cli(*load).json
     assert report["deleted"] == 0 and "3.csv has 0 bytes" in report["notes"][0]
     assert cli(*load).json["deleted"] == 0
+    assert cli("verify", report["job_id"], "--repair", "--json", code=None).json["deleted"] == 0
     (tmp_path / "in/3.csv").unlink()
     assert cli(*load).json["deleted"] == 1
 
