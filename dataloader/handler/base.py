@@ -202,7 +202,7 @@ class Handler:
             hidden += self._options - ARGUMENTS.keys()  # a subclass's own may hold anything
             stack.enter_context(recorded(catalog, job, report, secret_options=hidden))
             self._publisher, self.scratch = stack.enter_context(
-                recovered(job, parameters, self._harvests, report.notes)
+                recovered(job, parameters, self._harvests, report)
             )
         stack.callback(self._count)
         if not self.input_file.is_file():

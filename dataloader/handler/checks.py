@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import posixpath
 import signal
 import subprocess
 import sys
@@ -13,7 +14,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from dataloader.errors import ConfigError, LoadError, needs_extra
-from dataloader.files.packing.names import EXTENSIONS, is_packed_name
+from dataloader.files.packing.names import EXTENSIONS, is_packed_name, without_packing
 from dataloader.handler.collection import BadDataError, CheckType, HandledFile
 from dataloader.handler.formats import format_fault
 from dataloader.handler.harvest import dry_load
@@ -22,7 +23,7 @@ from dataloader.handler.resolve import unpack_dropped
 
 # A .txt, .json or .xml file beside tables is usually a note about them.
 _TABLES = frozenset(e for known in EXTENSIONS.values() for e in known) - {".txt", ".json", ".xml"}
-_NETCDF = (".nc", ".nc4")
+_NETCDF = frozenset((".nc", ".nc4"))
 
 
 def check(files: Iterable[HandledFile], parameters: Parameters, scratch: Path) -> None:
@@ -31,8 +32,10 @@ def check(files: Iterable[HandledFile], parameters: Parameters, scratch: Path) -
     for file in files:
         if file.is_checked or file.faults or file.local_path is None:
             continue
-        extension = file.extension
-        kind = file.check_type = CheckType(file.check_type or _default_check(extension, parameters))
+        # A manifest may publish it under another ending.
+        names = [file.name, file.dest_path or file.name]
+        kind = file.check_type = CheckType(file.check_type or _default_check(names, parameters))
+        endings = [".nc"] if kind is CheckType.NC_COMPLIANCE_CHECK else _endings(names)
         file.is_checked = True
         confirm_unchanged(file)
         if kind is CheckType.NO_ACTION:
@@ -41,13 +44,11 @@ def check(files: Iterable[HandledFile], parameters: Parameters, scratch: Path) -
             file.faults.append("it is empty")
         elif kind is CheckType.NONEMPTY_CHECK:
             continue
-        elif fault := format_fault(
-            file.local_path, ".nc" if kind is CheckType.NC_COMPLIANCE_CHECK else extension
-        ):
+        elif fault := _misfit(file.local_path, endings):
             file.faults.append(fault)
         elif kind is CheckType.TABLE_SCHEMA_CHECK:
             tables.append(file)
-        elif kind is CheckType.NC_COMPLIANCE_CHECK or extension in _NETCDF:
+        elif _NETCDF.intersection(endings):
             datasets.append(file)
         elif is_packed_name(file.name):
             _check_archive(file, parameters, scratch)
@@ -68,12 +69,20 @@ def confirm_unchanged(file: HandledFile) -> None:
             )
 
 
-def _default_check(extension: str, parameters: Parameters) -> str:
+def _endings(names: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(posixpath.splitext(name)[1].lower() for name in names))
+
+
+def _misfit(path: str, endings: Iterable[str]) -> str | None:
+    return next(filter(None, (format_fault(path, ending) for ending in endings)), None)
+
+
+def _default_check(names: Sequence[str], parameters: Parameters) -> str:
     if parameters.check_type:
         return parameters.check_type
-    if parameters.compliance_suite and extension in _NETCDF:
+    if parameters.compliance_suite and _NETCDF.intersection(_endings(names)):
         return CheckType.NC_COMPLIANCE_CHECK
-    if parameters.facets_file and extension in _TABLES:
+    if parameters.facets_file and _TABLES.intersection(_endings(map(without_packing, names))):
         return CheckType.TABLE_SCHEMA_CHECK
     return CheckType.FORMAT_CHECK
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import posixpath
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Flag, StrEnum
@@ -74,10 +73,6 @@ class HandledFile:
     @property
     def is_left_out(self) -> bool:
         return self.publish_type is PublishType.NO_ACTION
-
-    @property
-    def extension(self) -> str:
-        return posixpath.splitext(self.name)[1].lower()
 
     def to_dict(self) -> dict[str, Any]:
         passed = self.is_checked and self.check_type is not CheckType.NO_ACTION

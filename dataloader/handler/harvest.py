@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import logging
 import os
 import re
@@ -17,8 +16,8 @@ from typing import Any
 from dataloader.errors import ConfigError, LoadError, UnforeseenError, suggestion
 from dataloader.files.locations import is_output_file
 from dataloader.files.packing.names import EXTENSIONS, without_packing
-from dataloader.files.places.local import sha256_of
 from dataloader.formats.sqlite import DamagedError
+from dataloader.handler.appends import Appends
 from dataloader.handler.collection import BadDataError, HandledFile
 from dataloader.handler.options import Parameters, compiled, spellings, with_variables
 from dataloader.notify import one_line
@@ -60,6 +59,7 @@ class Harvest:
         self._command = self._checked_command(settings, "command")
         self._remove = self._checked_command(settings, "remove")
         self._load = self._checked_load(settings["load"], parameters) if "load" in settings else {}
+        self._appends = self._load.get("mode") == "append"
 
     @property
     def can_remove(self) -> bool:
@@ -87,14 +87,20 @@ class Harvest:
 
     def dry_run(self, files: Sequence[HandledFile], job_id: str) -> None:
         for part in self._by_format(files) if self._load else ():
-            dry_load(part, self._load_options(part, job_id))
+            dry_load(part, self._load_options(job_id, "trial" * self._appends))
 
-    def run(self, files: Sequence[HandledFile], job_id: str, *, removes: bool) -> str | None:
-        """Returns a line for the report, if there is something to say."""
-        if self._load and not removes:
-            return _load_files(files, self._load_options(files, job_id)).totals()
-        self._execute(_filled(self._remove if removes else self._command, files), files)
-        return None
+    def run(self, files: Sequence[HandledFile], job_id: str, appends: Appends) -> list[Report]:
+        """Returns the reports of its loads."""
+        if not self._load:
+            self._execute(_filled(self._command, files), files)
+            return []
+        jobs = appends.assign(self.name, files) if self._appends else {"": list(files)}
+        return [_load_files(part, self._load_options(job_id, job)) for job, part in jobs.items()]
+
+    def remove(self, files: Sequence[HandledFile], appends: Appends) -> None:
+        self._execute(_filled(self._remove, files), files)
+        if self._appends:
+            appends.note_removed(self.name, (file.dest_path for file in files))
 
     def _by_format(self, files: Sequence[HandledFile]) -> list[list[HandledFile]]:
         """A load for each format, unless a second load would remove the rows of the first."""
@@ -106,11 +112,10 @@ class Harvest:
             parts.setdefault("" if is_one else next(kinds, "csv"), []).append(file)
         return list(parts.values())
 
-    def _load_options(self, files: Sequence[HandledFile], job_id: str) -> dict[str, Any]:
+    def _load_options(self, job_id: str, append_job: str) -> dict[str, Any]:
         options = {"job_id": f"{job_id}:{self.name}", "source_name": self.name, **self._load}
-        if self._appends:
-            # A job of its own for these bytes, so that a retry appends no row twice.
-            options.update(job_id=f"{options['job_id']}:{_digest(files)}", changed_only=True)
+        if append_job:
+            options.update(job_id=f"{options['job_id']}:{append_job}", changed_only=True)
         return options
 
     def _checked_load(self, given: Any, parameters: Parameters) -> dict[str, Any]:
@@ -123,7 +128,6 @@ class Harvest:
             if key == "config":
                 raise self._wrong("cannot use a second config file. Write the options in `load`.")
             options[key] = with_variables(value, f"The harvest '{self.name}'")
-        self._appends = options.get("mode") == "append"
         # Left to itself, a load replaces the table that it made: each drop would wipe the last.
         destination = str(options.get("destination") or "-")
         is_file = is_output_file(destination)
@@ -199,14 +203,6 @@ def _filled(command: Sequence[str], files: Sequence[HandledFile]) -> list[str]:
     return [value for word in command for value in values.get(word, [word])]
 
 
-def _digest(files: Sequence[HandledFile]) -> str:
-    digest = hashlib.sha256()
-    for file in files:
-        with open(file.local_path or "", "rb") as stream:
-            digest.update(ascii((file.dest_path, sha256_of(stream))).encode())
-    return digest.hexdigest()[:12]
-
-
 def _set_up(paths: Sequence[str], options: Mapping[str, Any]) -> Setup:
     # The handler's own DATALOADER_* variables are not meant for its loads.
     return configure({"max_rejects": 0, **options, "source_file": list(paths)}, environment=False)
@@ -236,12 +232,14 @@ def _load_files(files: Sequence[HandledFile], options: Mapping[str, Any]) -> Rep
 
     setup = _set_up([file.local_path or "" for file in files], options)
     try:
-        return run(setup)
+        report = run(setup)
     except LoadError as error:
         # Only more rejects than are allowed make the failure the sender's.
         if error.report and error.report.rejected > (setup.options.max_rejects or 0):
             raise BadDataError("\n".join(_reasons(error, files))) from None
         raise
+    report.details["rejects"] = _in_senders_terms(report.details.get("rejects", []), files)
+    return report
 
 
 def dry_load(files: Sequence[HandledFile], options: Mapping[str, Any]) -> None:
@@ -271,10 +269,14 @@ def _is_about_the_data(error: LoadError) -> bool:
 
 
 def _reasons(error: LoadError, files: Sequence[HandledFile]) -> list[str]:
-    """In the sender's terms: a file goes by its name in the input."""
     reasons: list[str] = (error.report and error.report.details.get("rejects")) or [str(error)]
     if error.report and error.report.rejected > len(reasons):
         reasons = [*reasons, f"at least {error.report.rejected:,} rows are bad in all"]
+    return _in_senders_terms(reasons, files)
+
+
+def _in_senders_terms(reasons: list[str], files: Sequence[HandledFile]) -> list[str]:
+    """A file goes by its name in the input."""
     for file in files:
         reasons = [reason.replace(file.local_path or "", file.name) for reason in reasons]
     return reasons

@@ -9,13 +9,14 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from dataloader.files.locations import public_name
+from dataloader.handler.appends import Appends
 from dataloader.handler.harvest import Harvest
 from dataloader.handler.journal import Journal
 from dataloader.handler.options import Parameters
 from dataloader.handler.publisher import Publisher
 from dataloader.options.secrets import registry, stored_place, without_credentials
 from dataloader.run.report import Report
-from dataloader.state.catalog import Catalog, Job
+from dataloader.state.catalog import FINISHED, Catalog, Job
 
 
 def job_for(parameters: Parameters, harvests: Sequence[Harvest], name: str) -> Job:
@@ -39,20 +40,23 @@ def fingerprint(*settings: object) -> str:
 def repeats_last_run(catalog: Catalog, job: Job, report: Report) -> bool:
     """Whether the run before this one published the same input, with the same settings."""
     for listed in catalog.runs(job.key, 2)[1:]:
-        if listed.status in ("success", "unchanged") and (last := catalog.run(listed.number)):
+        if listed.status in FINISHED and (last := catalog.run(listed.number)):
             return last.details.get("fingerprint") == report.details.get("fingerprint")
     return False
 
 
 @contextmanager
 def recovered(
-    job: Job, parameters: Parameters, harvests: Sequence[Harvest], notes: list[str]
+    job: Job, parameters: Parameters, harvests: Sequence[Harvest], report: Report
 ) -> Iterator[tuple[Publisher, Path]]:
     """Settle any interrupted run, and yield with an empty scratch folder. Needs the lock."""
     home = parameters.folder.path / "handlers" / job.key
     home.parent.mkdir(mode=0o700, exist_ok=True)
-    with closing(Journal(home / "journal.db")) as journal:
-        publisher = Publisher(journal, parameters, harvests, job.job_id, notes)
+    with (
+        closing(Journal(home / "journal.db")) as journal,
+        closing(Appends(home / "appends.db")) as appends,
+    ):
+        publisher = Publisher(journal, appends, parameters, harvests, job.job_id, report)
         # The harvests of a killed run still need its scratch folder.
         publisher.recover()
         scratch = home / "scratch"

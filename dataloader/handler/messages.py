@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from dataloader.errors import counted
 from dataloader.handler.collection import BadDataError
 from dataloader.handler.options import Parameters
 from dataloader.notify import Kind, notify, one_line
@@ -25,6 +26,7 @@ def tell(
     columns = ("file", "check", "reason") if error else ("file", "check", "action", "dest_path")
     table = [{column: row[column] for column in columns} for row in files]
     lines = (report.error or totals(name, report)).split("\n")
+    lines += () if error else report.details.get("rejects", ())
     body = "\n".join(lines[:_LINES_IN_BODY])
     details = "\n".join(lines) if error else ""
     if error is None:
@@ -58,4 +60,6 @@ def totals(name: str, report: Report) -> str:
     others = {"deleted": report.deleted, "left out": report.dropped, "failed": report.rejected}
     counts += [f"{count:,} {label}" for label, count in others.items() if count]
     line = f"{one_line(name)}: {', '.join(counts)} in {report.seconds:.1f} s"
+    if report.open_rejects:
+        line += f"; its harvests rejected {counted(report.open_rejects, 'row')}"
     return f"{line} (dry run: nothing was written)" if report.dry_run else line

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import filecmp
 import os
 import re
 import secrets
@@ -57,7 +58,10 @@ class Planner:
         parameters = self.parameters
         archived = {file: file.archive_path or "" for file in having(_ARCHIVE)}
         # An input that is no archive is among the files already.
-        if original and (len(files), list(archived.values())) != (1, [original.name]):
+        is_among = original and (len(files), list(archived.values())) == (1, [original.name])
+        if original and not (is_among and _are_equal(original, files[0])):
+            if is_among and files[0].publish_type is not _ARCHIVE:
+                archived.clear()  # a hook has edited it, and that version is published elsewhere
             archived[original] = original.name
         public = {file: file.dest_path or "" for file in having(~_ARCHIVE)}
         _check_paths(archived, parameters.allowed_archive_path_regex, "archive path")
@@ -137,6 +141,10 @@ class Planner:
             if file not in taken:
                 file.faults.append("its publish type asks for a harvest, and none matches it")
         return calls
+
+
+def _are_equal(one: HandledFile, other: HandledFile) -> bool:
+    return filecmp.cmp(one.local_path or "", other.local_path or "", shallow=False)
 
 
 def _tidy(path: str) -> str:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from dataloader.errors import LoadError
 from dataloader.files.locations import public_name
+from dataloader.handler.appends import Appends
 from dataloader.handler.collection import BadDataError, HandledFile
 from dataloader.handler.harvest import CommandError, Harvest
 from dataloader.handler.journal import Journal, Phase, Publication
@@ -20,7 +21,7 @@ from dataloader.handler.options import Parameters
 from dataloader.handler.places import LOCAL, Place, connected
 from dataloader.handler.swap import Swap
 from dataloader.options.secrets import stored_place
-from dataloader.run.report import message_of
+from dataloader.run.report import Report, message_of
 
 log = logging.getLogger(__name__)
 
@@ -30,10 +31,11 @@ class Publisher:
     """The caller holds the job's lock."""
 
     journal: Journal
+    appends: Appends
     parameters: Parameters
     harvests: Sequence[Harvest]
     job_id: str
-    notes: list[str]
+    report: Report
 
     @contextmanager
     def published(
@@ -64,7 +66,7 @@ class Publisher:
             self.journal.advance(plan, Phase.HARVESTING)
             self._harvest(plan)
             yield
-            self.journal.advance(plan, Phase.CLEARING)
+            self._finish(plan)
         except BaseException as error:
             if isinstance(error, CommandError):
                 blame(error.names, error.fault)
@@ -91,7 +93,7 @@ class Publisher:
                     f"{lead} cannot be finished: {message_of(error)} {_lasting_effects(plan)}"
                 )
             else:
-                self.journal.advance(plan, Phase.CLEARING)
+                self._finish(plan)
                 self._note(f"{lead} is now finished.")
         if plan.phase is not Phase.CLEARING:
             self._undo(plan)
@@ -104,10 +106,25 @@ class Publisher:
             if (identity := stored_place(call.identity)) not in harvests:
                 raise LoadError(f"The harvest '{call.harvest}' is no longer set up as it was.")
             files = [HandledFile(*listed) for listed in call.files]
-            if totals := harvests[identity].run(files, self.job_id, removes=call.removes):
-                self.notes.append(f"Harvest {totals}")
+            if call.removes:
+                harvests[identity].remove(files, self.appends)
+            else:
+                for load in harvests[identity].run(files, self.job_id, self.appends):
+                    self._note_load(load)
             plan.calls_done += 1
             self.journal.advance(plan, Phase.HARVESTING)
+
+    def _note_load(self, load: Report) -> None:
+        self.report.notes.append(f"Harvest {load.totals()}")
+        if load.rejected:
+            self.report.status = "rejected"
+            self.report.open_rejects += load.rejected
+            self.report.details.setdefault("rejects", []).extend(load.details["rejects"])
+
+    def _finish(self, plan: Publication) -> None:
+        for call in plan.calls:
+            self.appends.note_published(call.harvest, (path for *_, path in call.files))
+        self.journal.advance(plan, Phase.CLEARING)
 
     def _take_back(self, plan: Publication) -> str:
         lasting = _lasting_effects(plan) if plan.phase is Phase.HARVESTING else ""
@@ -157,7 +174,7 @@ class Publisher:
 
     def _note(self, text: str) -> None:
         log.warning("%s", text)
-        self.notes.append(text.strip())
+        self.report.notes.append(text.strip())
 
 
 def _lasting_effects(plan: Publication) -> str:

@@ -26,7 +26,9 @@ from dataloader.handler.options import Parameters, matches, spellings
 _OUR_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EMFILE, errno.EACCES, errno.EROFS)
 _MAX_MANIFEST_BYTES = 32 << 20
 # rsync --itemize-changes: nine (before version 3) or eleven letters, then the path.
-_RSYNC = re.compile(r"(?:(?P<deleted>\*deleting) {1,3}|>f[^ ]{7,9} )(?P<path>.*[^/])")
+_RSYNC = re.compile(r"(?:(?P<deleted>\*deleting) {1,3}|[<>]f[^ ]{7,9} )(?P<path>.*[^/])")
+_ITEMIZED = re.compile(r"^(\*deleting|[<>ch.][fdLDS][^ ]{7,9}) ", re.MULTILINE)
+_RSYNC_REMARK = re.compile(r"(rsync|skipping|created|done|sent|total size)\b|.*/$")
 _RSYNC_BYTE = re.compile(rb"\\#([0-3][0-7]{2})")
 
 
@@ -202,10 +204,18 @@ def _json(text: str) -> Iterator[_Entry]:
 
 
 def _rsync(text: str) -> Iterator[_Entry]:
+    if _has_bare_names(text) and not _ITEMIZED.search(text):
+        raise ValueError("it does not say what changed. Run rsync with --itemize-changes")
     for found in filter(None, map(_RSYNC.fullmatch, text.split("\n"))):
         spelled = _RSYNC_BYTE.sub(lambda byte: bytes([int(byte[1], 8)]), found["path"].encode())
         path = os.fsdecode(spelled)
         yield _Entry(None, path) if found["deleted"] else _Entry(path)
+
+
+def _has_bare_names(text: str) -> bool:
+    """As -v alone prints them, from the line on the file list to the first blank one."""
+    listed = text.partition("file list")[2].partition("\n\n")[0].split("\n")[1:]
+    return any(line and not _RSYNC_REMARK.match(line) for line in listed)
 
 
 _READERS: dict[str, Callable[[str], Iterator[_Entry]]] = {

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import sys
 import time
+from collections.abc import Iterable
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -15,6 +16,7 @@ from dataloader.jobs.file import Entry, JobsFile
 from dataloader.jobs.supervisor import Process, Supervisor
 from dataloader.plugins.source import job_id
 from dataloader.run.report import Report
+from dataloader.state.catalog import FINISHED
 from dataloader.state.lock import job_lock
 from dataloader.threads import BoundedPool
 
@@ -68,11 +70,15 @@ class Scheduler:
 
     def _plan(self) -> None:
         now = self._clock.now()
+        ended = {name: self._recall(entry, now) for name, entry in self._entries.items()}
         for name, entry in self._entries.items():
-            if due := self._served.due(entry, now):
+            due = self._served.due(entry, now)
+            if entry.after and not entry.timetable:
+                due = self._served.owed(entry, filter(None, map(ended.get, entry.after)))
+            if entry not in self._served:
+                self._served.begin(entry, now)
+            if due:
                 self._due[name] = due
-                if due > now and entry not in self._served:
-                    self._served.note(entry, now)
                 when = "was due" if due < now else "due"
                 log.info("%s: %s at %s", name, when, _local(due, entry))
             elif entry.fault and entry.fields.keys() & {"cron", "every", "after"}:
@@ -80,6 +86,22 @@ class Scheduler:
             elif not entry.after:
                 log.info("%s: has no 'cron', 'every' or 'after', so it is not run", name)
             self._supervisor.expect(entry, due)
+
+    def _recall(self, entry: Entry, now: datetime) -> datetime | None:
+        """Take over from the job's last run, and return when that ended."""
+        run = self._supervisor.last_full_run(entry)
+        if not (run and run.finished and (entry.timetable or entry.after)):
+            return None
+        started, finished = map(datetime.fromisoformat, (run.started, run.finished))
+        self._results[entry.name] = Report(
+            status=run.status, exit_code=run.report.get("exit_code", 1)
+        )
+        # A run that outlived its scheduler was never noted.
+        due = self._served.due(entry, started) or started
+        is_served = run.status in FINISHED and due.replace(microsecond=0) <= started <= now
+        if is_served and entry in self._served:
+            self._served.note(entry, started)
+        return finished if finished <= now else None
 
     def _start_if_due(self, entry: Entry) -> None:
         name, now = entry.name, self._clock.now()
@@ -177,6 +199,20 @@ class Served:
         # A time ahead of the clock was noted while the clock was wrong.
         served = min(datetime.fromisoformat(self._times[entry.name]), now)
         return entry.timetable.following(served)
+
+    def owed(self, entry: Entry, ends: Iterable[datetime]) -> datetime | None:
+        """When a job that only follows others became due, if it has not run since their `ends`."""
+        if entry not in self:
+            return None
+        served = datetime.fromisoformat(self._times[entry.name])
+        return max((end for end in ends if end > served), default=None)
+
+    def begin(self, entry: Entry, now: datetime) -> None:
+        """Note a new job, without putting off a run that is due at once."""
+        table = entry.timetable
+        if table and table.first(now) <= now:
+            now -= table.following(now) - now
+        self.note(entry, now)
 
     def note(self, entry: Entry, time: datetime) -> None:
         self._times[entry.name] = time.isoformat()

@@ -22,7 +22,7 @@ from dataloader.notify import check_urls, notify_of_run
 from dataloader.options.resolving import Layers
 from dataloader.run.options import ARGUMENTS
 from dataloader.run.report import Report, message_of
-from dataloader.state.catalog import FINISHED, Catalog, NamedJob
+from dataloader.state.catalog import FINISHED, Catalog, NamedJob, Run
 from dataloader.state.folder import StateFolder, state_folder
 from dataloader.state.lock import stored_time
 from dataloader.threads import start_thread
@@ -150,6 +150,10 @@ class Supervisor:
             late = min(due + _OVERDUE_AFTER, timetable.following(due))
             times = [str(timetable), stored_time(due), stored_time(late)]
         self._in_history(entry, lambda catalog, key: catalog.expect(key, *times))
+
+    def last_full_run(self, entry: Entry) -> Run | None:
+        runs = self._in_history(entry, lambda catalog, key: catalog.runs(key, 1, full=True))
+        return runs[0] if runs else None
 
     def start(self, entry: Entry, results: Mapping[str, Report]) -> Process | Report:
         """The job's process, or the report of why it has none. `results` are those of others."""

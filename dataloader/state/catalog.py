@@ -361,11 +361,12 @@ class Catalog(Database):
         return list(map(_job, rows[:1]))
 
     def note_input(self, job: str, name: str, run: int, *, has_failed: bool) -> None:
-        """A handler's failed input stays in view until one of its name is published."""
+        """A handler's failed input stays in view until that handler publishes one of its name."""
         with self.transaction(durable=False):
-            self.sql("DELETE FROM failed_inputs WHERE job = ? AND name = ?", [job, name])
+            own = self._owner_of(job) or job  # several named jobs may publish to one place
+            self.sql("DELETE FROM failed_inputs WHERE job IN (?, ?) AND name = ?", [job, own, name])
             if has_failed:
-                self.sql("INSERT INTO failed_inputs VALUES (?, ?, ?)", [job, name, run])
+                self.sql("INSERT INTO failed_inputs VALUES (?, ?, ?)", [own, name, run])
 
     def failed_inputs(self, key: str) -> list[dict[str, Any]]:
         rows = self.sql(

@@ -234,3 +234,37 @@ def test_a_file_can_gather_the_drops(write, file, how):
     for name in ("first", "second"):
         handle(write(f"{name}.csv", f"a\n{name}\n"), harvest=harvest)
     assert "first" in Path(file).read_text() and "second" in Path(file).read_text()
+
+
+def test_a_mended_drop_appends_only_what_its_failed_try_did_not(write):
+    harvest = {"levels": loading(mode="append"), "index": {"command": ["test", "-e", "mended"]}}
+    failure(drop({"a.csv": "a\n1\n", "b.csv": "a\n2\n"}), harvest=harvest)
+    write("mended", "")
+    for _ in range(2):
+        handle(drop({"a.csv": "a\n1\n", "b.csv": "a\n2\n3\n"}), harvest=harvest, upload_to="public")
+        assert sorted(query(DATABASE, "SELECT * FROM levels")) == [("1",), ("2",), ("3",)]
+
+    handle(drop({"a.csv": "a\n1\n", "b.csv": "a\n3\n"}), harvest=harvest, upload_to="public")
+    assert sorted(query(DATABASE, "SELECT * FROM levels")) == [("1",), ("2",), ("3",), ("3",)]
+
+
+def test_a_file_that_was_withdrawn_is_appended_again(write):
+    harvest = {"levels": {**loading(mode="append"), "remove": ["true"]}}
+    options = {"upload_to": "public", "harvest": harvest, "allow_delete_manifests": True}
+    for _ in range(3):
+        handle(write("a.csv", "a\n1\n"), **options)
+        assert query(DATABASE, "SELECT * FROM levels") == [("1",)]
+        handle(write("a.delete_manifest", "a.csv"), **options)
+        query(DATABASE, "DELETE FROM levels")
+
+
+def test_rejects_that_a_harvest_lets_pass_are_told(write, smtp_server):
+    harvest = {"levels": loading(key="a", max_rejects=1)}
+    name = write("a.csv", "a,b\n1,2\n3,4,5\n6,7\n")
+    report = handle(
+        name, upload_to="public", harvest=harvest, notify_success=smtp_server.url("ann")
+    )
+    assert (report.status, report.exit_code, report.delivered) == ("rejected", 3, 1)
+    [mail] = smtp_server.messages
+    text = mail.get_body().get_content()
+    assert "rejected 1 row" in text and "a.csv, line 3" in text and "scratch" not in text

@@ -192,3 +192,34 @@ def test_no_destination_leads_out_of_the_place(tmp_path_factory, parts):
         assert not (folder / "deep").exists()
     else:
         assert list(tree(folder / "deep/public").values()) == ["A"]
+
+
+def test_rsync_may_have_sent_the_files_but_must_itemize_them(write):
+    write("a.txt", "A")
+    lines = "sending incremental file list\n{}a.txt\n\nsent 20 bytes\n"
+    assert "--itemize-changes" in str(failure(write("a.rsync_manifest", lines.format(""))))
+    handle(write("a.rsync_manifest", lines.format("<f+++++++++ ")), upload_to="public")
+    assert tree("public") == {"a.txt": "A"}
+
+
+def test_a_file_is_checked_as_what_it_is_published_as(write):
+    write("upload.0", "text")
+    found = reasons(failure(write("a.map_manifest", "upload.0,report.pdf")))
+    assert "not a PDF" in found["upload.0"]
+
+
+def test_a_compressed_table_is_checked_as_a_table(write):
+    rules = write("rules.json", '{"n": {"data_type": "int"}}')
+    found = reasons(failure(drop({"t.csv.gz": gzip.compress(b"n\nx\n")}), facets_file=rules))
+    assert "line 2" in found["t.csv.gz"]
+
+
+def test_the_archive_gets_the_input_as_it_came_though_a_hook_edits_it(write):
+    class Editing(Handler):
+        def process(self):
+            Path(self.file_collection[0].local_path).write_text("edited")
+
+    Editing(
+        write("a.txt", "A"), upload_to="public", archive_to="kept", archive_input_file=True
+    ).run()
+    assert (tree("public"), tree("kept")) == ({"a.txt": "edited"}, {"a.txt": "A"})

@@ -282,3 +282,15 @@ def test_status_and_search_read_no_jobs_file_unless_it_moves_the_state(write):
     )
     out = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout
     assert not {"yaml", "jinja2", "polars", "cronsim"} & set(json.loads(out.splitlines()[-1]))
+
+
+def test_a_handler_clears_only_its_own_failed_input(cli, write):
+    write("north/data.txt", ""), write("south/data.txt", "text")
+    watches = [
+        f"{{name: {n}, handle: {{watch: {n}, settle: 0, upload_to: pub}}}}"
+        for n in ("north", "south")
+    ]
+    write("dataloader.yaml", f"jobs: [{', '.join(watches)}]")
+    cli("run", code=1), cli("run")
+    jobs = cli("status", "--json", code=None).json["jobs"]
+    assert [len(job["failed_inputs"]) for job in jobs] == [1, 0]

@@ -1,6 +1,7 @@
 import signal
 import sys
-from datetime import datetime, timedelta
+import time
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
@@ -208,3 +209,53 @@ def test_a_run_that_ignores_sigterm_is_killed(monkeypatch, wait_until):
     process.stop()
     wait_until(process.poll)
     assert "Killed" in process.poll().error
+
+
+class Restart:
+    """A scheduler in real time, in which each run ends as `outcomes` says. "hang" stops it."""
+
+    def __init__(self, jobs, **outcomes):
+        Path("s.yaml").write_text(f"jobs: {jobs}")
+        self.outcomes, self.started, self.ticks = outcomes, [], 0
+        self.supervisor = Supervisor(JobsFile("s.yaml"), self.start)
+        Scheduler(self.supervisor, self).run()
+
+    def now(self):
+        return datetime.now(UTC)
+
+    def tick(self):
+        self.ticks += 1
+        if self.ticks > 10:
+            self.supervisor.stop()
+
+    def start(self, entry):
+        self.started.append(entry.name)
+        self.outcome = self.outcomes.get(entry.name, "success")
+        time.sleep(1)  # the history has whole seconds
+        return self
+
+    def poll(self):
+        return None if self.outcome == "hang" else Report(status=self.outcome)
+
+    def stop(self):
+        self.outcome = "failed"
+
+
+def test_a_follower_that_was_stopped_runs_at_the_next_start():
+    jobs = "[{name: a, flow: f, every: 24h}, {name: b, flow: f, after: a}]"
+    assert Restart(jobs, b="hang").started == ["a", "b"]
+    assert Restart(jobs).started == ["b"]
+    assert Restart(jobs).started == []
+
+
+def test_a_failure_blocks_its_followers_across_a_restart():
+    first = "{name: a, flow: f, every: 24h}"
+    assert Restart(f"[{first}]", a="failed").started == ["a"]
+    assert Restart(f"[{first}, {{name: b, flow: f, after: a, every: 1h}}]").started == []
+
+
+def test_a_run_that_outlived_its_scheduler_is_not_repeated():
+    jobs = "[{name: a, flow: f, every: 24h}]"
+    supervisor = Restart(jobs, a="hang").supervisor
+    supervisor.record(supervisor.file.entries["a"], Report(status="success"))
+    assert Restart(jobs).started == []
