@@ -44,8 +44,10 @@ class Stage:
 
 
 class FlowFile:
-    def __init__(self, path: str | os.PathLike[str], variables: Mapping[str, Any]) -> None:
-        """Read and check the whole file. `variables` replace those of its `vars`."""
+    def __init__(
+        self, path: str | os.PathLike[str], variables: Mapping[str, Any], shared: Mapping[str, Any]
+    ) -> None:
+        """Read and check the whole file. `variables`, or else `shared` ones, replace its `vars`."""
         self.path = Path(path).absolute()
         self._numbers = count(1)
         root = read_document(os.fspath(path), "the flow")
@@ -59,7 +61,7 @@ class FlowFile:
         if "parallel" in fields and "jobs" not in fields:
             raise fields["parallel"].error("'parallel' belongs beside 'jobs'.")
         self.name: str = setting(fields, "name", "str", self.path.stem)
-        self.variables = _variables(fields.get("vars"), variables)
+        self.variables = _variables(fields.get("vars"), variables, shared)
         if "stages" in fields:
             stages = _named(fields["stages"], "stage", ("parallel", "jobs"))
             self.stages = [self._stage(name, inner) for name, inner in stages.items()]
@@ -121,14 +123,16 @@ def _named(node: Node, what: str, keys: Sequence[str]) -> dict[str, dict[str, No
     return entries
 
 
-def _variables(node: Node | None, given: Mapping[str, Any]) -> dict[str, Any]:
+def _variables(
+    node: Node | None, given: Mapping[str, Any], shared: Mapping[str, Any]
+) -> dict[str, Any]:
     declared: dict[str, Node] = node.value if node and node.mapping("'vars'") is not None else {}
     for name in given.keys() - declared.keys():
         raise ConfigError(f"The flow has no '{name}' in its vars.{suggestion(name, declared)}")
     values: dict[str, Any] = {}
     for name, value in declared.items():
-        if name in given:
-            values[name] = _like(value.value, name, given[name])
+        if name in given or name in shared:
+            values[name] = _like(value.value, name, (given if name in given else shared)[name])
         elif value.value is None:
             raise value.error(f"'{name}' has no value. Give --var {name}=VALUE.")
         else:

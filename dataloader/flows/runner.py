@@ -66,6 +66,7 @@ class Flow:
         path: str | os.PathLike[str],
         *,
         variables: Mapping[str, Any] | None = None,
+        shared_variables: Mapping[str, Any] | None = None,
         dry_run: bool = False,
         job_id: str | None = None,
         meta_db_dir: str | Path | None = None,
@@ -76,7 +77,7 @@ class Flow:
         output: Callable[[str], object] = print,
     ) -> None:
         self._secrets = secrets.registry()
-        self._file = file = FlowFile(path, variables or {})
+        self._file = file = FlowFile(path, variables or {}, shared_variables or {})
         folder = state_folder({"meta_db_dir": meta_db_dir, "meta_db_file": meta_db_file})
         self._folder = folder.of_environment(environment)
         self._job_id = job_id or _job_id_of(file.path)
@@ -101,6 +102,7 @@ class Flow:
                 state=self._folder,
                 dry_run=dry_run,
                 output=output,
+                incomplete_steps=self._incomplete_steps,
             )
             adapter = step.adapter(context)
             step.check(adapter, {"vars": file.variables})
@@ -143,6 +145,10 @@ class Flow:
     def _failed_steps(self) -> list[StepRun]:
         """Those after whose failure the flow went on."""
         return [run for run in self._runs.values() if run.status == "failed" and run.step.continues]
+
+    def _incomplete_steps(self) -> list[str]:
+        failed = (run.step for run in self._failed_steps())
+        return [step.name for step in failed if any(one.extend for one in step.targets or ())]
 
     def summary(self, *, with_metrics: bool = False) -> list[dict[str, Any]]:
         """A flat dict for each step."""

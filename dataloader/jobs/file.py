@@ -70,7 +70,7 @@ class JobsFile:
         self._state = state_folder(self._flags)
         if "meta_db_dir" in self._flags:
             self._flags["meta_db_dir"] = str(self._state.path)
-        variables = _Variables()
+        variables = self.variables = _Variables()
         text = read_text(path, "the jobs file")
         text = JOBS_BLOCK.sub("jobs: [{}]\n", f"{text}\n") if without_jobs else text
         root = parse_document(text, path).with_names({"vars": variables})

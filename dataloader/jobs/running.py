@@ -106,6 +106,7 @@ def _flow(file: JobsFile, entry: Entry, *, dry_run: bool) -> Flow:
     return Flow(
         file.path.parent / entry.fields["flow"].read("flow", "path"),
         variables=variables.filled() if variables else {},
+        shared_variables=file.variables,
         dry_run=dry_run,
         meta_db_dir=folder.path.parents[1] if folder.environment else folder.path,
         meta_db_file=folder.catalog_name,

@@ -14,19 +14,25 @@ from dataloader.options.declaring import Argument
 if TYPE_CHECKING:
     from dataloader.options.document import Node
 
-_RELATIVE_SQLITE = re.compile(r"sqlite[+\w]*:///(?![/~]|:memory:|file:|$)")
+_RELATIVE_URL = re.compile(r"((sqlite|duckdb)[+\w]*:///|delta\+file://)(?![/~]|:memory:|file:|$)")
 _MEANT_AS_TEMPLATE = re.compile(r"\b(env|secrets|vars)\b|\$\{")
 
 
 @dataclass(frozen=True)
 class FileValue:
-    """A value from a file in `folder`. A relative path means the file there, if it exists."""
+    """A value from a file in `folder`. Relative outputs go there, and inputs are sought there."""
 
     value: Any
     folder: Path
 
     def read(self, argument: Argument) -> Any:
         value = argument.read(self.value)
+        # A handler fills in ${NAME} later, perhaps with a whole URL.
+        if value and argument.is_output and "${" not in str(value):
+            return anchored(value, self.folder)
+        if isinstance(value, str) and (relative := _RELATIVE_URL.match(value)):
+            is_there = (self.folder / value[relative.end() :].partition("?")[0]).exists()
+            return anchored(value, self.folder) if is_there else value
         if value is None or argument.type != "path":
             return value
         return list(map(self._locate, value)) if argument.is_list else self._locate(value)
@@ -58,9 +64,6 @@ class Setting:
                 ) from None
             raise
         with self.node.blamed():
-            # A handler fills in ${NAME} later, perhaps with a whole URL.
-            if value and argument.is_output and "${" not in str(value):
-                return anchored(argument.read(value), self.folder)
             return FileValue(value, self.folder).read(argument)
 
 
@@ -85,8 +88,8 @@ def read_config(path: str, section: str | None = None) -> dict[str, Setting]:
 
 
 def anchored(place: str, folder: Path) -> str:
-    """Make a path, or the one in an SQLite URL, absolute from `folder`. Leave other places."""
-    if relative := _RELATIVE_SQLITE.match(place):
+    """Make a path, or the one in a URL, absolute from `folder`. Leave other places."""
+    if relative := _RELATIVE_URL.match(place):
         return f"{relative[0]}{folder.absolute() / place[relative.end() :]}"
     if place == "-" or "://" in place:
         return place

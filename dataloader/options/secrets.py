@@ -7,12 +7,14 @@ credentials, so that a new password is no new job. That rule is a stored format,
 
 from __future__ import annotations
 
+import json
 import logging
 import re
 import traceback
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
@@ -107,10 +109,13 @@ def registry() -> Registry:
 
 
 def remember(secret: str | None, *, is_credential: bool = True) -> None:
-    """Have `redact` mask this value for the rest of the run, plain or percent-encoded."""
+    """Have `redact` mask this value for the rest of the run, plain, percent-encoded or escaped."""
     if secret and len(secret) >= _SHORTEST_MASKED and not _STAND_IN.fullmatch(secret):
         plain, known = unquote(secret), registry()
-        for form in (secret, plain, quote(plain, safe=""), quote_plus(plain), repr(secret)[1:-1]):
+        encodings = (quote, partial(quote, safe=""), quote_plus)
+        encoded = [encode(one) for one in (secret, plain) for encode in encodings]
+        quoted = (repr(secret), json.dumps(secret), json.dumps(secret, ensure_ascii=False))
+        for form in (secret, plain, *encoded, *(one[1:-1] for one in quoted)):
             known[form] = is_credential or known.get(form, False)
 
 

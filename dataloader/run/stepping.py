@@ -9,6 +9,7 @@ from typing import Any
 
 import polars as pl
 
+from dataloader.destinations.choice import choose_destination
 from dataloader.errors import ConfigError
 from dataloader.frames import MIXED, Chunk, match_column
 from dataloader.frames.spool import Lookahead
@@ -100,11 +101,12 @@ class SteppedSession(SourceSession):
         entries = {name: schema.entries.get(name, {}) for name in columns if name not in left_out}
         if schema is self.steps.plain[-1]:
             return entries
+        widens = choose_destination(options, self.setup.folder.path).takes == "rows"
         return {
             name: {
                 **entry,
                 "scale": None,
-                "data_type": _data_type(self._dtypes.get(name), entry.get("data_type")),
+                "data_type": _data_type(self._dtypes.get(name), entry.get("data_type"), widens),
             }
             for name, entry in entries.items()
         }
@@ -163,11 +165,13 @@ class SteppedSession(SourceSession):
                 room = room and max(0, room - len(chunk))
 
 
-def _data_type(dtype: pl.DataType | None, in_schema: str | None) -> str | None:
+def _data_type(dtype: pl.DataType | None, in_schema: str | None, widens: bool) -> str | None:
     """A transform may have given a column another type than the schema did."""
     dtype = pl.Series(dtype=dtype.inner).dtype if isinstance(dtype, pl.List) else dtype
     if dtype is None or dtype in (pl.Null, MIXED):
         return in_schema
+    if dtype.is_integer() and widens and in_schema != "int":  # a later chunk may have fractions
+        return None
     if dtype.is_numeric():
         return "int" if dtype.is_integer() else "float" if dtype.is_float() else "decimal"
     if dtype == pl.String:

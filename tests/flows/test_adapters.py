@@ -124,7 +124,7 @@ def test_a_load_finds_its_file_beside_the_flow(write, flow_file):
             params: {source-file: in.csv, csv_delimiter: ;, destination: out.csv}
     """
     assert run_flow(flow_file(text, "etl/flow.yaml")).report.delivered == 1
-    assert Path("out.csv").read_text("utf-8-sig").split() == ["id,name", "1,a"]
+    assert Path("etl/out.csv").read_text("utf-8-sig").split() == ["id,name", "1,a"]
 
 
 def test_a_failed_load_fails_the_flow_with_exit_1(run):
@@ -208,3 +208,70 @@ def test_a_handler_as_a_step(run, write):
     assert not Path("public").exists()
     assert len(run(text).steps["a"].response["files"]) == 1
     assert Path("public/drop.csv").read_text() == "id\n1\n"
+
+
+def test_relative_databases_lie_beside_the_flow(flow_file, printed):
+    steps = """
+        steps:
+          - action: dataloader.load
+            params: {rows: [{id: 1}], destination: "sqlite:///a.db", table: t}
+          - action: dataloader.load
+            params:
+              {source_type: database, db_connection: "sqlite:///a.db", input_table: t,
+               destination: t.csv}
+          - {name: q, action: sql.query,
+             params: {connection: "sqlite:///a.db", query: SELECT * FROM t}}
+    """
+    assert run_flow(flow_file(steps, "etl/f.yaml")).steps["q"].data == [{"id": 1}]
+    assert Path("etl/t.csv").exists() and not Path("a.db").exists()
+
+
+@pytest.mark.parametrize(
+    "how", ["key: id, delete_missing: true", "key: id, mode: replace", "limit: null"]
+)
+def test_a_loop_with_one_job_id_may_not_undo_its_earlier_runs(run, write, how):
+    write("a.csv", "id\n1\n2\n"), write("b.csv", "id\n2\n3\n")
+    options = f'job_id: one, destination: "sqlite:///a.db", table: t, {how}'
+    with pytest.raises(LoadError, match="an earlier one"):
+        run(f"""
+            steps:
+              - action: dataloader.load
+                loop: [a.csv, b.csv]
+                params: {{source_file: "{{{{ item }}}}", {options}}}
+        """)
+
+
+def test_a_list_that_was_gathered_in_part_deletes_nothing(run, api, url):
+    steps = """
+        steps:
+          - name: parts
+            action: requests.get
+            params: {url: "{{ env.API }}/{{ item }}"}
+            loop: [1, 2, 3, 4, 5, 6]
+            continue_on_error: true
+            cache: [{key: rows, source: json, extend: true}]
+          - name: rows
+            action: dataloader.load
+            params: {rows: "{{ steps.parts.data.rows }}", map_id: id, delete_missing: true}
+    """
+    for number in range(1, 7):
+        api.routes[f"/{number}"] = lambda call, number=number: [{"id": number}]
+    assert run(steps).report.delivered == 6
+    api.routes["/3"] = lambda call: Answer(status=404)
+    report = run(steps).report
+    assert (report.deleted, report.unchanged) == (0, 5) and "Nothing was deleted" in report.notes[
+        -1
+    ]
+    api.routes["/3"] = lambda call: []
+    assert run(steps).report.deleted == 1
+
+
+def test_a_secret_is_masked_as_a_path_or_json_spells_it(run, url, printed, monkeypatch):
+    monkeypatch.setenv("KEY", 'wJalr/K7MD+"HIDDEN==')
+    with pytest.raises(LoadError) as caught:
+        run("""
+            steps:
+              - params: {output: {key: "{{ secrets.KEY }}"}}
+              - {action: requests.get, params: {url: "{{ env.API }}/v1/{{ secrets.KEY }}/x"}}
+        """)
+    assert printed and "HIDDEN" not in f"{caught.value}{printed}"

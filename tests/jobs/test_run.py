@@ -294,3 +294,12 @@ def test_a_handler_clears_only_its_own_failed_input(cli, write):
     cli("run", code=1), cli("run")
     jobs = cli("status", "--json", code=None).json["jobs"]
     assert [len(job["failed_inputs"]) for job in jobs] == [1, 0]
+
+
+def test_an_environment_s_variables_reach_a_flow_that_declares_them(cli, write):
+    step = "{action: dataloader.load, params: {rows: [{id: 1}], destination: '{{ vars.db }}.csv'}}"
+    write("f.yaml", f"vars: {{db: dev}}\nsteps: [{step}]")
+    jobs = "jobs: [{name: a, flow: f.yaml}]"
+    write("dataloader.yaml", f"environments: {{prod: {{vars: {{db: prod, other: 1}}}}}}\n{jobs}")
+    cli("run", "--env", "prod")
+    assert Path("prod.csv").exists() and not Path("dev.csv").exists()

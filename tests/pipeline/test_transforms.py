@@ -1,10 +1,13 @@
 import json
 import re
+import subprocess
+import sys
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from pathlib import Path
 from uuid import UUID, uuid4
 
+import marshmallow
 import pandas as pd
 import polars as pl
 import pytest
@@ -286,3 +289,39 @@ def test_a_join_with_a_sorted_lookup_is_not_taken_for_sorting(height):
     assert delivered(lambda frame: SHOPS.join(frame, "shop")) == 2 * height
     with pytest.raises(ConfigError, match="whole=True"):
         delivered(lambda frame: frame.join(SHOPS, "shop").sort("n"))
+
+
+def test_the_fingerprint_tells_which_function_is_named_again():
+    up, low = (lambda text: text.upper()), (lambda text: text.lower())
+    assert fingerprint([up, low, up]) != fingerprint([up, low, low])
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "import outer\ndef transform(rows): return outer.add(rows)",
+        "def transform(rows):\n    from outer import add",
+        "import kit.rules\ndef transform(rows): return kit.rules.RATE",
+        "def transform(rows):\n    import kit.again",
+    ],
+)
+def test_the_fingerprint_follows_imports(write, script):
+    write("outer.py", "from kit import rules\ndef add(rows): ...")
+    write("kit/__init__.py", ""), write("kit/again.py", "from .rules import RATE")
+    printing = f"{script}\nfrom {fingerprint.__module__} import *\nprint(fingerprint(transform))"
+    found = []
+    for rate in (1, 1, 22):
+        write("kit/rules.py", f"RATE = {rate}")
+        found.append(subprocess.check_output([sys.executable, "-B", write("main.py", printing)]))
+    assert found[0] == found[1] != found[2]
+
+
+def test_whole_numbers_from_a_transform_do_not_bar_later_fractions(write, query):
+    def numbers(rows: pd.DataFrame):
+        return rows.assign(v=pd.to_numeric(rows["v"]))
+
+    write("in/a.csv", "v\n1\n"), write("in/b.csv", "v\n1.5\n")
+    schema = marshmallow.Schema.from_dict({"v": marshmallow.fields.String()})
+    pipeline = Pipeline("p").extract("in/*.csv").schema(schema).transform(numbers)
+    pipeline.load("sqlite:///out.db", table="t").run()
+    assert query("SELECT v FROM t") == [(1,), (1.5,)]

@@ -35,6 +35,8 @@ class Context:
     state: StateFolder
     dry_run: bool
     output: Callable[[str], object]
+    incomplete_steps: Callable[[], list[str]] = list
+    """Gives the names of the steps that have failed while they gathered a list."""
 
 
 def action(*, writes: Writes = True) -> Callable[[Method], Method]:

@@ -30,6 +30,7 @@ _METRICS = ("job_id", *COUNTS)
 _INPUT_FILE = Argument("input_file", type="path")
 _NAMING_A_SOURCE = {"source_type", "source_script", "config"}
 _NAMING_A_DESTINATION = {"destination", "destination_script", "config"}
+_DELETE_MISSING = ARGUMENTS["delete_missing"]
 _CHUNK_RECORDS = 10_000
 
 
@@ -39,6 +40,7 @@ class LoadAdapter(Adapter):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._written: set[Hashable] = set()
+        self._mirrored: dict[Hashable, int] = {}
 
     @action(writes="unless dry")
     def load(self, **options: Any) -> Result:
@@ -46,6 +48,11 @@ class LoadAdapter(Adapter):
 
         rows = _as_rows(options.pop("rows")) if "rows" in options else None
         source = None if rows is None else GatheredRows(rows, self.context)
+        asked = hash(repr((options, rows))) if self.context.repeats else 0
+        gaps = self.context.incomplete_steps()
+        spares = bool(source and gaps) and Layers(self._completed(options)).value(_DELETE_MISSING)
+        if spares:
+            options |= {"delete_missing": False, "changed_only": True}
         options = self._completed(options)
         if source and self.context.repeats:
             options.setdefault("job_id", source.getJobId())
@@ -56,7 +63,15 @@ class LoadAdapter(Adapter):
                 "This run would replace what an earlier one wrote. Give the rows an id or a key, "
                 "or gather them with `extend: true` and load them in a step of their own."
             )
+        mirrored = self.context.repeats and _mirrored(setup)
+        if mirrored and self._mirrored.setdefault(mirrored, asked) != asked:
+            raise ConfigError(
+                "With one 'job_id', this run would remove the rows of an earlier one. Put "
+                "{{ item }} into the 'job_id', or load all the rows in one run."
+            )
         report = run(setup)
+        if spares:
+            report.note(f"Nothing was deleted, since the step '{gaps[0]}' gathered only a part.")
         self._written |= written
         return _result(report)
 
@@ -150,6 +165,24 @@ def _overwritable(setup: Setup, rows: Iterable[Any]) -> set[Hashable]:
     if has_ids or options.destination == "-":
         return set()
     return {(place.identity, options.source_name, hash(to_json(row))) for row in rows}
+
+
+def _mirrored(setup: Setup) -> Hashable:
+    """The job and its place, if its next run leaves only its own rows there."""
+    options = setup.options
+    if not options.job_id:
+        return None
+    is_keyed = options.key or options.map_id or options.destination_args.get("mode")
+    if options.delete_missing or (options.table and not (is_keyed or _has_own_key(setup))):
+        return options.job_id, choose_destination(options, setup.folder.path).identity
+    return None
+
+
+def _has_own_key(setup: Setup) -> bool:
+    from dataloader.plugins.session import SourceSession
+
+    session = SourceSession(setup.source, 1)
+    return session.has_streams or bool(session.primary_key())
 
 
 def _result(report: Report) -> Result:

@@ -14,6 +14,7 @@ import sqlalchemy as sa
 from dataloader.errors import ConfigError, LoadError
 from dataloader.flows.adapters.base import Adapter, action
 from dataloader.flows.results import Result
+from dataloader.options.config_file import anchored
 from dataloader.options.sandbox import as_text
 from dataloader.options.templates import Guard, in_sql
 from dataloader.sql import databases
@@ -28,6 +29,7 @@ class SqlAdapter(Adapter):
     @action(writes=False)
     def query(self, connection: str, query: str, parameters: Parameters = None) -> Result:
         """Respond with the rows. The database refuses a statement that writes."""
+        connection = anchored(connection, self.context.files)
         file = databases.database_file(databases.parse_url(connection))
         if file and not os.path.exists(file):
             raise LoadError(f"There is no database {file}.")
@@ -40,6 +42,7 @@ class SqlAdapter(Adapter):
         """Run and commit. A list of `parameters` runs it for each, in one transaction."""
         if parameters == []:
             return Result([], metrics={"rows": 0})
+        connection = anchored(connection, self.context.files)
         with _connected(connection) as open_connection, open_connection.alchemy.begin():
             return _run(open_connection, query, parameters)
 

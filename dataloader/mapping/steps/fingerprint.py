@@ -6,7 +6,6 @@ import functools
 import hashlib
 import re
 import sys
-import sysconfig
 from collections.abc import Iterator, Mapping, Set
 from contextlib import suppress
 from pathlib import Path
@@ -16,8 +15,8 @@ from typing import Any
 import polars as pl
 
 from dataloader.frames import row_texts
+from dataloader.mapping.steps.imports import INSTALLED, compiled, imported_sources
 
-_INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 _OF_NO_EFFECT = frozenset(
     ("__doc__", "__module__", "__firstlineno__", "__dict__", "__weakref__", "_abc_impl")
 )
@@ -31,15 +30,18 @@ def fingerprint(value: Any) -> str:
     return digest.hexdigest()[:16]
 
 
-def _pieces(value: Any, open_objects: dict[int, Any]) -> Iterator[str]:
-    """Each object is described once; keeping it stops another from taking its id."""
+def _pieces(value: Any, met: dict[int, tuple[int, Any]]) -> Iterator[str]:
+    """Each object is described once, and then numbered. Keeping it reserves its id."""
     if value is None or type(value) in (str, bytes, int, float, bool):
         yield repr(value)
-    elif id(value) not in open_objects or isinstance(value, tuple | frozenset):
-        open_objects[id(value)] = value
+    elif id(value) in met:
+        yield f"#{met[id(value)][0]}"
+    else:
+        if not isinstance(value, tuple | frozenset):
+            met[id(value)] = (len(met), value)
         yield f"{type(value).__name__}("
         for part in _parts(value):
-            yield from _pieces(part, open_objects)
+            yield from _pieces(part, met)
         yield ")"
 
 
@@ -62,7 +64,10 @@ def _parts(value: Any) -> list[Any]:
         return _of_function(value)
     if isinstance(value, ModuleType):
         file = Path(getattr(value, "__file__", None) or "")
-        return [file.read_bytes() if _is_own(value.__name__) and file.is_file() else value.__name__]
+        if not (_is_own(value.__name__) and file.is_file()):
+            return [value.__name__]
+        source = file.read_bytes()
+        return [source, *imported_sources(compiled(source), value.__package__)]
     if isinstance(value, type):
         return (
             _attributes(value) + list(value.__bases__)
@@ -77,10 +82,15 @@ def _of_function(function: FunctionType) -> list[Any]:
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # a variable that has no value yet
             held.append(cell.cell_contents)
-    if function.__code__.co_filename.startswith(_INSTALLED):
-        return [function.__qualname__, held]
-    named = [function.__globals__.get(name) for name in _names(function.__code__)]
-    return [function.__code__, function.__defaults__, function.__kwdefaults__, held, named]
+    if function.__code__.co_filename.startswith(INSTALLED):
+        return [function.__qualname__, function.__code__, held]
+    code, names = function.__code__, list(_names(function.__code__))
+    named = [function.__globals__.get(name) for name in names]
+    for one in named:  # grows as it goes, for `package.inner.module`
+        if isinstance(one, ModuleType) and hasattr(one, "__path__") and _is_own(one.__name__):
+            named += filter(None, (sys.modules.get(f"{one.__name__}.{name}") for name in names))
+    imported = imported_sources(code, function.__globals__.get("__package__"))
+    return [code, function.__defaults__, function.__kwdefaults__, held, named, *imported]
 
 
 def _of_instance(value: Any) -> list[Any]:
@@ -120,4 +130,4 @@ def _is_own(module: str) -> bool:
     file = getattr(sys.modules.get(module), "__file__", None)
     if file is None:
         return module.partition(".")[0] not in sys.stdlib_module_names
-    return not file.startswith(_INSTALLED)
+    return not file.startswith(INSTALLED)
