@@ -23,6 +23,7 @@ from markupsafe import Markup
 
 from dataloader.errors import LoadError
 from dataloader.files import DataFile, FileSource
+from dataloader.formats.text import UTF_8
 
 from .articles import article_mapping
 
@@ -43,6 +44,8 @@ _SQUIRRO_FLAGS = {
     "source_password": "--rss-password",
 }
 _ENTRY_START = re.compile(rb"<(?:item|entry)[\s>]")
+_NAMES_OTHER_ENCODING = re.compile(rb"""(?i).{0,3}\0|\s*<\?xml[^>]*encoding\s*=\s*["'](?!utf-?8)""")
+_BLOCK_TAG = re.compile(r"(?i)(?=</?(p|br|hr|div|li|dd|dt|h\d|t[rdh]|blockquote|pre|fig\w+)\b)")
 _FEED_END = re.compile(rb"</(?:\w+:)?(?:rss|feed|RDF)\s*>")
 _RFC_822 = re.compile(r"(\w+, *)?\d\d? [A-Za-z]{3} \d+ [\d:]+ ([+-]\d{4}|GMT|UTC?|Z|[ECMP][SD]T)")
 _YEAR_OR_MONTH = re.compile(r"\d{4}(-\d\d)?")
@@ -53,6 +56,7 @@ class FeedSource(FileSource):
     """One row per entry of an RSS or Atom feed."""
 
     extensions = (".rss", ".atom", ".rdf", ".xml")
+    shows_only_latest = True
 
     def getArguments(self) -> list[dict[str, Any]]:
         shared = super().getArguments()
@@ -164,7 +168,9 @@ def _parse(content: bytes, file: DataFile) -> Any:
         # Relative links start from here.
         headers["content-location"] = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
     # As a stream, since feedparser takes bytes for the name of a file to open.
-    parsed = feedparser.parse(io.BytesIO(content), response_headers=headers)
+    parsed = feedparser.parse(
+        io.BytesIO(_in_utf_8(content, file.charset)), response_headers=headers
+    )
     if not parsed.get("version"):
         raise LoadError(
             f"{file.label} is not an RSS or Atom feed. Give the feed's own address, not a page's."
@@ -179,6 +185,17 @@ def _parse(content: bytes, file: DataFile) -> Any:
             "lost. Fetch it again, or tell its publisher."
         )
     return parsed
+
+
+def _in_utf_8(content: bytes, charset: str | None) -> bytes:
+    """Where the encoding is known. For one stray byte, feedparser would guess it anew."""
+    if content.isascii() or _NAMES_OTHER_ENCODING.match(content):
+        return content
+    text = content.decode(UTF_8, "replace")
+    # Many servers name one encoding for every file, so their word counts only after the bytes.
+    if 2 * text.count("\ufffd") < len(text) - len(text.encode("ascii", "ignore")):
+        return text.encode()
+    return content.decode(charset, "replace").encode() if charset and charset != UTF_8 else content
 
 
 def _id(entry: Any, home: str, seen: Counter[str]) -> str:
@@ -243,4 +260,4 @@ def _html(text: Any) -> str:
 
 
 def _plain(markup: str) -> str:
-    return Markup(markup).striptags()
+    return Markup(_BLOCK_TAG.sub(" ", markup)).striptags()

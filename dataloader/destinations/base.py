@@ -122,6 +122,8 @@ class Destination(ABC):
     """Set by `check`: a record takes the place of an earlier one with its id."""
     acknowledges_on_commit = False
     """Set by `check`: nothing counts as delivered until `commit` returns."""
+    rolls_back = True
+    """False where the records of a replace that fails stay beside the old ones."""
     reads_back: Literal["ids", "records"] | None = None
     """What `held` can give."""
     delay_seconds: float = 0

@@ -11,7 +11,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -34,6 +34,7 @@ class Fetched:
     """Changes with the content. None where an edit would not show."""
     modified: float | None
     etag: str | None
+    charset: str | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)

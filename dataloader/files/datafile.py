@@ -44,6 +44,8 @@ class DataFile:
     content: bytes = field(default=b"", repr=False)
     """All the bytes of a small file."""
     to_close: tuple[IO[bytes], ...] = field(default=(), repr=False)
+    charset: str | None = None
+    """The encoding that its web server named."""
 
     @property
     def label(self) -> str:

@@ -256,6 +256,7 @@ class RemoteFile:
         name, path = file_name(self.location), str(downloaded.pinned)
         with open(path, "rb") as stream:
             file = DataFile(stream, self.name, name, path=path, modified=downloaded.copy.modified)
+            file.charset = downloaded.copy.charset
             if downloaded.pinned.stat().st_size <= SMALL_BYTES:
                 file.hold(stream.read())
             with closing(file):

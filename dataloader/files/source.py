@@ -182,6 +182,10 @@ class FileSource(DataSource):
         """After `connect`: every file, unpacked, for a look at what it holds."""
         return self._files(self._inputs)
 
+    def _is_empty(self, one: Any) -> bool:
+        with closing(self._files([one])) as files:
+            return super()._is_empty(one) or not any(file.stream.read(1) for file in files)
+
     def _option(self, name: str) -> Any:
         return getattr(self.args, name, None)
 

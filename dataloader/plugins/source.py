@@ -68,6 +68,8 @@ class DataSource:
     """True where each row is one of `getInputs`, with the bytes in `data` unless they are text."""
     read_may_skip_rows = False
     """True where a change during the read can hide another row, as paging by offset does."""
+    shows_only_latest = False
+    """True where old rows drop out without being deleted, as in a feed. `verify` lets them stay."""
     lists_ids_cheaply = False
     """True to have `getIds` asked, without `--delete-missing` too, for rows behind the mark."""
     has_streams: bool | None = None
@@ -107,6 +109,10 @@ class DataSource:
     def getSchema(self) -> Iterable[str]:
         """The column names. Called after `connect`."""
         raise NotImplementedError(f"{type(self).__name__} must define getSchema()")
+
+    def _is_empty(self, one: Input) -> bool:
+        """Whether it has 0 bytes, as a failed export leaves it."""
+        return one.checksum() == hashlib.sha256().hexdigest()
 
     def getDataBatch(self, batch_size: int) -> Iterator[Any]:
         """Yield lists of up to `batch_size` rows, each a dict by column name."""

@@ -174,7 +174,10 @@ class Audit:
         # While it has no more rows than the job appended, a repeated one is from an earlier input.
         comparison.finish(allows_copies=is_shared or comparison.read <= self._ledger.size())
         found = comparison.found
-        if options.verify or (seen and (self._state.doubt == "lost" or options.unknown_rows)):
+        if self._route.setup.source.shows_only_latest and not options.delete_missing:
+            unwanted = comparison.unwanted(self.scope, lambda ids: set())
+            found.others += sum(len(own) + len(others) for own, others in unwanted)
+        elif options.verify or (seen and (self._state.doubt == "lost" or options.unknown_rows)):
             self._sort_unwanted(comparison, seen)
         if options.verify == "repair" and not (seen or destination.replaces):
             found.left = found.extra

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 
 import polars as pl
 
+from dataloader.destinations.base import Destination
 from dataloader.errors import LoadError
 from dataloader.mapping.records import (
     ID,
@@ -91,12 +92,13 @@ class RowCounts:
         self.add(**self._provisional)
         self._rejects.retire(self._provisionally_outdated)
 
-    def check_replace(self, place: str) -> None:
+    def check_replace(self, place: Destination) -> None:
         """However few the rows, mostly rejected ones must not take the place of good ones."""
         rejected, wanted = self._report.rejected, self._report.read - self._report.dropped
         if self._max_rejects is None and 2 * rejected > wanted:
+            outcome = "was left as it was" if place.rolls_back else "keeps its old rows too"
             raise LoadError(
-                f"{rejected:,} of {wanted:,} rows were rejected, so {place} was left as it was "
+                f"{rejected:,} of {wanted:,} rows were rejected, so {place.identity} {outcome} "
                 f"(--max-rejects sets another limit). The last was {self.last_reject}"
             )
 

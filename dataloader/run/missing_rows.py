@@ -38,7 +38,8 @@ class MissingRows:
         if read_all and seen.unidentified is not None:
             return f"the rejected row at {seen.unidentified} has no id, so it could be any item"
         missing = seen.find_missing(inputs.skipped)
-        emptied = inputs.empty_among(seen.lost_inputs) if missing else []
+        lost = inputs.numbered(seen.lost_inputs) if missing else ()
+        emptied = [one.name for one in lost if self.session.source._is_empty(one)]
         for name in emptied:
             self.route.report.note(f"{name} has 0 bytes, so its rows stay until it is removed.")
 

@@ -58,7 +58,8 @@ class RunPlan:
         """With `resumes`, the source leaves out rows that earlier runs have read."""
         moves_on = extent not in ("replay", "limited")
         has_ledger = has_ledger or options.wants_ledger
-        repairs = options.verify == "repair" and deletes_by_id
+        keeps_older = source.shows_only_latest and not options.delete_missing
+        repairs = options.verify == "repair" and deletes_by_id and not keeps_older
         may_skip = bool(options.changed_only or options.incremental_column) or (
             options.delete_missing and source.reads_documents
         )

@@ -126,13 +126,14 @@ class StreamRun:
                     self._state.unfinished_run = None
                     return
                 self._bind()
+                known = self._outdated_rows or self._rows_to_replace()
                 stages = self._transfer(running)
             self._counts.check_budget()
-            if (known := self._outdated_rows) and self._plan.deletes_missing:
+            if known and self._plan.deletes_missing:
                 lost = known - self._report.read + self._report.dropped
                 refuse_excess(lost, known, self._options.max_deletes, self.may_lose)
             if self._plan.replaces and self._found:
-                self._counts.check_replace(self._destination.identity)
+                self._counts.check_replace(self._destination)
                 if self.may_lose and not self._report.read and self.may_lose(None):
                     self._route.destination.options.allow_empty = True
             with self._report.timing("commit"):
@@ -144,6 +145,10 @@ class StreamRun:
                 self._remember(stages, moves_on=False)
                 raise
             self._remember(stages, moves_on=self._plan.moves_on)
+
+    def _rows_to_replace(self) -> int | None:
+        is_guarded = self._plan.replaces and self._plan.deletes_missing and self._options.table
+        return self._destination.count() if is_guarded and self._found else None
 
     def _child_runs(self) -> Iterator[StreamRun]:
         for source in self._parents.sources() if self._parents else ():

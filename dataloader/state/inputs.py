@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain, islice
 from typing import Any, TypeVar
+from urllib.parse import unquote
 
 from dataloader.options.secrets import stored_name
 from dataloader.plugins.source import Input
@@ -96,12 +97,10 @@ class Inputs:
         """After `compare`: how many inputs an earlier run had and this one has not."""
         return self._state.count(f"{self._records} AND {_GONE}")
 
-    def empty_among(self, find: Callable[[], Collection[int]]) -> list[str]:
-        """Those of 0 bytes, as a failed export leaves them. One input alone may be a pipe."""
-        if len(self._inputs) < 2 or not (numbers := find()):
-            return []
-        asked = (one for one in self._inputs if input_number(one.name) in numbers)
-        return [one.name for one in asked if one.checksum() == hashlib.sha256().hexdigest()]
+    def numbered(self, find: Callable[[], Collection[int]]) -> Iterator[Input]:
+        """Those with these numbers, if there are several. One input alone may be a pipe."""
+        if len(self._inputs) > 1 and (numbers := find()):
+            yield from (one for one in self._inputs if input_number(one.name) in numbers)
 
     def compare(self, *, removals_matter: bool, reads_on: bool) -> bool:
         """Choose the inputs to skip. Return whether there is anything to do.
@@ -164,7 +163,11 @@ class Inputs:
     def is_renamed_copy(self) -> bool:
         """Whether the one input is the last run's under a new name, as dated files can be."""
         checksums = self._state.sql(f"SELECT checksum FROM {self._records} LIMIT 2")
-        return self._count == 1 and checksums == [(self.checksum,)]
+        is_copy = self._count == 1 and checksums == [(self.checksum,)]
+        # A folder such as `day=2024-06-01` is a part of each row.
+        return is_copy and not any(
+            "=" in unquote(os.path.dirname(one.name)) for one in self._inputs
+        )
 
     def begin(self) -> None:
         """Distrust the records of all that is not skipped, as this run may not finish."""

@@ -15,10 +15,13 @@ from typing import Any
 
 import polars as pl
 
+from .pandas_notes import PandasNotes
+
 _MAGIC = b"PAR1"
 _TRUE, _FALSE, _BYTE, _I16, _I32, _I64, _DOUBLE, _BINARY, _LIST, _SET, _STRUCT = *range(1, 11), 12
 # Field ids in parquet.thrift.
-_SCHEMA, _NUM_ROWS, _ROW_GROUPS = 2, 3, 4
+_SCHEMA, _NUM_ROWS, _ROW_GROUPS, _KEY_VALUE_METADATA = 2, 3, 4, 5
+_KEY, _VALUE = 1, 2
 _NAME, _NUM_CHILDREN, _CONVERTED_TYPE, _LOGICAL_TYPE = 4, 5, 6, 10
 _COLUMNS, _META_DATA, _STATISTICS, _MAX, _MAX_VALUE = 1, 3, 12, 1, 5
 _INTERVAL, _TIME, _UUID, _FLOAT16, _VARIANT = 21, 7, 14, 15, 16
@@ -45,6 +48,9 @@ class Footer:
             data = file.read(size)
         self._fields: Struct = _read(io.BytesIO(data), _STRUCT)
         self.is_from_spark = b"org.apache.spark." in data
+        pairs = self._fields.get(_KEY_VALUE_METADATA, (0, (0, [])))[1][1]
+        noted = {one[_KEY][1]: one[_VALUE][1] for one in pairs if _VALUE in one}
+        self.pandas = PandasNotes(noted.get(b"pandas", b""))
         self.kinds: list[str] = []
         """For each leaf column: "uuid", "interval", "variant" for a variant's first, the unit
         of a time of day, or ""."""

@@ -12,6 +12,7 @@ from urllib.parse import unquote
 
 from dataloader.errors import LoadError
 from dataloader.files import DataFile, FileSource
+from dataloader.files.locations import is_http
 from dataloader.files.packing.names import EXTENSIONS
 
 if TYPE_CHECKING:
@@ -45,11 +46,11 @@ class ParquetSource(FileSource):
 
         rows = self.partition and self.partition.rows
         number = rows.start + 1 if rows else 1
-        folders = _folder_columns(f"{file.origin.partition('?')[0]}/{file.member}".rstrip("/"))
+        folders = _folder_columns(file)
         stored = file.local_path()
         with _damage_reported(file.label), (footer := Footer(stored)).readable_path() as path:
             for columns in _slices(path, rows) if rows else self._batches(path, footer):
-                frame = _to_frame(columns, footer, folders)
+                frame = _to_frame(columns, footer, folders, number - 1)
                 yield Chunk(frame, numbering=number, has_nulls=True)
                 number += frame.height
             if not rows and number - 1 != footer.height:
@@ -139,8 +140,12 @@ def _fields(schema: Schema) -> list[Field]:
     return list(map(schema.field, range(len(schema))))
 
 
-def _folder_columns(path: str) -> dict[str, str | None]:
+def _folder_columns(file: DataFile) -> dict[str, str | None]:
     """The columns that folders such as `year=2024` stand for."""
+    path = file.origin
+    if is_http(path):
+        path = re.sub("%3D([^/]*)", r"=\1", path.partition("?")[0], flags=re.IGNORECASE)
+    path = f"{path}/{file.member}".rstrip("/")
     return {
         unquote(name): None if value == _NO_PARTITION_VALUE else unquote(value)
         for name, value in _PARTITION.findall(path)
@@ -148,7 +153,7 @@ def _folder_columns(path: str) -> dict[str, str | None]:
 
 
 def _to_frame(
-    stored: list[pl.Series], footer: Footer, folders: dict[str, str | None]
+    stored: list[pl.Series], footer: Footer, folders: dict[str, str | None], offset: int
 ) -> pl.DataFrame:
     import polars as pl
 
@@ -158,6 +163,7 @@ def _to_frame(
 
     kinds = deque(footer.kinds)
     columns = [flat for one in stored for flat in plain_columns(one, kinds, footer.is_from_spark)]
+    columns = footer.pandas.restored(columns, offset)
     for name, value in folders.items():
         if stored and all(column.name != name for column in stored):
             columns.append(pl.Series(name, [value] * len(stored[0]), pl.String))

@@ -8,6 +8,7 @@ import dataloader
 from dataloader import LoadError
 from dataloader.files import DataFile
 from dataloader_sources import feed as feeds
+from tests.files.loading import rows
 
 ENTRY = """<item>
   <guid isPermaLink="false">17</guid>
@@ -185,3 +186,46 @@ def test_a_feed_read_in_parts_gives_the_same_items(kind, monkeypatch):
     assert (len(parts) > 2) == (kind not in ("title amid", "bare ampersand"))
     assert len(whole) >= 9
     assert load("long.xml") == whole
+
+
+def entry(number, title="a", text=""):
+    fields = f"<guid>urn:{number}</guid><title>{title}</title><description>{text}</description>"
+    return f"<item>{fields}</item>"
+
+
+def test_a_stray_byte_spoils_only_itself(write):
+    channel = f"<channel>{entry(1, 'Zürich café')}{entry(2, 'it@s')}</channel>"
+    content = f'<?xml version="1.0" encoding="UTF-8"?><rss version="2.0">{channel}</rss>'
+    write("a.rss", content.encode().replace(b"@", b"\x92"))
+    assert [item["title"] for item in rows("a.rss", source_type="feed")] == [
+        "Zürich café",
+        "it\ufffds",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("title", "encoding", "named"),
+    [
+        ("Курс 5 €", "cp1251", "; charset=windows-1251"),
+        ("Курс 5 €", "utf-8", "; charset=iso-8859-1"),
+        ("今日新闻摘要", "gbk", "; charset=gbk"),
+        ("Café à Genève", "cp1252", ""),
+    ],
+)
+def test_a_feed_that_names_no_encoding_has_its_server_s(http_server, title, encoding, named):
+    answer = (200, rss(entry(1, title)).encode(encoding), {"Content-Type": f"text/xml{named}"})
+    http_server.routes["/a"] = lambda request: request.answer(*answer)
+    assert rows(f"{http_server.url}/a", source_type="feed")[0]["title"] == title
+
+
+def test_a_summary_keeps_paragraphs_apart(write):
+    write("a.rss", rss(entry(1, text="<![CDATA[<p>One</p><p>T<b>w</b>o<br>Three</p>]]>")))
+    assert rows("a.rss", source_type="feed")[0]["summary"] == "One Two Three"
+
+
+def test_verify_leaves_the_entries_that_have_dropped_out(cli, write):
+    for numbers in (range(9), range(1, 10)):
+        write("a.rss", rss("".join(map(entry, numbers))))
+        cli("--source-type", "feed", "--source-file", "a.rss", "--changed-only")
+    found = cli("verify", "a.rss", "--repair", "--json").json
+    assert (found["others"], found["extra"], found["deleted"]) == (1, 0, 0)

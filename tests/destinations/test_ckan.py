@@ -337,3 +337,18 @@ def test_a_request_that_is_too_large_is_split(dataset, faults):
     batch = rows(1, 2, 3, value="x" * 2000) + rows(4, value="x" * 6000)
     report = dataset.load(batch, key=["id"])
     assert (report.delivered, report.rejected) == (3, 1)
+
+
+def test_a_replace_empties_the_columns_that_another_job_filled(dataset):
+    dataset.load([{"id": 1, "phone": "555"}], key="id", mode="replace", job_id="first")
+    dataset.load([{"id": 1}], key="id", mode="replace", job_id="second")
+    assert dataset.rows() == [(1, None)]
+
+
+def test_a_delete_tells_times_within_one_millisecond_apart(dataset):
+    early, late = (datetime(2024, 1, 2, microsecond=one) for one in (123_100, 123_200))
+    rows = [{"k": "a", "at": late}, {"k": "a", "at": early}, {"k": "b", "at": late}]
+    options = {"key": ["k", "at"], "delete_missing": True, "max_deletes": 2}
+    dataset.load(rows, **options)
+    dataset.load(rows[:1], **options)
+    assert [row[0] for row in dataset.rows()] == ["a"]

@@ -168,3 +168,17 @@ def test_unpacking_to_a_folder(write):
 def test_members_are_read_in_name_order(write, pack):
     name = write("all.csv", pack({"b.csv": b"id\n2\n", "a.csv": b"id\n1\n"}))
     assert [row["id"] for row in rows(name)] == ["1", "2"]
+
+
+def test_a_tar_gives_only_the_last_version_of_a_member(write):
+    write("a.csv", table(1, 2))
+    with tarfile.open("a.tar", "a") as archive:
+        archive.add("a.csv")
+        archive.add(write("a.csv", table(1)))
+    assert ids("a.tar") == ["1"]
+
+
+def test_hidden_members_are_read_only_if_named(write):
+    write("a.zip", zipped({"a.csv": table(1), ".ipynb_checkpoints/a.csv": table(2)}))
+    assert ids("a.zip") == ["1"]
+    assert ids("a.zip", member=".ipynb*") == ["2"]

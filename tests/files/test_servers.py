@@ -218,3 +218,11 @@ def test_keys_that_no_path_could_have(moto_server, cli):
     assert loaded_ids(cli, moto_server, "p/**/*.csv") == ["0", "1", "2", "3"]
     assert ids(f"{moto_server.url}/p/**", source_type="csv", **moto_server.options) == list("0123")
     assert ids(f"{moto_server.url}/p//*.csv", **moto_server.options) == ["0"]
+
+
+def test_a_link_to_a_folder_over_sftp_counts_as_a_local_one(sftp_server, caplog):
+    sftp_server.put("in/a/1.csv", table(1)), sftp_server.put("moved/2.csv", table(2))
+    os.symlink("../moved", sftp_server.root / "in/b")
+    assert ids(f"{sftp_server.url}/in/*/*.csv", **sftp_server.options) == ["1", "2"]
+    assert ids(f"{sftp_server.url}/in/**/*.csv", **sftp_server.options) == ["1"]
+    assert "it links to a folder" in caplog.text

@@ -19,6 +19,7 @@ from dataloader import LoadError
 from dataloader.files import Downloads
 from dataloader.files.http import HttpClient
 from tests.files.loading import changes, failure, ids, table
+from tests.servers.api import Answer
 
 
 @pytest.fixture
@@ -270,3 +271,9 @@ def test_a_refusal_quotes_the_server_but_not_the_key(http_server):
     headers = ["X-Region: north", "X-Key: sesame"]
     said = failure(f"{http_server.url}/a.csv", source_header=headers)
     assert said.endswith("It said: north is shut to ***")
+
+
+def test_a_cut_file_that_is_sent_as_gzip_is_refused(api):
+    cut = gzip.compress(table(*range(5000)))[:-500]
+    api.routes["/a.csv"] = lambda call: Answer(cut, 200, {"Content-Encoding": "gzip"})
+    assert "truncated or damaged" in failure(f"{api.url}/a.csv")

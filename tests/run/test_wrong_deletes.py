@@ -1,5 +1,7 @@
 """Rows that only seem to have left the source stay, and those that did leave go."""
 
+import gzip
+
 import pytest
 
 MIRROR = ("--map-id", "id", "--map-title", "title", "--delete-missing", "--json")
@@ -62,3 +64,21 @@ def test_a_flag_deletes_the_items_that_a_pipelet_made_of_its_row(cli, write):
     report = cli(*load, "--pipelets-file", pipelets).json
     assert report["deleted"] == 2
     assert [hit["id"] for hit in cli("search", "--json").json["items"]] == ["2-c"]
+
+
+def test_a_compressed_file_of_0_bytes_keeps_its_rows(cli, write):
+    for number in range(6):
+        write(f"in/{number}.csv.gz", gzip.compress(b"id,title\n%d,a\n" % number))
+    cli("--source-file", "in/*.gz", *MIRROR)
+    write("in/3.csv.gz", gzip.compress(b""))
+    assert cli("--source-file", "in/*.gz", *MIRROR).json["deleted"] == 0
+
+
+def test_a_table_without_a_key_has_the_limit_on_deletes_too(cli, write):
+    load = ("--source-file", "a.csv", "--destination", "sqlite:///a.db", "--table", "t")
+    write("a.csv", "n\n" + "1\n" * 10)
+    cli(*load, "--delete-missing")
+    write("a.csv", "n\n1\n")
+    for _ in range(2):
+        assert "would remove 9 of 10" in cli(*load, "--delete-missing", code=1).err
+    cli(*load, "--delete-missing", "--max-deletes", 9)

@@ -207,3 +207,44 @@ def test_the_row_groups_count_and_not_the_footer(cli, write):
     write("a.parquet", content.replace(six_rows_then_one_group, b"\x16\x00\x19\x1c", 1))
     assert pq.read_metadata("a.parquet").num_rows == 0
     assert len(loaded(cli, "--source-file", "a.parquet")) == 6
+
+
+def written(path, **columns):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    pl.DataFrame(columns).write_parquet(path)
+    return path
+
+
+def test_spark_s_own_files_are_left_out(write):
+    written("sales/part-0.parquet", id=[1]), written("sales/_extra.parquet", id=[2])
+    written("sales/_temporary/0/part-1.parquet", id=[3]), write("sales/_SUCCESS", "")
+    assert ids("sales/**", source_type="parquet") == ["2", "1"]
+
+
+def test_a_folder_s_value_may_have_a_question_mark():
+    written("topic=why?/year=2024/a.parquet", id=[1])
+    assert rows("topic=why?/year=2024/a.parquet") == [{"id": 1, "topic": "why?", "year": "2024"}]
+
+
+def test_the_same_bytes_in_another_partition_are_other_rows():
+    for day in (1, 2):
+        file = written(f"day={day}/a.parquet", sku=[7])
+        report = dataloader.load(
+            source_file=file, job_id="a", key=["day", "sku"], changed_only=True
+        )
+        assert report.delivered == 1
+
+
+def test_pandas_keeps_its_index_and_periods():
+    import pandas as pd
+
+    height = 30_000
+    periods = {unit: pd.period_range("1969-11-30", periods=4, freq=unit) for unit in "YQMD"}
+    frame = pd.DataFrame({"no": range(1001, 1001 + 2 * height, 2), "n": 1}).set_index("no")
+    frame.to_parquet("a.parquet")
+    assert [row["no"] for row in rows("a.parquet")] == list(frame.index)
+
+    frame = pd.DataFrame(periods).shift()
+    frame.to_parquet("b.parquet")
+    texts = frame[1:].astype(str).to_dict("records")
+    assert rows("b.parquet") == [dict.fromkeys(periods), *texts]

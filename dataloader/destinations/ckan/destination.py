@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
@@ -50,6 +50,7 @@ class CkanDestination(Destination):
     arguments = (TOKEN, BATCH_SIZE, MODE, ALLOW_EMPTY)
     takes = "rows"
     reads_back = "records"
+    rolls_back = False
 
     _load: Load
     _mode: Mode
@@ -110,7 +111,8 @@ class CkanDestination(Destination):
             names = {facet.name: name for name, facet in self._facets.items()}
             self._key = [names.get(name, name) for name in key]
             self._require_key()
-            self._facets |= emptied(self._load.earlier_columns, self._facets, resource.types)
+            former = list(resource.types) if self.replaces else self._load.earlier_columns
+            self._facets |= emptied(former, self._facets, resource.types)
         if self._last_old_row is not None:
             return
         if resource.properties.get(_MADE_BY) == self._job:
@@ -149,13 +151,15 @@ class CkanDestination(Destination):
         parts = zip(self._key, key_columns(ids, types), strict=True)
         keys = pl.DataFrame({name: self._sendable(name, column) for name, column in parts})
         wanted = digests(keys, resource.types)
-        possible, wanted_set = keys.drop_nulls(), set(wanted)
+        possible = keys.drop_nulls()
         present: dict[int, bytes] = {}
         # With several columns the filter finds more than is wanted.
-        filters = {column.name: unnamed(column).unique().to_list() for column in possible}
-        for page in resource.pages(self._key, filters) if possible.height else ():
-            pairs = zip(page[ROW_ID], digests(page[:, 1:], resource.types), strict=True)
-            present |= {row_id: digest for row_id, digest in pairs if digest in wanted_set}
+        for some in _told_apart(possible, resource.types):
+            filters = {column.name: unnamed(column).unique().to_list() for column in some}
+            sought = set(digests(some, resource.types))
+            for page in resource.pages(self._key, filters):
+                pairs = zip(page[ROW_ID], digests(page[:, 1:], resource.types), strict=True)
+                present |= {row_id: digest for row_id, digest in pairs if digest in sought}
         resource.remove(list(present))
         removed = set(present.values())
         self._counts.discard(removed)
@@ -331,3 +335,13 @@ class CkanDestination(Destination):
             for row_ids in stale:
                 resource.remove(row_ids)
                 self._has_changed |= bool(row_ids)
+
+
+def _told_apart(keys: pl.DataFrame, types: Mapping[str, str]) -> list[pl.DataFrame]:
+    """Parts in which no two times differ by less than the millisecond that CKAN shows."""
+    close = [
+        one.name
+        for one in keys
+        if len(set(digests(one.unique().to_frame(), types))) < one.n_unique()
+    ]
+    return keys.partition_by(close) if close else [keys] * bool(keys.height)

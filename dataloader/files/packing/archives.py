@@ -49,7 +49,9 @@ def members_of(path: str, kind: str, label: str) -> Iterator[list[Member]]:
                 members.append(member)
                 if len(members) > MAX_MEMBERS:
                     raise _too_many(label)
-        yield [member for member in members if member]
+        files = [member for member in members if member]
+        # `tar -u` adds a file's new version after the old one.
+        yield list({one.name: one for one in files}.values()) if kind == "tar" else files
 
 
 def _zip_members(stream: IO[bytes]) -> Iterator[Member | None]:

@@ -15,7 +15,7 @@ from fsspec.implementations.ftp import FTPFileSystem
 
 from dataloader.errors import LoadError
 from dataloader.files.access import Access
-from dataloader.files.places.server import FileStatus
+from dataloader.files.places.server import Entry, FileStatus
 
 _NO_SUCH_FILE = "550"
 
@@ -76,14 +76,14 @@ class FtpServer(FTPFileSystem):  # type: ignore[misc]
                 "Set SSL_CERT_FILE to trust its issuer."
             ) from error
 
-    def entries(self, folder: str) -> dict[str, FileStatus | None]:
+    def entries(self, folder: str) -> dict[str, Entry]:
         folder = folder.rstrip("/") or "/"
         # `ls` reports a folder that it may not read as empty or missing.
         try:
             self.ftp.cwd(folder)
         except ftplib.error_perm as error:
             parent, name = posixpath.split(folder)
-            if name and self.entries(parent).get(name, "absent") is None:
+            if name and self.entries(parent).get(name) == "folder":
                 raise
             raise FileNotFoundError(folder) from error
         try:
@@ -98,14 +98,14 @@ class FtpServer(FTPFileSystem):  # type: ignore[misc]
             if name not in (".", "..") and facts.get("type", "").lower() not in ("cdir", "pdir")
         }
 
-    def _entry(self, path: str, facts: dict[str, str]) -> FileStatus | None:
+    def _entry(self, path: str, facts: dict[str, str]) -> Entry:
         kind = facts.get("type", "").lower()
         if kind == "file" and "size" in facts and "modify" in facts:
             return FileStatus(int(facts["size"]), _moment(facts["modify"]))
         try:
-            return None if kind == "dir" else self.version(path)
+            return "folder" if kind == "dir" else self.version(path)
         except FileNotFoundError:  # a folder has no size
-            return None
+            return "linked folder" if "link" in kind else "folder"
 
     def version(self, path: str) -> FileStatus:
         self.ftp.voidcmd("TYPE I")

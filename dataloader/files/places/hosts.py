@@ -127,15 +127,15 @@ def check_length(url: str, received: int, declared: int | None) -> None:
 
 def _list(server: Server, url: str, folders: bool) -> dict[str, FileStatus]:
     pattern = remote_path(url)
-    versions: dict[str, FileStatus | None] = {}
+    versions: dict[str, FileStatus] = {}
 
     def entries(folder: str) -> dict[str, Kind]:
         try:
             listing = server.entries(folder)
         except FileNotFoundError:
             return {}
-        versions.update((folder + name, one) for name, one in listing.items())
-        return {name: "file" if one else "folder" for name, one in listing.items()}
+        versions.update((folder + n, one) for n, one in listing.items() if not isinstance(one, str))
+        return {name: one if isinstance(one, str) else "file" for name, one in listing.items()}
 
     if not pattern.endswith("/") and "*" not in pattern:
         try:
@@ -149,7 +149,7 @@ def _list(server: Server, url: str, folders: bool) -> dict[str, FileStatus]:
         pattern += "*"
     if scheme_of(url) != "s3":  # in a key, each slash counts
         pattern = re.sub("//+", "/", pattern)
-    return {path: one for path in matching_files(pattern, entries) if (one := versions[path])}
+    return {path: versions[path] for path in matching_files(pattern, entries)}
 
 
 def _beside(url: str, path: str) -> str:

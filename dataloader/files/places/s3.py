@@ -11,7 +11,7 @@ from urllib.parse import SplitResult
 from s3fs import S3FileSystem
 
 from dataloader.files.access import Access
-from dataloader.files.places.server import FileStatus, Upload
+from dataloader.files.places.server import Entry, FileStatus, Upload
 from dataloader.threads import BoundedPool
 
 _RANGE_BYTES = 8 << 20
@@ -39,9 +39,9 @@ class S3Server(S3FileSystem):  # type: ignore[misc]
             config_kwargs=dict.fromkeys(("connect_timeout", "read_timeout"), access.source_timeout),
         )
 
-    def entries(self, folder: str) -> dict[str, FileStatus | None]:
+    def entries(self, folder: str) -> dict[str, Entry]:
         # `ls` takes a key for a path, and so loses `a//b`, or `a` beside `a/b`.
-        prefix, found = folder[1:], dict[str, FileStatus | None]()
+        prefix, found = folder[1:], dict[str, Entry]()
         request = {"Bucket": self._bucket, "Prefix": prefix, "Delimiter": "/"}
         while True:
             page = self.call_s3("list_objects_v2", **request)
@@ -49,7 +49,7 @@ class S3Server(S3FileSystem):  # type: ignore[misc]
                 if name := entry["Key"].removeprefix(prefix):
                     found[name] = _version({**entry, "size": entry["Size"]})
             for entry in page.get("CommonPrefixes", ()):
-                found[entry["Prefix"].removeprefix(prefix)] = None
+                found[entry["Prefix"].removeprefix(prefix)] = "folder"
             if not page.get("IsTruncated"):
                 return found
             request["ContinuationToken"] = page["NextContinuationToken"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import IO, BinaryIO, Protocol
+from typing import IO, BinaryIO, Literal, Protocol
 
 
 @dataclass(frozen=True)
@@ -23,11 +23,14 @@ class FileStatus:
         return f"{self.size}:{mark}" if mark else None
 
 
+Entry = FileStatus | Literal["folder", "linked folder"]
+
+
 class Server(Protocol):
     """What our filesystems add to fsspec's. A path that is not there is a FileNotFoundError."""
 
-    def entries(self, folder: str) -> dict[str, FileStatus | None]:
-        """The files by name, and the folders as None. `folder` ends in a slash, and theirs may."""
+    def entries(self, folder: str) -> dict[str, Entry]:
+        """By name. `folder` ends in a slash, and the name of a folder in it may."""
 
     def version(self, path: str) -> FileStatus: ...
 

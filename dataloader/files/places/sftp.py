@@ -19,7 +19,7 @@ from paramiko.hostkeys import HostKeyEntry, InvalidHostKey
 
 from dataloader.errors import ConfigError, LoadError
 from dataloader.files.access import Access
-from dataloader.files.places.server import FileStatus, Upload
+from dataloader.files.places.server import Entry, FileStatus, Upload
 
 _REQUESTS_IN_FLIGHT = 256
 _REQUEST_BYTES = 1 << 15
@@ -112,17 +112,17 @@ class SftpServer(SFTPFileSystem):  # type: ignore[misc]
                 ) from error
             raise
 
-    def entries(self, folder: str) -> dict[str, FileStatus | None]:
-        found: dict[str, FileStatus | None] = {}
+    def entries(self, folder: str) -> dict[str, Entry]:
+        found: dict[str, Entry] = {}
         for entry in self.ftp.listdir_attr(os.fsencode(folder)):  # type: ignore[arg-type]
-            name = entry.filename
-            if stat.S_ISDIR(entry.st_mode or 0):
-                found[name] = None
-            elif stat.S_ISLNK(entry.st_mode or 0):
-                with suppress(FileNotFoundError):  # a link to a folder, or to nothing
-                    found[name] = self.version(posixpath.join(folder, name))
-            else:
-                found[name] = FileStatus(entry.st_size, entry.st_mtime)
+            name, is_link = entry.filename, stat.S_ISLNK(entry.st_mode or 0)
+            with suppress(FileNotFoundError):  # a link to nothing
+                path = os.fsencode(posixpath.join(folder, name))
+                status = self.ftp.stat(path) if is_link else entry
+                if stat.S_ISDIR(status.st_mode or 0):
+                    found[name] = "linked folder" if is_link else "folder"
+                else:
+                    found[name] = FileStatus(status.st_size, status.st_mtime)
         return found
 
     def version(self, path: str) -> FileStatus:

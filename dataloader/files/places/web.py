@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import shutil
 import time
 from email.utils import mktime_tz, parsedate_tz
+from gzip import GzipFile
 from html.parser import HTMLParser
+from tempfile import TemporaryFile
+from typing import IO
 from urllib.parse import urldefrag, urljoin
 
 from requests import Response
@@ -12,6 +16,7 @@ from requests import Response
 from dataloader.errors import LoadError
 from dataloader.files.access import Access
 from dataloader.files.cache import Copy, Fetched
+from dataloader.files.datafile import metered
 from dataloader.files.http import HttpClient, basic_auth, charset_of, parse_headers, refusal
 from dataloader.files.locations import public_name
 from dataloader.files.places.hosts import Connections, Target, check_length
@@ -51,8 +56,7 @@ class WebHost:
                 length = reply.headers.get("Content-Length", "")
                 size = int(length) if length.isdecimal() else None
                 with target(size) as file:
-                    file.writelines(reply.iter_content(_BLOCK_BYTES))
-                check_length(url, reply.raw.tell(), size)
+                    _save(reply, file, url, size)
 
             def receive_unless_fresh(reply: Response) -> None:
                 if not _is_fresh(reply):
@@ -66,7 +70,8 @@ class WebHost:
             return None
         if reply.status_code != 200:
             raise refusal(reply, url)
-        return Fetched(_version(reply), _moment(reply, "Last-Modified"), reply.headers.get("ETag"))
+        modified, etag = _moment(reply, "Last-Modified"), reply.headers.get("ETag")
+        return Fetched(_version(reply), modified, etag, charset=charset_of(reply))
 
     def links(self, url: str) -> list[str]:
         """The absolute address of each link on the page, once, in order."""
@@ -89,6 +94,19 @@ class WebHost:
 
     def close(self) -> None:
         self._clients.close()
+
+
+def _save(reply: Response, file: IO[bytes], url: str, size: int | None) -> None:
+    if reply.headers.get("Content-Encoding", "").lower() not in ("gzip", "x-gzip"):
+        file.writelines(reply.iter_content(_BLOCK_BYTES))
+        check_length(url, reply.raw.tell(), size)
+        return
+    # urllib3 would decode it without a look for its end.
+    del reply.raw.headers["Content-Encoding"], reply.headers["Content-Encoding"]
+    with TemporaryFile() as packed:
+        _save(reply, packed, url, size)
+        packed.seek(0)
+        shutil.copyfileobj(metered(GzipFile(fileobj=packed, mode="rb"), public_name(url)), file)
 
 
 def _version(reply: Response) -> str | None:

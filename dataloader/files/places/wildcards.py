@@ -21,6 +21,9 @@ Kind = Literal["file", "folder", "linked folder", "other"]
 ListFolder = Callable[[str], Mapping[str, Kind]]
 Steps = tuple[str, ...]
 
+# Spark and Hadoop keep unfinished work and their own records among the data.
+_HIDDEN = re.compile(r"\.|_(temporary|SUCCESS|(common_)?metadata|(started|committed)_\w+)/?\Z")
+
 
 def matching_files(pattern: str, entries: ListFolder) -> Iterator[str]:
     """The paths that match, sorted. `entries` lists a folder, and a missing one as empty."""
@@ -72,5 +75,5 @@ def _with_no_depth(patterns: Collection[Steps]) -> set[Steps]:
 
 def _matching(names: Collection[str], step: str) -> list[str]:
     fits = re.compile(f"{fnmatch.translate(step)}|{re.escape(step)}\\Z").match
-    shown = (name for name in names if name[:1] != "." or step[:1] == ".")
+    shown = (name for name in names if not _HIDDEN.match(name) or name[:1] == step[:1])
     return [name for name in shown if fits(name.removesuffix("/"))]
