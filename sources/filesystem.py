@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 _LARGE = 2 << 20
 _MORE_TYPES = {
     ".md": "text/markdown",
+    ".rtf": "application/rtf",
     ".docx": "application/vnd.openxmlformats-officedocument.wordprocessingml.document",
     ".pptx": "application/vnd.openxmlformats-officedocument.presentationml.presentation",
     ".xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",

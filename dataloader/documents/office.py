@@ -19,8 +19,13 @@ MOST_UNPACKED_MB = 200
 
 _PARSER = etree.XMLParser(resolve_entities=False, huge_tree=True, remove_comments=True)
 _PARTS_WITH_TEXT = {"header", "footer", "footnotes", "endnotes", "comments"}
-_PARTS_WITH_TEXT |= {"slide", "notesSlide", "chart", "diagramData"}
+_PARTS_WITH_TEXT |= {"slide", "notesSlide", "chart", "diagramData", "drawing"}
 _OOXML_BREAKS = {"p": "\n", "br": "\n", "cr": "\n", "tab": "\t", "ptab": "\t", "noBreakHyphen": "-"}
+_OOXML_BREAKS |= {"comment": "\n", "den": "/", "sup": "^"}
+# The font Symbol, from A and from a, and its commonest signs.
+_SYMBOLS = dict(enumerate("ΑΒΧΔΕΦΓΗΙϑΚΛΜΝΟΠΘΡΣΤΥςΩΞΨΖ", 0x41))
+_SYMBOLS |= dict(enumerate("αβχδεφγηιϕκλμνοπθρστυϖωξψζ", 0x61))
+_SYMBOLS |= {0x2D: "-", 0xA3: "≤", 0xB0: "°", 0xB1: "±", 0xB3: "≥", 0xB4: "×", 0xB9: "≠"}
 # Text that a reader does not see: a second form of a drawing, tracked changes, and slide numbers.
 _OOXML_UNSEEN = ("{*}Fallback", "{*}del", "{*}moveFrom", "{*}tabs", "{*}fld")
 _ODF_BREAKS = {"p": "\n", "h": "\n", "line-break": "\n", "tab": "\t", "s": " "}
@@ -51,7 +56,9 @@ def workbook_text(content: bytes) -> str:
 
 
 def _cell_text(cell: object) -> str:
-    return f"{cell:.15g}" if isinstance(cell, float) else str(cell)
+    if not isinstance(cell, float):
+        return str(cell)
+    return f"{cell:.0f}" if cell.is_integer() and abs(cell) < 2**53 else f"{cell:.15g}"
 
 
 class _Package:
@@ -105,7 +112,9 @@ def _read_ooxml(package: _Package, content: bytes) -> Document:
     )
     document = Document("", facts.get("title"), facts.get("creator"), _count(facts.get("Pages")))
     if main.startswith("xl/"):
-        document.body = workbook_text(content)
+        sheets = [name for kind, name in package.links(main).values() if kind.endswith("sheet")]
+        beside = [name for one in sheets for name in _with_text(package.links(one).values())]
+        document.body = workbook_text(content) + "".join(_part_texts(package, beside, set()))
         return document
     root, links = package.tree(main), package.links(main)
     # The order of the slides is that of this list, whatever their parts are called.
@@ -147,8 +156,27 @@ def _part_texts(package: _Package, parts: list[str], seen: set[str]) -> Iterator
 
 def _ooxml_text(root: Any) -> str:
     etree.strip_elements(root, *_OOXML_UNSEEN)
-    elements = root.iter("{*}t", *(f"{{*}}{name}" for name in _OOXML_BREAKS))
-    return "".join(_OOXML_BREAKS.get(_local(one.tag)) or one.text or "" for one in elements)
+    for box in list(root.iter("{*}txbxContent")):  # it stands within a line
+        etree.SubElement(box, "br")
+    names = ("t", "text", "sym", "ddList", *_OOXML_BREAKS)
+    return "".join(map(_element_text, root.iter(*(f"{{*}}{name}" for name in names))))
+
+
+def _element_text(element: Any) -> str:
+    name = _local(element.tag)
+    if name == "sym":
+        facts = _attributes(element)
+        known = _SYMBOLS if facts.get("font") == "Symbol" else {}
+        return known.get(int(facts.get("char", "0"), 16) & 0xFF, " ")
+    if name == "ddList":  # a form's list, of which the first entry is chosen by default
+        entries = [_attributes(one)["val"] for one in element.iter("{*}listEntry")]
+        chosen = next((int(_attributes(one)["val"]) for one in element.iter("{*}result")), 0)
+        return "".join(entries[chosen : chosen + 1])
+    return _OOXML_BREAKS.get(name) or "\n" * (name == "text") + (element.text or "")
+
+
+def _attributes(element: Any) -> dict[str, str]:
+    return {_local(key): value for key, value in element.items()}
 
 
 def _read_open_document(package: _Package) -> Document:
@@ -172,8 +200,10 @@ def _open_document_text(root: Any) -> str:
     for element in root.iter(*(f"{{*}}{name}" for name in _ODF_BREAKS)):
         mark = _ODF_BREAKS[_local(element.tag)]
         element.tail = mark + (element.tail or "")
-    for aside in root.iter("{*}note", "{*}annotation", "{*}frame"):  # they stand within a line
-        aside.text = "\n" + (aside.text or "")
+    for aside in root.iter("{*}note", "{*}annotation", "{*}frame", "{*}custom-shape", "{*}rect"):
+        aside.text = "\n" + (aside.text or "")  # it stands within a line
+    for fact in root.iterfind(".//{*}annotation/*"):  # its author and date
+        fact.tail = fact.tail or "\n"
     return str(etree.tostring(root, method="text", encoding="unicode", with_tail=False))
 
 

@@ -25,14 +25,12 @@ if TYPE_CHECKING:
 MOST_CHARACTERS = 20_000_000
 
 _OLE = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
-_PICTURES = (b"\x89PNG", b"\xff\xd8\xff", b"II*\0", b"MM\0*")
+_PICTURE = re.compile(rb"(?s)\x89PNG|\xff\xd8\xff|II\*\0|MM\0\*|GIF8[79]a|RIFF....WEBP|BM....\0{4}")
 _MAIL = re.compile(rb"(?:From .*\n)?(?:[!-9;-~]+:.*\n(?:[ \t].*\n)*)+\r?\n")
 _SENDER = re.compile(rb"^(?:from|mime-version):", re.IGNORECASE | re.MULTILINE)
 _DOCUMENT_NAMES = (".pdf", ".docx", ".pptx", ".xlsx", ".odt", ".odp", ".ods")
 # PDFium puts U+FFFE where a hyphen has split a word at the end of a line.
 _UNWANTED = re.compile("[\0-\x08\x0e-\x1f\x7f-\x9f\xad\ud800-\udfff\ufffe\uffff]")
-_SCAN_DPI = 200
-_MOST_PIXELS = 36_000_000
 
 
 @dataclass(frozen=True)
@@ -64,7 +62,7 @@ class DocumentParser:
     def _read(self, content: bytes, name: str) -> Document:
         if content.startswith((b"PK\3\4", _OLE)):
             return _read_office(content, name)
-        if content.startswith(_PICTURES):
+        if _PICTURE.match(content):
             return self._read_picture(content)
         head = _MAIL.match(content, 0, 100_000)
         if name.endswith(".eml") or (head and _SENDER.search(head[0])):
@@ -73,10 +71,12 @@ class DocumentParser:
             return self._read_pdf(content)
         if name.endswith(_DOCUMENT_NAMES):
             raise DocumentError(f"the file is damaged, or is no {name.rpartition('.')[2]} file")
-        return _read_plain(content)
+        return Document() if content.startswith(b"{\\rtf") else _read_plain(content)
 
     def _read_pdf(self, content: bytes) -> Document:
         import pypdfium2 as pdfium
+
+        from dataloader.documents.pdf_pages import added_texts, is_scan, rendered
 
         try:
             pdf = pdfium.PdfDocument(content)
@@ -87,12 +87,17 @@ class DocumentParser:
         with closing(pdf):
             title, author = map(pdf.get_metadata_value, ("Title", "Author"))
             document = Document("", title, author, len(pdf))
+            pdf.init_forms()
             texts = []
             for page in pdf:
                 with closing(page):
                     text = page.get_textpage().get_text_range()
-                    if not text.strip() and any(page.get_objects([pdfium.raw.FPDF_PAGEOBJ_IMAGE])):
-                        text = self._read_scan(partial(_rendered, page), document)
+                    text = "\n".join([text, *added_texts(page)])
+                    if is_scan(page, text):
+                        lines = self._read_scan(partial(rendered, page), document).split("\n")
+                        text = "\n".join(
+                            [text, *(one for one in lines if not one or one not in text)]
+                        )
                     texts.append(text)
         document.body = "\n\n".join(texts)
         return document
@@ -112,11 +117,16 @@ class DocumentParser:
             document.has_unread_scans = True
             return ""
         signal.setitimer(signal.ITIMER_REAL, self.seconds)
-        from PIL import ImageOps
+        from PIL import Image, ImageOps
 
+        shown = ImageOps.exif_transpose(picture())
+        if shown.has_transparency_data:  # what lies under a transparent pixel is often black
+            shown = Image.alpha_composite(
+                Image.new("RGBA", shown.size, "white"), shown.convert("RGBA")
+            )
         # Never the file itself: tesseract takes what it cannot decode for a list of paths.
         grey = io.BytesIO()
-        ImageOps.exif_transpose(picture()).convert("L").save(grey, "PPM")
+        shown.convert("L").save(grey, "PPM")
         done = subprocess.run(
             [self.tesseract, "stdin", "stdout", "-l", self.languages],
             input=grey.getvalue(),
@@ -180,13 +190,6 @@ def _read_plain(content: bytes) -> Document:
         return Document((text_of(content)[0] or b"").decode())
     except LoadError:
         return Document()
-
-
-def _rendered(page: Any) -> Image:
-    width, height = page.get_size()
-    scale = min(_SCAN_DPI / 72, (_MOST_PIXELS / (width * height)) ** 0.5)
-    picture: Image = page.render(scale, grayscale=True).to_pil()
-    return picture
 
 
 def _parsed_mail(content: bytes) -> EmailMessage:

@@ -32,7 +32,7 @@ from dataloader.threads import BoundedPool
 log = logging.getLogger(__name__)
 
 MOST_FILE_MB = 500
-_VERSION = 2
+_VERSION = 3
 """Raise it when files give other text than before: every job then reads its files again."""
 _TYPES = {"body": pl.String, "title": pl.String, "author": pl.String, "pages": pl.Int64}
 

@@ -166,7 +166,7 @@ class DataSource:
         return self.getSchema()
 
     def getDefaultMapping(self) -> dict[str, Any]:
-        """Options such as `map_title` for items, used when none maps a title, body or file."""
+        """Options such as `map_title` for items, used when none maps a body or file."""
         return {}
 
     def getFacets(self) -> dict[str, Any]:

@@ -34,10 +34,7 @@ from dataloader.state.job import JobState
 
 log = logging.getLogger(__name__)
 
-_CONTENT_OPTIONS = (
-    *("map_title", "map_body", "map_file_data"),
-    *("title_template_file", "body_template_file"),
-)
+_CONTENT_OPTIONS = ("map_body", "map_file_data", "body_template_file")
 
 
 class Parent(NamedTuple):

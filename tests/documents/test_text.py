@@ -1,4 +1,5 @@
 import base64
+import ctypes
 import io
 import json
 import os
@@ -421,3 +422,94 @@ def test_a_word_file_has_the_text_of_what_it_embeds(samples, write):
         package.writestr("b.docx", samples["docx"])
     write("share/a.docx", content.getvalue())
     assert {"left", "right", "terms", "lastdocx"} <= set(load("share").items[0]["body"].split())
+
+
+def text_of(write, name, content):
+    write(f"share/{name}", content)
+    return by_name(load("share"))[name].get("body", "")
+
+
+@pytest.mark.parametrize(
+    ("runs", "text"),
+    [
+        ("<txbxContent><p><t>Total 100</t></p></txbxContent><t>25 staff</t>", "100\n25 staff"),
+        ('<t>5 </t><sym font="Symbol" char="F06D"/><t>g</t>', "5 \u03bcg"),
+        (
+            "<f><num><t>1</t></num><den><t>2</t></den></f><t> of 10</t><sup><t>3</t></sup>",
+            "1/2 of 10^3",
+        ),
+        ('<ddList><result val="1"/><listEntry val="Yes"/><listEntry val="No"/></ddList>', "No"),
+    ],
+)
+def test_a_word_file_reads_as_it_is_shown(samples, write, runs, text):
+    body = f"<document><p>{runs}</p></document>".encode()
+    content = repacked(samples["docx"], "word/document.xml", lambda _: body)
+    assert text in text_of(write, "a.docx", content)
+
+
+def test_a_comment_and_a_shape_stand_apart_in_open_document_text(samples, write):
+    note = "<annotation><creator>Ada</creator><date>2024</date><p>Note</p></annotation>"
+    line = f"<p>Before<custom-shape><p>Shape</p></custom-shape>After{note}</p>"
+    body = f"<content><body>{line}</body></content>".encode()
+    words = text_of(write, "a.odt", repacked(samples["odt"], "content.xml", lambda _: body)).split()
+    assert words == ["Before", "Shape", "After", "Ada", "2024", "Note"]
+
+
+def test_a_workbook_has_its_comments_boxes_and_long_numbers(write):
+    import xlsxwriter
+
+    with xlsxwriter.Workbook(file := io.BytesIO()) as book:
+        sheet = book.add_worksheet("S")
+        sheet.write("A1", 4000123412341234)
+        sheet.write_comment("A1", "first"), sheet.write_comment("A2", "second")
+        sheet.insert_textbox("C3", "boxed")
+    words = text_of(write, "a.xlsx", file.getvalue()).split()
+    assert sorted(words) == ["4000123412341234", "S", "boxed", "first", "second"]
+
+
+def test_a_pdf_has_its_form_s_answers_and_its_notes(write):
+    content = b"""%PDF-1.4
+        1 0 obj<</Type/Catalog/Pages 2 0 R/AcroForm<</Fields[4 0 R]>>>>endobj
+        2 0 obj<</Type/Pages/Kids[3 0 R]/Count 1>>endobj
+        3 0 obj<</Type/Page/Parent 2 0 R/MediaBox[0 0 400 200]/Annots[5 0 R 6 0 R]>>endobj
+        4 0 obj<</FT/Tx/T(name)/V(An answer)/Kids[5 0 R]>>endobj
+        5 0 obj<</Type/Annot/Subtype/Widget/Parent 4 0 R/Rect[90 145 300 165]>>endobj
+        6 0 obj<</Type/Annot/Subtype/FreeText/Contents(A note)/Rect[20 50 300 80]>>endobj
+        trailer<</Root 1 0 R>>"""
+    assert text_of(write, "a.pdf", content) == "An answer\nA note"
+
+
+def test_a_stamp_does_not_hide_a_scan(write):
+    import pypdfium2 as pdfium
+
+    find_program("tesseract")
+    pdf, file = pdfium.PdfDocument(scan("Scanned wording")), io.BytesIO()
+    stamp, page = pdfium.raw.FPDFPageObj_NewTextObj(pdf, b"Helvetica", 8.0), pdf[0]
+    pdfium.raw.FPDFText_SetText(stamp, (ctypes.c_ushort * 7)(*b"No.123"))
+    pdfium.raw.FPDFPage_InsertObject(page, stamp)
+    page.gen_content(), pdf.save(file)
+    text = text_of(write, "a.pdf", file.getvalue())
+    assert "No.123" in text and "Scanned wording" in text
+
+
+@pytest.mark.parametrize("kind", ["PNG", "WEBP", "GIF", "BMP"])
+def test_a_picture_is_read_as_it_looks_on_white(write, kind):
+    from PIL import Image, ImageOps
+
+    find_program("tesseract")
+    picture, file = Image.open(io.BytesIO(scan("Pictured words", "PNG"))), io.BytesIO()
+    if kind in ("PNG", "WEBP"):
+        ink, picture = ImageOps.invert(picture), Image.new("RGBA", picture.size)
+        picture.putalpha(ink)
+    picture.save(file, kind)
+    assert text_of(write, f"a.{kind.lower()}", file.getvalue()) == "Pictured words"
+
+
+def test_the_markup_of_rtf_is_no_text(write):
+    assert text_of(write, "a.rtf", rb"{\rtf1\ansi words}") == ""
+
+
+def test_a_title_of_one_s_own_leaves_the_rest_of_the_mapping(write):
+    write("share/a.txt", "words")
+    [item] = load("share", map_title="extension").items
+    assert (item["title"], item["body"]) == ("txt", "words")
