@@ -195,7 +195,9 @@ def _in_utf_8(content: bytes, charset: str | None) -> bytes:
     # Many servers name one encoding for every file, so their word counts only after the bytes.
     if 2 * text.count("\ufffd") < len(text) - len(text.encode("ascii", "ignore")):
         return text.encode()
-    return content.decode(charset, "replace").encode() if charset and charset != UTF_8 else content
+    with suppress(UnicodeError):
+        return content.decode(charset or UTF_8).encode()
+    return content
 
 
 def _id(entry: Any, home: str, seen: Counter[str]) -> str:

@@ -94,13 +94,13 @@ class Harvest:
         if not self._load:
             self._execute(_filled(self._command, files), files)
             return []
-        jobs = appends.assign(self.name, files) if self._appends else {"": list(files)}
-        return [_load_files(part, self._load_options(job_id, job)) for job, part in jobs.items()]
+        jobs = appends.by_job(self.name, files) if self._appends else [("", list(files))]
+        return [_load_files(part, self._load_options(job_id, job)) for job, part in jobs]
 
     def remove(self, files: Sequence[HandledFile], appends: Appends) -> None:
         self._execute(_filled(self._remove, files), files)
         if self._appends:
-            appends.note_removed(self.name, (file.dest_path for file in files))
+            appends.note_removed(self.name, files)
 
     def _by_format(self, files: Sequence[HandledFile]) -> list[list[HandledFile]]:
         """A load for each format, unless a second load would remove the rows of the first."""

@@ -66,7 +66,7 @@ class Publisher:
             self.journal.advance(plan, Phase.HARVESTING)
             self._harvest(plan)
             yield
-            self._finish(plan)
+            self.journal.advance(plan, Phase.CLEARING)
         except BaseException as error:
             if isinstance(error, CommandError):
                 blame(error.names, error.fault)
@@ -93,7 +93,7 @@ class Publisher:
                     f"{lead} cannot be finished: {message_of(error)} {_lasting_effects(plan)}"
                 )
             else:
-                self._finish(plan)
+                self.journal.advance(plan, Phase.CLEARING)
                 self._note(f"{lead} is now finished.")
         if plan.phase is not Phase.CLEARING:
             self._undo(plan)
@@ -120,11 +120,6 @@ class Publisher:
             self.report.status = "rejected"
             self.report.open_rejects += load.rejected
             self.report.details.setdefault("rejects", []).extend(load.details["rejects"])
-
-    def _finish(self, plan: Publication) -> None:
-        for call in plan.calls:
-            self.appends.note_published(call.harvest, (path for *_, path in call.files))
-        self.journal.advance(plan, Phase.CLEARING)
 
     def _take_back(self, plan: Publication) -> str:
         lasting = _lasting_effects(plan) if plan.phase is Phase.HARVESTING else ""

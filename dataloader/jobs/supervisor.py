@@ -163,6 +163,8 @@ class Supervisor:
             return failure(entry.fault)
         for name in entry.after:
             if name in results and (result := results[name]).status not in FINISHED:
+                if self._has_been_mended(name):
+                    continue
                 # A job that is running elsewhere is no fault, and will be followed up there.
                 status = "locked" if result.status == "locked" else "blocked"
                 message = f"Not run, because '{name}' has not finished."
@@ -215,6 +217,11 @@ class Supervisor:
     def stop(self) -> None:
         """Safe to call from a signal handler."""
         self.is_stopping = True
+
+    def _has_been_mended(self, name: str) -> bool:
+        """Whether a run by other means has finished since ours began."""
+        run = self.last_full_run(self.file.entries[name])
+        return bool(run and run.status in FINISHED and run.number > self._last_run.get(name, 0))
 
     def _awaited(self, process: Process) -> Report:
         while (report := process.poll()) is None:

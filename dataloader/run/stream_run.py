@@ -129,13 +129,7 @@ class StreamRun:
                 known = self._outdated_rows or self._rows_to_replace()
                 stages = self._transfer(running)
             self._counts.check_budget()
-            if known and self._plan.deletes_missing:
-                lost = known - self._report.read + self._report.dropped
-                refuse_excess(lost, known, self._options.max_deletes, self.may_lose)
-            if self._plan.replaces and self._found:
-                self._counts.check_replace(self._destination)
-                if self.may_lose and not self._report.read and self.may_lose(None):
-                    self._route.destination.options.allow_empty = True
+            self._check_losses(known)
             with self._report.timing("commit"):
                 if stages.has_opened:
                     self._destination.commit()
@@ -149,6 +143,19 @@ class StreamRun:
     def _rows_to_replace(self) -> int | None:
         is_guarded = self._plan.replaces and self._plan.deletes_missing and self._options.table
         return self._destination.count() if is_guarded and self._found else None
+
+    def _check_losses(self, known: int | None) -> None:
+        """A table that is made anew had `known` rows."""
+        report, place = self._report, self._destination
+        is_emptied = self._plan.replaces and self._found and not report.read
+        if is_emptied and self.may_lose and self.may_lose(None):
+            self._route.destination.options.allow_empty = True
+        is_allowed = is_emptied and self._route.destination.options.allow_empty
+        if known and self._plan.deletes_missing and not is_allowed:
+            lost = known - report.read + report.dropped + report.repeated * place.upserts
+            refuse_excess(lost, known, self._options.max_deletes, self.may_lose)
+        if self._plan.replaces and self._found:
+            self._counts.check_replace(place)
 
     def _child_runs(self) -> Iterator[StreamRun]:
         for source in self._parents.sources() if self._parents else ():

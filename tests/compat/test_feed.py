@@ -210,6 +210,7 @@ def test_a_stray_byte_spoils_only_itself(write):
         ("Курс 5 €", "utf-8", "; charset=iso-8859-1"),
         ("今日新闻摘要", "gbk", "; charset=gbk"),
         ("Café à Genève", "cp1252", ""),
+        ("Café à Genève", "cp1252", "; charset=us-ascii"),
     ],
 )
 def test_a_feed_that_names_no_encoding_has_its_server_s(http_server, title, encoding, named):

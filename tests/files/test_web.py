@@ -277,3 +277,5 @@ def test_a_cut_file_that_is_sent_as_gzip_is_refused(api):
     cut = gzip.compress(table(*range(5000)))[:-500]
     api.routes["/a.csv"] = lambda call: Answer(cut, 200, {"Content-Encoding": "gzip"})
     assert "truncated or damaged" in failure(f"{api.url}/a.csv")
+    cut = gzip.compress(table(*range(5000))) + b"\n"
+    assert len(ids(f"{api.url}/a.csv")) == 5000

@@ -236,16 +236,13 @@ def test_a_file_can_gather_the_drops(write, file, how):
     assert "first" in Path(file).read_text() and "second" in Path(file).read_text()
 
 
-def test_a_mended_drop_appends_only_what_its_failed_try_did_not(write):
+def test_a_mended_drop_appends_only_its_changed_files(write):
     harvest = {"levels": loading(mode="append"), "index": {"command": ["test", "-e", "mended"]}}
     failure(drop({"a.csv": "a\n1\n", "b.csv": "a\n2\n"}), harvest=harvest)
     write("mended", "")
-    for _ in range(2):
-        handle(drop({"a.csv": "a\n1\n", "b.csv": "a\n2\n3\n"}), harvest=harvest, upload_to="public")
-        assert sorted(query(DATABASE, "SELECT * FROM levels")) == [("1",), ("2",), ("3",)]
-
-    handle(drop({"a.csv": "a\n1\n", "b.csv": "a\n3\n"}), harvest=harvest, upload_to="public")
-    assert sorted(query(DATABASE, "SELECT * FROM levels")) == [("1",), ("2",), ("3",), ("3",)]
+    for name, text in (("b.csv", "a\n3\n"), ("c.csv", "a\n1\n"), ("b.csv", "a\n3\n")):
+        handle(drop({"a.csv": "a\n1\n", name: text}), harvest=harvest, upload_to="public")
+    assert sorted(query(DATABASE, "SELECT * FROM levels")) == [("1",), ("1",), ("2",), ("3",)]
 
 
 def test_a_file_that_was_withdrawn_is_appended_again(write):

@@ -251,7 +251,12 @@ def test_a_follower_that_was_stopped_runs_at_the_next_start():
 def test_a_failure_blocks_its_followers_across_a_restart():
     first = "{name: a, flow: f, every: 24h}"
     assert Restart(f"[{first}]", a="failed").started == ["a"]
-    assert Restart(f"[{first}, {{name: b, flow: f, after: a, every: 1h}}]").started == []
+    restart = Restart(f"[{first}, {{name: b, flow: f, after: a, every: 1h}}]")
+    assert restart.started == []
+
+    entries = restart.supervisor.file.entries
+    Supervisor(restart.supervisor.file, restart.start).run_in_order([entries["a"]])
+    assert restart.supervisor.start(entries["b"], {"a": Report(status="failed")}) is restart
 
 
 def test_a_run_that_outlived_its_scheduler_is_not_repeated():

@@ -268,3 +268,12 @@ def test_libraries_are_no_part_of_a_pipelets_definition(pipelet, write):
     write("hooks/json.py", "hidden by the library")
     (one,) = read_pipelets(pipelet("import json, os.path, polars, dataloader.errors, __main__"))
     assert one.definition == ["P", "before templating", {}, one.path.read_bytes()]
+
+
+def test_a_pipelet_s_error_does_not_show_the_secrets_of_its_config(cli, write):
+    code = "class P:\n def __init__(self, config): self.config = config\n"
+    write("p.py", code + " def consume(self, item): raise ValueError(self.config)")
+    config = {"url": "plain", "login": {"api_key": "opensesame"}}
+    write("p.json", json.dumps({"P": {"file_location": "p.py", "config": config}}))
+    told = cli("--source-file", write("a.csv", "id\n1\n"), "--pipelets-file", "p.json", code=1).err
+    assert "plain" in told and "opensesame" not in told

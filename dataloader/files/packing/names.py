@@ -18,7 +18,8 @@ _COMPRESSION = re.compile(r"\.(gz|gzip|bz2|xz)$", re.IGNORECASE)
 _COMPRESSED_TAR = re.compile(r"\.(tgz|tbz2?|txz)$", re.IGNORECASE)
 _CLUTTER = re.compile(r"(^|/)(__MACOSX/|\._[^/]*$|\.DS_Store$|Thumbs\.db$)")
 _NOTES = re.compile(
-    r"(^|/)(readme|licen[cs]e|changelog|~\$)[^/]*\.txt$|(^|/)(~\$|\.[^/.])", re.IGNORECASE
+    r"(^|/)(readme|licen[cs]e|changelog|~\$)[^/]*\.txt$|(^|/)(~\$|\.[^/.]|_temporary/)",
+    re.IGNORECASE,
 )
 
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import shutil
 import time
 from email.utils import mktime_tz, parsedate_tz
-from gzip import GzipFile
+from gzip import BadGzipFile, GzipFile
 from html.parser import HTMLParser
 from tempfile import TemporaryFile
 from typing import IO
@@ -16,7 +15,7 @@ from requests import Response
 from dataloader.errors import LoadError
 from dataloader.files.access import Access
 from dataloader.files.cache import Copy, Fetched
-from dataloader.files.datafile import metered
+from dataloader.files.datafile import damage_reported
 from dataloader.files.http import HttpClient, basic_auth, charset_of, parse_headers, refusal
 from dataloader.files.locations import public_name
 from dataloader.files.places.hosts import Connections, Target, check_length
@@ -106,7 +105,12 @@ def _save(reply: Response, file: IO[bytes], url: str, size: int | None) -> None:
     with TemporaryFile() as packed:
         _save(reply, packed, url, size)
         packed.seek(0)
-        shutil.copyfileobj(metered(GzipFile(fileobj=packed, mode="rb"), public_name(url)), file)
+        with damage_reported(public_name(url)):
+            try:
+                file.writelines(iter(GzipFile(fileobj=packed, mode="rb").read1, b""))
+            except BadGzipFile as error:  # a script may print a line end after its output
+                if not (file.tell() and str(error).startswith("Not a gzipped file")):
+                    raise
 
 
 def _version(reply: Response) -> str | None:

@@ -57,6 +57,8 @@ class LoadAdapter(Adapter):
         if source and self.context.repeats:
             options.setdefault("job_id", source.getJobId())
         setup = configure(options, source)
+        if spares and _overwritable(setup, ()):
+            raise ConfigError(f"The step '{gaps[0]}' gathered only a part, so nothing is replaced.")
         written = _overwritable(setup, rows or ()) if self.context.repeats else set()
         if not self._written.isdisjoint(written):
             raise ConfigError(

@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import ast
 import json
-import sys
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
-from importlib.util import find_spec
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from dataloader.errors import ConfigError, describe, suggestion
 from dataloader.formats.text import read_text
+from dataloader.mapping.imports import own_imports
+from dataloader.options import secrets
 from dataloader.options.settings_file import SettingsFile
 from dataloader.plugins.scripts import load_module
 from dataloader.plugins.snapshot import detached
 
 Item = dict[str, Any]
 BEFORE, AFTER = "before templating", "after templating"
-_NOT_THE_USERS = sys.stdlib_module_names | {"dataloader", "dataloader_sources", "squirro"}
 
 
 class PipeletError(Exception):
@@ -34,6 +31,7 @@ class Pipelet:
             raise file.error(f"stage must be '{BEFORE}' or '{AFTER}'.", name, "stage")
         # Pipelets expect plain floats, not the exact numbers that the file was read with.
         self._config = json.loads(json.dumps(settings.get("config", {}), default=float))
+        _remember_secrets("", self._config)
         self.path = _locate(file, name, settings.get("file_location"))
         self.definition = [name, self.stage, self._config, self.path.read_bytes()]
         classes = {
@@ -48,7 +46,7 @@ class Pipelet:
                 name,
             )
         self._class = classes[name]
-        self.definition += [module.read_bytes() for module in _own_imports(self.path)]
+        self.definition += [module.read_bytes() for module in own_imports(self.path)]
 
     def start(self) -> None:
         try:
@@ -95,49 +93,23 @@ def _locate(file: SettingsFile, name: str, location: object) -> Path:
     )
 
 
+def _remember_secrets(name: str, value: Any) -> None:
+    """A pipelet's error may quote its config."""
+    if isinstance(value, dict):
+        for key, one in value.items():
+            _remember_secrets(key, one)
+    elif isinstance(value, list):
+        for one in value:
+            _remember_secrets(name, one)
+    elif isinstance(value, str) and (
+        secrets.is_secret_name(name) or secrets.looks_like_a_key(name, value)
+    ):
+        secrets.remember(value, is_credential=False)
+
+
 def _item(result: object) -> Item:
     if not isinstance(result, Mapping):
         raise TypeError(
             f"consume() must give an item (a dict) or None, not {type(result).__name__}"
         )
     return dict(result)
-
-
-def _own_imports(script: Path) -> list[Path]:
-    """The user's own modules that a script imports, directly or not, found without running any."""
-    files = [script.resolve()]
-    vendored = (files[0].parent / "pkg", Path.cwd() / "pkg")
-    for file in files:
-        for module in _imported(file):
-            is_installed = not {"site-packages", "dist-packages"}.isdisjoint(module.parts)
-            is_own = not is_installed and not any(map(module.is_relative_to, vendored))
-            if is_own and module not in files and module.is_file():
-                files.append(module)
-    return files[1:]
-
-
-def _imported(file: Path) -> Iterator[Path]:
-    """Every file that the import statements may stand for."""
-    try:
-        tree = ast.parse(file.read_bytes())
-    except (SyntaxError, ValueError):  # it is reported if the import is ever run
-        return
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            package = getattr(node, "module", None)
-            level = getattr(node, "level", 0)
-            for alias in node.names:
-                names = (f"{package}.{alias.name}" if package else alias.name).split(".")
-                for path in file.parents[level - 1 : level] if level else _folders(names[0]):
-                    for name in names:
-                        path /= name
-                        yield from (path.with_name(f"{name}.py"), path / "__init__.py")
-
-
-def _folders(name: str) -> list[Path]:
-    """Where Python finds this top-level module or package."""
-    with suppress(ValueError):  # a module without a spec has the name
-        if name not in _NOT_THE_USERS and (spec := find_spec(name)):
-            places = spec.submodule_search_locations or [spec.origin or ""]
-            return [Path(place).parent for place in places if place]
-    return []

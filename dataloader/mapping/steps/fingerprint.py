@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import dis
 import functools
 import hashlib
 import re
 import sys
+import sysconfig
 from collections.abc import Iterator, Mapping, Set
 from contextlib import suppress
 from pathlib import Path
@@ -15,8 +17,9 @@ from typing import Any
 import polars as pl
 
 from dataloader.frames import row_texts
-from dataloader.mapping.steps.imports import INSTALLED, compiled, imported_sources
+from dataloader.mapping.imports import own_imports
 
+_INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 _OF_NO_EFFECT = frozenset(
     ("__doc__", "__module__", "__firstlineno__", "__dict__", "__weakref__", "_abc_impl")
 )
@@ -66,8 +69,7 @@ def _parts(value: Any) -> list[Any]:
         file = Path(getattr(value, "__file__", None) or "")
         if not (_is_own(value.__name__) and file.is_file()):
             return [value.__name__]
-        source = file.read_bytes()
-        return [source, *imported_sources(compiled(source), value.__package__)]
+        return [one.read_bytes() for one in (file, *own_imports(file))]
     if isinstance(value, type):
         return (
             _attributes(value) + list(value.__bases__)
@@ -82,14 +84,16 @@ def _of_function(function: FunctionType) -> list[Any]:
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # a variable that has no value yet
             held.append(cell.cell_contents)
-    if function.__code__.co_filename.startswith(INSTALLED):
+    if function.__code__.co_filename.startswith(_INSTALLED):
         return [function.__qualname__, function.__code__, held]
     code, names = function.__code__, list(_names(function.__code__))
     named = [function.__globals__.get(name) for name in names]
     for one in named:  # grows as it goes, for `package.inner.module`
         if isinstance(one, ModuleType) and hasattr(one, "__path__") and _is_own(one.__name__):
             named += filter(None, (sys.modules.get(f"{one.__name__}.{name}") for name in names))
-    imported = imported_sources(code, function.__globals__.get("__package__"))
+    lines = set(_lines_of_imports(code))
+    files = own_imports(Path(code.co_filename), lines) if lines else ()
+    imported = [one.read_bytes() for one in files]
     return [code, function.__defaults__, function.__kwdefaults__, held, named, *imported]
 
 
@@ -126,8 +130,16 @@ def _names(code: CodeType) -> Iterator[str]:
             yield from _names(constant)
 
 
+def _lines_of_imports(code: CodeType) -> Iterator[int]:
+    for step in dis.get_instructions(code):
+        if step.opname == "IMPORT_NAME" and step.positions:
+            yield step.positions.lineno or 0
+        elif isinstance(step.argval, CodeType):
+            yield from _lines_of_imports(step.argval)
+
+
 def _is_own(module: str) -> bool:
     file = getattr(sys.modules.get(module), "__file__", None)
     if file is None:
         return module.partition(".")[0] not in sys.stdlib_module_names
-    return not file.startswith(INSTALLED)
+    return not file.startswith(_INSTALLED)
