@@ -121,10 +121,31 @@ class Connection:
                 raise ConfigError(f"{doing}: {error}. Install it, or connect with TLS.") from error
         self.driver: Any = self.alchemy.connection.driver_connection
         self.commit, self.rollback = self.alchemy.commit, self.alchemy.rollback
+        self._savepoints = 0
 
     def close(self) -> None:
         with suppress(sa.exc.SQLAlchemyError):  # the connection is lost already
             self.alchemy.close()
+
+    @contextmanager
+    def savepoint(self) -> Iterator[None]:
+        """Undo the block if it fails.
+
+        `begin_nested` would leave the savepoint open then, and PostgreSQL holds a lock for each.
+        """
+        dialect, name = self.engine.dialect, f"dataloader_{self._savepoints}"
+        dialect.do_savepoint(self.alchemy, name)
+        self._savepoints += 1
+        try:
+            yield
+        except Exception:
+            if not self.alchemy.invalidated:
+                dialect.do_rollback_to_savepoint(self.alchemy, name)
+                dialect.do_release_savepoint(self.alchemy, name)
+            raise
+        finally:
+            self._savepoints -= 1
+        dialect.do_release_savepoint(self.alchemy, name)
 
     def refuse_writes(self) -> None:
         if self.dialect.read_only:

@@ -71,7 +71,8 @@ POSTGRESQL = SqlDialect(
     wrong_request=r'0A|25006|3D|3F|42|ProgrammingError|.*FATAL: database ".*" does not exist',
     # A key twice in one statement, too long for an index, a trigger's RAISE.
     # Before version 16, hstore calls a malformed value an internal error.
-    bad_row="21000|22|23|54000|P0001|XX000 (Unexpected end of string|Syntax error near)",
+    bad_row="21000|22|23|54000|P0001|XX000 (Unexpected end of string|Syntax error near)"
+    "|42501 new row violates row-level",
     deadlock="40P01",
     # libpq's own errors have no SQLSTATE.
     lost_connection="57P0[125]|25P0[34]|080|InterfaceError|(Database|Operational)Error",

@@ -641,3 +641,48 @@ def test_a_malformed_hstore_rejects_only_its_row(pg, postgres):
     rows = [{"id": n, "v": text} for n, text in enumerate(["oops", "a=>1", "a=>1 b"])]
     assert pg.load(rows, key=["id"]).rejected == 2
     assert pg.rows("id, v::text") == [(1, '"a"=>"1"')]
+
+
+def test_refused_rows_leave_no_savepoints_open(pg):
+    pg.sql(
+        "CREATE TABLE t (n int CHECK (n % 2 = 0), locks int)",
+        "CREATE FUNCTION locks() RETURNS bigint AS $$ SELECT count(*) FROM pg_locks "
+        "WHERE pid = pg_backend_pid() AND locktype = 'transactionid' $$ LANGUAGE sql",
+        "ALTER TABLE t ALTER locks SET DEFAULT locks()",
+    )
+    assert pg.load([{"n": n} for n in range(200)], mode="append").rejected == 100
+    assert pg.rows("max(locks)")[0][0] < 5
+
+
+def test_a_row_that_breaks_a_policy_is_a_reject(pg):
+    pg.sql(
+        "CREATE TABLE t (id int PRIMARY KEY)",
+        "ALTER TABLE t ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY",
+        "CREATE POLICY small ON t USING (id < 9)",
+    )
+    assert pg.load([{"id": 1}, {"id": 10}, {"id": 2}], key="id").rejected == 1
+    assert pg.rows() == [(1,), (2,)]
+
+
+def test_an_upsert_draws_numbers_only_for_new_rows(pg):
+    pg.sql("CREATE TABLE t (number serial, id int PRIMARY KEY, v int)")
+    for count in (1, 2, 3):
+        pg.load([{"id": n, "v": count} for n in range(count)], key="id")
+    assert pg.rows() == [(1, 0, 3), (2, 1, 3), (3, 2, 3)]
+
+
+def test_a_check_sees_the_values_that_a_row_has_already(db):
+    check = "CHECK (state <> 'paid' OR receipt IS NOT NULL)"
+    db.sql(
+        f"CREATE TABLE t (id int PRIMARY KEY, state text, receipt text, {check})",
+        "INSERT INTO t VALUES (1, 'open', 'R1'), (2, 'open', NULL)",
+    )
+    assert db.load([{"id": n, "state": "paid"} for n in (1, 2)], key="id").rejected == 1
+    assert db.rows() == [(1, "paid", "R1"), (2, "open", None)]
+
+
+def test_an_upsert_into_sqlite_replaces_no_row_of_another_key(tmp_path):
+    lite = Database(f"sqlite:///{tmp_path}/out.db")
+    lite.sql("CREATE TABLE t (id int PRIMARY KEY, mail text UNIQUE ON CONFLICT REPLACE)")
+    assert lite.load([{"id": n, "mail": "a"} for n in (1, 2)], key="id").rejected == 1
+    assert lite.rows() == [(1, "a")]

@@ -110,10 +110,16 @@ class TableWriter(ABC):
         """Send what `_encode` made, and add the rows that the database refuses."""
         key = self.columns.key if self.columns.key_is_unique else None
         upsert = table.update_or_insert if self.columns.lacking else table.upsert
+        described = self.columns.description
+        is_partial = bool(described and len(described.columns) > whole.rows.width)
 
         def send(part: pl.DataFrame) -> str | None:
             batch = whole if part.height == whole.rows.height else table.encode(part, whole.types)
-            return _attempt(table, lambda: upsert(batch, key) if key else table.insert(batch))
+            reason = _attempt(table, lambda: upsert(batch, key) if key else table.insert(batch))
+            # An upsert checks a row as a new one, without the other values that it has already.
+            if reason and key and is_partial and part.height == 1:
+                return _attempt(table, partial(table.update_or_insert, batch, key)) and reason
+            return reason
 
         places = refusals.others(whole.rows.height + len(refusals.by_index))
         refusals.send(whole.rows, places, send)
@@ -354,7 +360,7 @@ def _attempt(table: SqlTable, action: Callable[[], None]) -> str | None:
     """Return None, or why the database blames a row. Then nothing has changed."""
     connection = table.connection
     try:
-        with connection.alchemy.begin_nested():
+        with connection.savepoint():
             action()
     except RowsLeftOut as reason:
         return str(reason)

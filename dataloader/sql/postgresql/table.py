@@ -242,7 +242,7 @@ class PostgresqlTable(SqlTable):
         text = f"encode({column}, 'base64')" if old.declared == "bytea" else f"{column}::text"
         change = f"ALTER {column} TYPE {declared} USING {text}::{declared}"
         try:
-            with self.connection.alchemy.begin_nested():
+            with self.connection.savepoint():
                 self.run(f"ALTER TABLE {self.sql} {change}")
         except sa.exc.DBAPIError as error:
             if getattr(error.orig, "pgcode", None) != _HAS_DEPENDANTS:
@@ -270,13 +270,15 @@ class PostgresqlTable(SqlTable):
     def upsert(self, batch: EncodedRows, key: Sequence[str]) -> None:
         changed = [name for name in batch.rows.columns if name not in key]
         found = self._found
-        if (found and (found.has_triggers or found.has_rules)) or self._fixed(changed):
+        # ON CONFLICT would use up a number for each row that exists.
+        draws = any(one.sequence and one.name not in batch.rows for one in self._columns)
+        if (found and (found.has_triggers or found.has_rules)) or draws or self._fixed(changed):
             return self.update_or_insert(batch, key)
         if self._only_new_keys is None:
             self._only_new_keys = not self.has_values()
         if self._only_new_keys:
             try:
-                with self.connection.alchemy.begin_nested():
+                with self.connection.savepoint():
                     return self._confirm(self._insert_rows(batch), batch)
             except psycopg2.errors.UniqueViolation:
                 self._only_new_keys = False

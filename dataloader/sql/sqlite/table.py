@@ -34,6 +34,7 @@ _NAMES = {
 }
 # Text that a column of numeric affinity stores as a number, and gives back in another spelling.
 _RESPELLED = r"^(\s*[+-]?(\d*\.\d*|[\d.]+[eE][+-]?\d+|0\d+|\d{19,})|\s*\+\d+|\s+-?\d+|-?\d+\s)\s*$"
+_REPLACES_ROWS = re.compile(r"(?i)(?<!NULL)(?<!\s)\s*\bON\s+CONFLICT\s+REPLACE")
 _VALUES_PER_STATEMENT = 2560 if sqlite3.sqlite_version_info >= (3, 32) else 999
 _ROWS_MADE_AT_ONCE = 250
 _NULL = math.nan  # SQLite stores it as NULL, and for None the driver would look for an adapter
@@ -49,6 +50,8 @@ _COLUMNS = f"""
 class SqliteTable(SqlTable):
     alters_in_transaction = True
     retypes = True
+    _definition = ""
+    _upserts = False
 
     @staticmethod
     def folded(name: str) -> str:
@@ -60,6 +63,10 @@ class SqliteTable(SqlTable):
         self.run(f"PRAGMA cache_size = -{_CACHE_KIB}")
         # Under FULL, a power cut can bring back the journal of the last commit, and so undo it.
         self.run("PRAGMA synchronous = EXTRA")
+
+    def refuse_obstacles(self, mode: str, ours: bool) -> None:
+        self._upserts = mode == "upsert"
+        self._insert = self._insert_for(self._definition)
 
     def begin(self, is_whole_load: bool = False) -> None:
         self.run("BEGIN IMMEDIATE")
@@ -75,7 +82,7 @@ class SqliteTable(SqlTable):
             return None
         if found.type != "table":
             raise self._not_a_table()
-        self._insert = self._insert_for(found.sql)
+        self._definition, self._insert = found.sql, self._insert_for(found.sql)
         key = run(f"SELECT name FROM pragma_table_info({VALUE}) WHERE pk", name).scalars()
         indexes = f'SELECT name FROM pragma_index_list({VALUE}) WHERE "unique" AND NOT partial'
         unique = [set(key)] + [
@@ -175,9 +182,12 @@ class SqliteTable(SqlTable):
         """With OR FAIL, SQLite saves the work of undoing a statement, which the savepoint does.
 
         It also overrides the ON CONFLICT of the table and its triggers. That is wanted only where
-        the table would leave a row out unannounced, or end the transaction.
+        the table would leave a row out unannounced or end the transaction, or an upsert would
+        remove a row of another key.
         """
         policies = set(re.findall(r"\bON\s+CONFLICT\s+(\w+)", definition.upper()))
+        if self._upserts and _REPLACES_ROWS.search(definition):
+            return "INSERT OR FAIL"
         triggers = (
             f"SELECT 1 FROM sqlite_master WHERE type = 'trigger' AND tbl_name = {VALUE} "
             "COLLATE NOCASE"
