@@ -110,7 +110,7 @@ class BackgroundRead:
 
 def _without_misfits(chunk: Chunk, strict: Sequence[ResultColumn]) -> Chunk:
     """Reject the rows in which one of these time or text columns holds another kind of value."""
-    loose = [column for column in strict if chunk.rows.schema[column.name] == MIXED]
+    loose = [column for column in strict if chunk.rows[column.name].dtype == MIXED]
     if not loose:
         return chunk
     rejected: dict[int, Unreadable] = {}

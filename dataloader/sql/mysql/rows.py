@@ -15,13 +15,21 @@ from pymysql.constants import CR
 from pymysql.cursors import SSCursor
 from pymysql.err import OperationalError, raise_mysql_exception
 
+from dataloader.frames.series import codes_of, frame_of
 from dataloader.sql.reader import BLOCK_BYTES
 
 _FULL_PACKET = 0xFFFFFF
-_NULL, _TWO_BYTES, _THREE_BYTES = 251, 252, 253
+_NULL = 251
 _END, _ERROR = 254, 255
 _BYTES_PER_OBJECT = 40
-_ROW, _LEAD = pl.col("row").bin, pl.col("lead")
+# By a cell's first byte, which is its size below _NULL, and above says how many bytes hold that.
+_SIZE_BYTES = [0] * (_NULL + 1) + [2, 3, 8]
+_HEAD_BYTES = pl.Series([count + 1 for count in _SIZE_BYTES], dtype=pl.UInt32)
+_SHORT_SIZES = pl.Series([*range(_NULL), 0, 0, 0, 0], dtype=pl.UInt32)
+_LONG_SIZES = [
+    (pl.Series([256**place * (place < n) for n in _SIZE_BYTES], dtype=pl.UInt32), place + 1)
+    for place in range(4)
+]
 
 
 def row_blocks(connection: Any, sql: str) -> Iterator[list[bytes]]:
@@ -70,40 +78,27 @@ def _completed(first: bytes, size: int, read: Callable[[int], bytes]) -> bytes:
     return b"".join(parts)
 
 
-def split_cells(rows: list[bytes], width: int) -> Iterator[pl.Series]:
-    """Yield one binary series for each column."""
-    frame = pl.Series("row", rows, pl.Binary).to_frame()
-    frame = frame.with_columns_seq(_advance(pl.lit(0, pl.UInt32)))
+def split_cells(rows: list[bytes], width: int) -> list[pl.Series]:
+    """One binary series for each column.
+
+    Each column begins where the one before ends, so they are found in turn. That uses neither
+    expressions nor `gather`, whose fixed costs would grow with the square of the width.
+    """
+    data = pl.Series([b"".join([*rows, bytes(4)])])
+    codes, lengths = codes_of(data), pl.Series(list(map(len, rows)), dtype=pl.UInt32)
+    at = lengths.cum_sum() - lengths
+    leads, starts, sizes = at.clear(), at.clear(), at.clear()
     for _ in range(width):
-        highest = frame["lead"].max()
+        lead = codes[at].cast(pl.UInt32)
+        start, size = at + _HEAD_BYTES[lead], _SHORT_SIZES[lead]
+        highest = lead.max()
         assert isinstance(highest, int)
-        frame = frame.with_columns_seq(_NEXT_CELL[highest > _NULL])
-        yield frame["cell"]
-
-
-def _advance(at: pl.Expr) -> list[pl.Expr]:
-    """Move to the cell that starts `at`, and read its first byte."""
-    return [at.alias("at"), _ROW.get(at, null_on_oob=True).cast(pl.UInt32).alias("lead")]
-
-
-def _next_cell(skip: pl.Expr | int, size: pl.Expr) -> list[pl.Expr]:
-    start, is_present = pl.col("at") + skip, _LEAD != _NULL
-    size = size * is_present
-    return [
-        pl.when(is_present).then(_ROW.slice(start, size)).alias("cell"),
-        *_advance(start + size),
-    ]
-
-
-def _long_cell() -> list[pl.Expr]:
-    """A cell over 250 bytes leads with a code for how many bytes its size has."""
-    size = _ROW.slice(pl.col("at") + 1, 4).bin.reinterpret(dtype=pl.UInt32, endianness="little")
-    is_short, is_two, is_three = _LEAD <= _NULL, _LEAD == _TWO_BYTES, _LEAD == _THREE_BYTES
-    skip = pl.when(is_short).then(1).when(is_two).then(3).when(is_three).then(4).otherwise(9)
-    masked = (
-        pl.when(is_two).then(size & 0xFFFF).when(is_three).then(size & 0xFFFFFF).otherwise(size)
+        for weights, offset in _LONG_SIZES[: _SIZE_BYTES[highest]]:
+            size += codes[at + offset].cast(pl.UInt32) * weights[lead]
+        leads.append(lead), starts.append(start), sizes.append(size)
+        at = start + size
+    cell = pl.when(pl.col("lead") != _NULL).then(
+        pl.lit(data).bin.slice(pl.col("start"), pl.col("size"))
     )
-    return _next_cell(skip.cast(pl.UInt32), pl.when(is_short).then(_LEAD).otherwise(masked))
-
-
-_NEXT_CELL = {False: _next_cell(1, _LEAD), True: _long_cell()}
+    cells = frame_of({"lead": leads, "start": starts, "size": sizes}).select_seq(cell).to_series()
+    return [cells.slice(column * len(rows), len(rows)) for column in range(width)]
