@@ -2,17 +2,39 @@
 
 from __future__ import annotations
 
+import copyreg
 import pickle
 import tempfile
 from collections.abc import Collection, Generator, Iterator
 from contextlib import suppress
-from typing import Generic, TypeVar
+from typing import IO, Any, Generic, TypeVar
+
+import polars as pl
 
 from dataloader.errors import LoadError
 from dataloader.frames.chunk import Chunk
 from dataloader.frames.names import match_column
 
 T = TypeVar("T")
+
+
+def dump(entry: object, file: IO[bytes]) -> None:
+    """Pickle it, with only their own text in its frames.
+
+    Columns that were cut from one stack share its buffers, and polars would write those for each.
+    """
+    pickler = pickle.Pickler(file, pickle.HIGHEST_PROTOCOL)
+    pickler.dispatch_table = {**copyreg.dispatch_table, pl.DataFrame: _packed}
+    pickler.dump(entry)
+
+
+def _packed(frame: pl.DataFrame) -> tuple[Any, ...]:
+    stream = frame.write_ipc_stream(None, compat_level=pl.CompatLevel.oldest())
+    return _unpacked, (stream.getvalue(),)
+
+
+def _unpacked(stream: bytes) -> pl.DataFrame:
+    return pl.read_ipc_stream(stream)
 
 
 class Spool(Generic[T]):
@@ -28,7 +50,7 @@ class Spool(Generic[T]):
     def append(self, entry: T) -> None:
         try:
             offset = self._file.seek(0, 2)
-            pickle.dump(entry, self._file, pickle.HIGHEST_PROTOCOL)
+            dump(entry, self._file)
             self._file.flush()
         except OSError as error:
             raise LoadError(

@@ -1,3 +1,6 @@
+import io
+import pickle
+
 import polars as pl
 import pytest
 from hypothesis import given
@@ -5,6 +8,7 @@ from hypothesis import strategies as st
 
 from dataloader.frames import row_texts
 from dataloader.frames.series import map_stacked, placed, row_numbers, starts_with, where
+from dataloader.frames.spool import dump
 
 
 @pytest.mark.parametrize("length", [0, 5, 2**20, 2**21 + 3])
@@ -44,3 +48,11 @@ def test_like_columns_take_one_step_and_keep_their_names_and_places():
     assert results.columns == columns.columns
     assert results.rows() == [("1!", "x!", "3!", "5?"), ("2!", None, None, "6?")]
     assert steps == [4, 2, 2]
+
+
+def test_columns_of_one_stack_are_spooled_with_only_their_own_text():
+    columns = [pl.Series(str(at), [f"{at} {row:040}" for row in range(100)]) for at in range(50)]
+    frame = pl.DataFrame(map_stacked(lambda stack: stack.rechunk() + "!", columns))
+    dump([frame], file := io.BytesIO())
+    assert file.tell() < 2 * frame.estimated_size()
+    assert pickle.loads(file.getvalue())[0].equals(frame)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import pickle
 import tempfile
 import threading
@@ -15,6 +16,7 @@ from typing import Any
 
 from dataloader.errors import ConfigError, LoadError, UnforeseenError, describe
 from dataloader.frames import Chunk, Spool
+from dataloader.frames.spool import dump
 from dataloader.mapping.mapper import Mapper
 from dataloader.mapping.options import MappingOptions
 from dataloader.mapping.records import Mapped, Shape
@@ -194,4 +196,5 @@ class _Receiver:
         return True
 
     def _keep(self, piece: Piece) -> None:
-        self._pieces.append(pickle.dumps(piece, pickle.HIGHEST_PROTOCOL))
+        dump(piece, pickled := io.BytesIO())
+        self._pieces.append(pickled.getvalue())
