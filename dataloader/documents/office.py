@@ -114,7 +114,8 @@ def _read_ooxml(package: _Package, content: bytes) -> Document:
     if main.startswith("xl/"):
         sheets = [name for kind, name in package.links(main).values() if kind.endswith("sheet")]
         beside = [name for one in sheets for name in _with_text(package.links(one).values())]
-        document.body = workbook_text(content) + "".join(_part_texts(package, beside, set()))
+        texts = _part_texts(package, [name for name in beside if name in package.names], set())
+        document.body = workbook_text(content) + "".join(texts)
         return document
     root, links = package.tree(main), package.links(main)
     # The order of the slides is that of this list, whatever their parts are called.
@@ -172,6 +173,8 @@ def _element_text(element: Any) -> str:
         entries = [_attributes(one)["val"] for one in element.iter("{*}listEntry")]
         chosen = next((int(_attributes(one)["val"]) for one in element.iter("{*}result")), 0)
         return "".join(entries[chosen : chosen + 1])
+    if name in ("sup", "text") and not (len(element) or element.text):
+        return ""  # a sum without a limit, or the kind of a form's field
     return _OOXML_BREAKS.get(name) or "\n" * (name == "text") + (element.text or "")
 
 

@@ -92,13 +92,12 @@ class DocumentParser:
             for page in pdf:
                 with closing(page):
                     text = page.get_textpage().get_text_range()
-                    text = "\n".join([text, *added_texts(page)])
+                    lines = [text, *added_texts(page)]
                     if is_scan(page, text):
-                        lines = self._read_scan(partial(rendered, page), document).split("\n")
-                        text = "\n".join(
-                            [text, *(one for one in lines if not one or one not in text)]
-                        )
-                    texts.append(text)
+                        scanned = self._read_scan(partial(rendered, page), document).split("\n")
+                        known = "\n".join(lines)
+                        lines[1:1] = [one for one in scanned if not one or one not in known]
+                    texts.append("\n".join(lines))
         document.body = "\n\n".join(texts)
         return document
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 _SCAN_DPI = 200
 _MOST_PIXELS = 36_000_000
-_STAMP_CHARACTERS = 100
+_STAMP_CHARACTERS, _STAMP_POINTS = 100, 12
 _FIELDS_WITH_TEXT = (
     raw.FPDF_FORMFIELD_TEXTFIELD,
     raw.FPDF_FORMFIELD_COMBOBOX,
@@ -31,7 +31,13 @@ def is_scan(page: Any, text: str) -> bool:
     width, height = page.get_size()
     bounds = (one.get_bounds() for one in page.get_objects([raw.FPDF_PAGEOBJ_IMAGE]))
     areas = [(right - left) * (top - bottom) for left, bottom, right, top in bounds]
-    return bool(areas) and (not text or sum(areas) > width * height / 2)
+    if not (areas and text):
+        return bool(areas)
+    # A slide also has few words on a picture, but large ones.
+    letters = page.get_textpage()
+    boxes = map(letters.get_charbox, range(letters.count_chars()))
+    is_small = all(top - bottom < _STAMP_POINTS for _, bottom, _, top in boxes)
+    return is_small and sum(areas) > width * height / 2
 
 
 def rendered(page: Any) -> Image:
@@ -50,7 +56,7 @@ def added_texts(page: Any) -> Iterator[str]:
                 continue
             if raw.FPDFAnnot_GetSubtype(note) not in _WITHOUT_NOTE:
                 text = _text(partial(raw.FPDFAnnot_GetStringValue, note, b"Contents"))
-            elif form and raw.FPDFAnnot_GetFormFieldType(form, note) in _FIELDS_WITH_TEXT:
+            elif form and _shows_text(form, note):
                 text = _text(partial(raw.FPDFAnnot_GetFormFieldValue, form, note))
             else:
                 continue
@@ -58,6 +64,11 @@ def added_texts(page: Any) -> Iterator[str]:
             raw.FPDFPage_CloseAnnot(note)
         if text:
             yield text
+
+
+def _shows_text(form: Any, field: Any) -> bool:
+    is_masked = raw.FPDFAnnot_GetFormFieldFlags(form, field) & raw.FPDF_FORMFLAG_TEXT_PASSWORD
+    return raw.FPDFAnnot_GetFormFieldType(form, field) in _FIELDS_WITH_TEXT and not is_masked
 
 
 def _text(fill: Callable[[Any, int], int]) -> str:

@@ -87,7 +87,7 @@ class Harvest:
 
     def dry_run(self, files: Sequence[HandledFile], job_id: str) -> None:
         for part in self._by_format(files) if self._load else ():
-            dry_load(part, self._load_options(job_id, "trial" * self._appends))
+            dry_load(part, self._load_options(job_id, "dry-run" if self._appends else ""))
 
     def run(self, files: Sequence[HandledFile], job_id: str, appends: Appends) -> list[Report]:
         """Returns the reports of its loads."""

@@ -138,9 +138,8 @@ def _handle(options: Mapping[str, Any], watching: Any, path: str | None) -> Repo
     with reported(whole):
         reports = list(Watcher(watching, options).reports())
         whole.add_up(reports)
-        whole.details["rejects"] = [r for one in reports for r in one.details.get("rejects", ())][
-            :10
-        ]
+        rejects = [line for one in reports for line in one.details.get("rejects", ())]
+        whole.details["rejects"] = rejects[:10]
         if errors := [f"{one.source_name}: {one.error}" for one in reports if one.error]:
             raise LoadError("\n".join(errors[:10]))
         whole.status = whole.status if reports else "unchanged"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import sys
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,13 +12,14 @@ from pathlib import Path
 _NOT_THE_USERS = sys.stdlib_module_names | {"dataloader", "dataloader_sources", "squirro"}
 
 
-def own_imports(script: Path, lines: Container[int] | None = None) -> list[Path]:
+def own_imports(
+    script: Path, lines: Container[int] | None = None, vendored: Sequence[Path] = ()
+) -> list[Path]:
     """The user's own modules that a script, or these lines of it, imports, directly or not.
 
     None of them is run.
     """
     files = [script.resolve()]
-    vendored = (files[0].parent / "pkg", Path.cwd() / "pkg")
     for file in files:
         for module in _imported(file, lines if file is files[0] else None):
             is_installed = not {"site-packages", "dist-packages"}.isdisjoint(module.parts)

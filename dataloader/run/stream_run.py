@@ -151,9 +151,10 @@ class StreamRun:
         if is_emptied and self.may_lose and self.may_lose(None):
             self._route.destination.options.allow_empty = True
         is_allowed = is_emptied and self._route.destination.options.allow_empty
-        if known and self._plan.deletes_missing and not is_allowed:
+        most = self._options.max_deletes
+        if known and self._plan.deletes_missing and not (is_allowed and most is None):
             lost = known - report.read + report.dropped + report.repeated * place.upserts
-            refuse_excess(lost, known, self._options.max_deletes, self.may_lose)
+            refuse_excess(lost, known, most, self.may_lose)
         if self._plan.replaces and self._found:
             self._counts.check_replace(place)
 

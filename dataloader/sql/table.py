@@ -80,7 +80,8 @@ class SqlTable:
     """Whether `retype` is written for this database."""
     packet_bytes: int | None = None
     """The most that one statement may hold."""
-    _insert = "INSERT"
+    _on_conflict = ""
+    """What follows INSERT and UPDATE."""
     _may_keep_rows = True
     """Whether a trigger, rule or policy may leave a row as it is, without an error."""
     _concatenation = "{} || {}"
@@ -259,7 +260,7 @@ class SqlTable:
         assignments = ", ".join(f"{self.quote(name)} = {VALUE}" for name in changed)
         same_key = " AND ".join(self._equals(name, batch.types[names.index(name)]) for name in key)
         update, insert = (
-            f"UPDATE {self.sql} SET {assignments} WHERE {same_key}",
+            f"UPDATE{self._on_conflict} {self.sql} SET {assignments} WHERE {same_key}",
             self._insert_sql(names),
         )
         for row in self._row_by_row(batch.rows, batch.types):
@@ -362,7 +363,7 @@ class SqlTable:
         return f"{self.quote(name)} = {VALUE}"
 
     def _insert_into(self, names: Sequence[str]) -> str:
-        return f"{self._insert} INTO {self.sql} ({self.listed(names)})"
+        return f"INSERT{self._on_conflict} INTO {self.sql} ({self.listed(names)})"
 
     def _insert_sql(self, names: Sequence[str]) -> str:
         return f"{self._insert_into(names)} VALUES ({', '.join(VALUE * len(names))})"

@@ -683,6 +683,8 @@ def test_a_check_sees_the_values_that_a_row_has_already(db):
 
 def test_an_upsert_into_sqlite_replaces_no_row_of_another_key(tmp_path):
     lite = Database(f"sqlite:///{tmp_path}/out.db")
-    lite.sql("CREATE TABLE t (id int PRIMARY KEY, mail text UNIQUE ON CONFLICT REPLACE)")
+    lite.sql("CREATE TABLE t (id int PRIMARY KEY, mail text UNIQUE ON CONFLICT REPLACE, x)")
     assert lite.load([{"id": n, "mail": "a"} for n in (1, 2)], key="id").rejected == 1
-    assert lite.rows() == [(1, "a")]
+    lite.sql("INSERT INTO t VALUES (3, 'b', 0)")
+    assert lite.load([{"id": 1, "mail": "b"}], key="id").rejected == 1
+    assert lite.rows() == [(1, "a", None), (3, "b", 0)]

@@ -433,6 +433,7 @@ def text_of(write, name, content):
     ("runs", "text"),
     [
         ("<txbxContent><p><t>Total 100</t></p></txbxContent><t>25 staff</t>", "100\n25 staff"),
+        ("<t>INV-</t><sdt><sdtPr><text/></sdtPr><t>4711</t></sdt>", "INV-4711"),
         ('<t>5 </t><sym font="Symbol" char="F06D"/><t>g</t>', "5 \u03bcg"),
         (
             "<f><num><t>1</t></num><den><t>2</t></den></f><t> of 10</t><sup><t>3</t></sup>",
@@ -469,27 +470,29 @@ def test_a_workbook_has_its_comments_boxes_and_long_numbers(write):
 
 def test_a_pdf_has_its_form_s_answers_and_its_notes(write):
     content = b"""%PDF-1.4
-        1 0 obj<</Type/Catalog/Pages 2 0 R/AcroForm<</Fields[4 0 R]>>>>endobj
+        1 0 obj<</Type/Catalog/Pages 2 0 R/AcroForm<</Fields[4 0 R 7 0 R]>>>>endobj
         2 0 obj<</Type/Pages/Kids[3 0 R]/Count 1>>endobj
-        3 0 obj<</Type/Page/Parent 2 0 R/MediaBox[0 0 400 200]/Annots[5 0 R 6 0 R]>>endobj
+        3 0 obj<</Type/Page/Parent 2 0 R/MediaBox[0 0 400 200]/Annots[5 0 R 6 0 R 7 0 R]>>endobj
         4 0 obj<</FT/Tx/T(name)/V(An answer)/Kids[5 0 R]>>endobj
         5 0 obj<</Type/Annot/Subtype/Widget/Parent 4 0 R/Rect[90 145 300 165]>>endobj
         6 0 obj<</Type/Annot/Subtype/FreeText/Contents(A note)/Rect[20 50 300 80]>>endobj
+        7 0 obj<</Subtype/Widget/FT/Tx/Ff 8192/T(pin)/V(masked)/Rect[9 9 90 30]>>endobj
         trailer<</Root 1 0 R>>"""
     assert text_of(write, "a.pdf", content) == "An answer\nA note"
 
 
-def test_a_stamp_does_not_hide_a_scan(write):
+@pytest.mark.parametrize(("points", "is_stamp"), [(8.0, True), (28.0, False)])
+def test_a_stamp_does_not_hide_a_scan_and_a_slide_is_none(write, points, is_stamp):
     import pypdfium2 as pdfium
 
     find_program("tesseract")
     pdf, file = pdfium.PdfDocument(scan("Scanned wording")), io.BytesIO()
-    stamp, page = pdfium.raw.FPDFPageObj_NewTextObj(pdf, b"Helvetica", 8.0), pdf[0]
+    stamp, page = pdfium.raw.FPDFPageObj_NewTextObj(pdf, b"Helvetica", points), pdf[0]
     pdfium.raw.FPDFText_SetText(stamp, (ctypes.c_ushort * 7)(*b"No.123"))
     pdfium.raw.FPDFPage_InsertObject(page, stamp)
     page.gen_content(), pdf.save(file)
     text = text_of(write, "a.pdf", file.getvalue())
-    assert "No.123" in text and "Scanned wording" in text
+    assert "No.123" in text and ("wording" in text) == is_stamp
 
 
 @pytest.mark.parametrize("kind", ["PNG", "WEBP", "GIF", "BMP"])

@@ -46,7 +46,8 @@ class Pipelet:
                 name,
             )
         self._class = classes[name]
-        self.definition += [module.read_bytes() for module in own_imports(self.path)]
+        vendored = (self.path.resolve().parent / "pkg", Path.cwd() / "pkg")
+        self.definition += [one.read_bytes() for one in own_imports(self.path, vendored=vendored)]
 
     def start(self) -> None:
         try:

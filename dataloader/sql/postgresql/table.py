@@ -270,9 +270,7 @@ class PostgresqlTable(SqlTable):
     def upsert(self, batch: EncodedRows, key: Sequence[str]) -> None:
         changed = [name for name in batch.rows.columns if name not in key]
         found = self._found
-        # ON CONFLICT would use up a number for each row that exists.
-        draws = any(one.sequence and one.name not in batch.rows for one in self._columns)
-        if (found and (found.has_triggers or found.has_rules)) or draws or self._fixed(changed):
+        if (found and (found.has_triggers or found.has_rules)) or self._fixed(changed):
             return self.update_or_insert(batch, key)
         if self._only_new_keys is None:
             self._only_new_keys = not self.has_values()
@@ -282,6 +280,8 @@ class PostgresqlTable(SqlTable):
                     return self._confirm(self._insert_rows(batch), batch)
             except psycopg2.errors.UniqueViolation:
                 self._only_new_keys = False
+        if any(one.sequence and one.name not in batch.rows for one in self._columns):
+            return self.update_or_insert(batch, key)  # ON CONFLICT uses up a number for every row
         differs = f"NOT {self._same(changed, 'excluded')}"
         update = f"UPDATE SET {self._assigned(changed, 'excluded')} WHERE {differs}"
         self._stage(batch)

@@ -51,6 +51,7 @@ class SqliteTable(SqlTable):
     alters_in_transaction = True
     retypes = True
     _definition = ""
+    _unique_keys = 0
     _upserts = False
 
     @staticmethod
@@ -66,7 +67,7 @@ class SqliteTable(SqlTable):
 
     def refuse_obstacles(self, mode: str, ours: bool) -> None:
         self._upserts = mode == "upsert"
-        self._insert = self._insert_for(self._definition)
+        self._choose_on_conflict()
 
     def begin(self, is_whole_load: bool = False) -> None:
         self.run("BEGIN IMMEDIATE")
@@ -82,13 +83,17 @@ class SqliteTable(SqlTable):
             return None
         if found.type != "table":
             raise self._not_a_table()
-        self._definition, self._insert = found.sql, self._insert_for(found.sql)
         key = run(f"SELECT name FROM pragma_table_info({VALUE}) WHERE pk", name).scalars()
         indexes = f'SELECT name FROM pragma_index_list({VALUE}) WHERE "unique" AND NOT partial'
         unique = [set(key)] + [
             set(run(f"SELECT name FROM pragma_index_info({VALUE})", [index]).scalars())
             for index in run(indexes, name).scalars().all()
         ]
+        self._definition, self._unique_keys = (
+            found.sql,
+            len({*map(frozenset, filter(None, unique))}),
+        )
+        self._choose_on_conflict()
         return TableInfo(self.columns(), unique, re.findall(r"CONSTRAINT (\w+) CHECK", found.sql))
 
     def type_name(self, wanted: ColumnType, keys: int = 0) -> str:
@@ -178,24 +183,23 @@ class SqliteTable(SqlTable):
         quoted = self.quote(name)
         return f"CAST({quoted} AS TEXT) = {VALUE}" if type_.kind == "any" else f"{quoted} = {VALUE}"
 
-    def _insert_for(self, definition: str) -> str:
+    def _choose_on_conflict(self) -> None:
         """With OR FAIL, SQLite saves the work of undoing a statement, which the savepoint does.
 
         It also overrides the ON CONFLICT of the table and its triggers. That is wanted only where
         the table would leave a row out unannounced or end the transaction, or an upsert would
         remove a row of another key.
         """
-        policies = set(re.findall(r"\bON\s+CONFLICT\s+(\w+)", definition.upper()))
-        if self._upserts and _REPLACES_ROWS.search(definition):
-            return "INSERT OR FAIL"
+        policies = set(re.findall(r"\bON\s+CONFLICT\s+(\w+)", self._definition.upper()))
+        harms = policies & {"IGNORE", "ROLLBACK"} or (
+            self._upserts and self._unique_keys > 1 and _REPLACES_ROWS.search(self._definition)
+        )
         triggers = (
             f"SELECT 1 FROM sqlite_master WHERE type = 'trigger' AND tbl_name = {VALUE} "
             "COLLATE NOCASE"
         )
         has_own_ways = policies or self.run(triggers, [self.name]).first()
-        return (
-            "INSERT OR FAIL" if policies & {"IGNORE", "ROLLBACK"} or not has_own_ways else "INSERT"
-        )
+        self._on_conflict = " OR FAIL" if harms or not has_own_ways else ""
 
 
 def _as_stored(column: pl.Series) -> pl.Series:
