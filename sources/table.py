@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from itertools import compress, pairwise, takewhile
 
@@ -31,10 +31,17 @@ def check_width(columns: int, label: str) -> None:
 
 class Table:
     def __init__(
-        self, header: Sequence[str], label: str, footer_flag: str, finds_notes: bool = True
+        self,
+        header: Sequence[str],
+        label: str,
+        footer_flag: str,
+        finds_notes: bool = True,
+        totals_rows: Collection[int] = (),
     ) -> None:
+        """`totals_rows` are the numbers of those that the file itself declares as such."""
         check_width(len(header), label)
         self._footer_flag, self._finds_notes = footer_flag, finds_notes
+        self._totals_rows = totals_rows if finds_notes else ()
         self._header = [cell.strip() for cell in header]
         self.names = distinct_names(self._header)
         self._unused = {self.names[at] for at, cell in enumerate(self._header) if not cell}
@@ -60,7 +67,8 @@ class Table:
         if self._finds_notes and (count := _count_notes(chunk)):
             reason = f"the row is a note below the table ({self._footer_flag} leaves it out)"
             chunk = _without(chunk, list(range(chunk.rows.height))[-count:], reason)
-        if _ends_in_totals(chunk.rows, weighs=self._finds_notes):
+        is_declared = self._totals_rows and any(n in self._totals_rows for n in chunk.numbers[-1:])
+        if is_declared or _ends_in_totals(chunk.rows, weighs=self._finds_notes):
             reason = f"the row holds totals ({self._footer_flag} leaves it out)"
             chunk = _without(chunk, [chunk.rows.height - 1], reason)
         return chunk

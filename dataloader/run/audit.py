@@ -264,6 +264,8 @@ class Audit:
             self._suspect_lost_state()
         elif is_replaced and self._appends and (self._known or self._was_loaded):
             state.doubt = "changed"
+        elif self._appends and self._was_loaded and not state.last_batch:
+            state.doubt = state.doubt or "lost"  # its earlier runs kept no ledger
         if self._is_new:
             return
         if self._goes_by_id:

@@ -33,6 +33,7 @@ class Sheet(NamedTuple):
     name: str
     cells: CalamineSheet
     uncalculated: Uncalculated
+    totals_rows: set[int]
     is_ods: bool
 
 
@@ -76,7 +77,7 @@ def read_rows(sheet: Sheet, boundaries: Boundaries, given: Given) -> Iterator[Ch
     cells = names or header.names
     cells = cells + [""] * (width - len(cells))
     finds_notes = not given.is_plain and boundaries.dropped is None
-    table = Table(cells, sheet.label, "--excel-boundaries :1", finds_notes)
+    table = Table(cells, sheet.label, "--excel-boundaries :1", finds_notes, sheet.totals_rows)
     is_first = header.end < len(top) and not header.rows
     first = top[header.end].number if is_first else top[: header.end][-1].number + 1
     rows = _numbered_rows(sheet, boundaries._replace(first=first))

@@ -10,6 +10,7 @@ import posixpath
 import re
 import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial, reduce
 from itertools import chain
 from xml.etree import ElementTree
@@ -52,6 +53,19 @@ def scan_sheet(path: str, sheet: str, label: str) -> Uncalculated:
         if "content.xml" in archive.namelist():
             return _in_ods(archive, sheet)
         return _in_xlsx(archive, sheet, label) if "xl/workbook.xml" in archive.namelist() else {}
+
+
+def totals_rows(path: str, sheet: str) -> set[int]:
+    """The numbers of the rows that the sheet's tables declare as their totals."""
+    if not zipfile.is_zipfile(path):
+        return set()
+    with zipfile.ZipFile(path) as archive, suppress(KeyError):  # it is no xlsx, or has no tables
+        workbook = ElementTree.fromstring(archive.read("xl/workbook.xml"))
+        links = _links(archive, _sheet_part(archive, workbook, sheet)).values()
+        tables = [ElementTree.fromstring(archive.read(one)) for one in links if "/tables/" in one]
+        ends = (one.get("ref", "") for one in tables if one.get("totalsRowCount", "0") != "0")
+        return {int(number) for end in ends for number in re.findall(r"\d+$", end)}
+    return set()
 
 
 def is_ods(path: str) -> bool:
@@ -127,13 +141,22 @@ def _refuse_if_sparse(rows: range, columns: range, count: int, label: str) -> No
         )
 
 
+def _links(archive: zipfile.ZipFile, part: str) -> dict[str | None, str]:
+    """The parts that this one refers to, by the reference's id."""
+    folder, name = posixpath.split(part)
+    links = ElementTree.fromstring(archive.read(f"{folder}/_rels/{name}.rels"))
+    targets = {
+        link.get("Id"): posixpath.join("/", folder, link.get("Target", "")) for link in links
+    }
+    return {key: posixpath.normpath(target)[1:] for key, target in targets.items()}
+
+
 def _sheet_part(archive: zipfile.ZipFile, workbook: ElementTree.Element, sheet: str) -> str:
-    links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
-    targets = {link.get("Id"): link.get("Target", "") for link in links}
+    targets = _links(archive, "xl/workbook.xml")
     parts = {name.lower(): name for name in archive.namelist()}
     for entry in workbook.iterfind("{*}sheets/{*}sheet"):
         link = next((value for key, value in entry.items() if key.endswith("}id")), None)
-        part = posixpath.normpath(posixpath.join("/xl", targets.get(link, "")))[1:].lower()
+        part = targets.get(link, "").lower()
         if entry.get("name") == sheet and part in parts:
             return parts[part]
     raise zipfile.BadZipFile(f"the part for sheet '{sheet}' is missing")

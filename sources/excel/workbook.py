@@ -26,7 +26,7 @@ from dataloader.files import DataFile
 from dataloader.frames import match_column
 
 from .cells import Sheet, first_rows
-from .scan import check_ods_spans, is_ods, scan_sheet
+from .scan import check_ods_spans, is_ods, scan_sheet, totals_rows
 
 log = logging.getLogger(__name__)
 
@@ -144,7 +144,8 @@ def _load(workbook: CalamineWorkbook, name: str, file: DataFile) -> Sheet:
     label = f"{file.label}, sheet '{name}'"
     uncalculated = scan_sheet(file.local_path(), name, label)
     cells = workbook.get_sheet_by_name(name, load_merged_cells=False)
-    return Sheet(label, name, cells, uncalculated, is_ods(file.local_path()))
+    path = file.local_path()
+    return Sheet(label, name, cells, uncalculated, totals_rows(path, name), is_ods(path))
 
 
 def visible_sheets(workbook: CalamineWorkbook) -> list[str]:

@@ -223,3 +223,19 @@ class Doomed(DataSource):
     load(name, [{"id": 1}])
     cli("--source-script", write("doomed.py", plugin), "--destination", name, code=-signal.SIGKILL)
     assert read(name) == [["id"], ["1"]]
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.jsonl"])
+@pytest.mark.parametrize("how", [{"changed_only": True}, {"incremental_column": "id"}])
+def test_a_plain_job_that_turns_incremental_adds_no_copies(name, how):
+    options = {"map_id": "id", **({"mode": "append"} if name == "out.csv" else {})}
+    load(name, [{"id": 1}, {"id": 2}], **options)
+    for _ in range(2):
+        load(name, [{"id": 1}, {"id": 2}, {"id": 3}], **options, **how)
+        assert len(Path(name).read_text().splitlines()) == 3 + (name == "out.csv")
+
+
+def test_added_rows_end_as_the_file_s_lines_do():
+    Path("out.csv").write_bytes(b"id\r\n1\r\n")
+    load("out.csv", [{"id": 2}], mode="append")
+    assert Path("out.csv").read_bytes() == b"id\r\n1\r\n2\r\n"

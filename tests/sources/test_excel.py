@@ -256,3 +256,16 @@ def test_an_ods_has_durations_beyond_a_day(cli):
     path = ods([["id", "hours"], *enumerate(hours)])
     assert cli("--source-file", path, "--destination", "out.csv", "--raw-cells").code == 0
     assert Path("out.csv").read_text().split()[1:] == ["0,12:00:00", "1,36:30:00", "2,-06:00:00"]
+
+
+@pytest.mark.parametrize("first", [{}, {"total_string": "Ergebnis"}])
+def test_the_totals_that_a_table_declares_are_no_data(cli, first):
+    import xlsxwriter
+
+    summed = {"header": "n", "total_function": "sum", "total_value": 9}
+    columns = [{"header": "id", **first}, {"header": "name"}, summed]
+    with xlsxwriter.Workbook("a.xlsx") as book:
+        table = {"data": [[1, "a", 4], [2, "b", 5]], "total_row": True, "columns": columns}
+        book.add_worksheet().add_table("A1:C4", table)
+    run = cli("--source-file", "a.xlsx", "--json", code=3)
+    assert run.json["delivered"] == 2 and "holds totals" in run.err

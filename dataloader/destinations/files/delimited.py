@@ -92,6 +92,14 @@ class CsvDestination(TableFile):
     def _adds_to_file(self) -> bool:
         return not self.replaces and self.incarnation() is not None
 
+    @cached_property
+    def _line_end(self) -> str:
+        """That of the file that is added to, since some readers refuse a mixture."""
+        if not self._adds_to_file:
+            return "\n"
+        with self.content(whole=False) as file:
+            return "\r\n" if _to_end_of_row(file, file.readline()).endswith(b"\r\n") else "\n"
+
     def _form(self) -> _Form:
         return _Form(self._column_order(self.facets), needs_header=not self._adds_to_file)
 
@@ -143,7 +151,12 @@ class CsvDestination(TableFile):
         self.draft.flush()  # polars writes to the file's descriptor
         if texts:
             rows = frame_of({str(position): text for position, text in enumerate(texts)})
-            rows.write_csv(self.draft, include_header=False, separator=self.separator)
+            rows.write_csv(
+                self.draft,
+                include_header=False,
+                separator=self.separator,
+                line_terminator=self._line_end,
+            )
         return os.fstat(self.draft.fileno()).st_size
 
     def _parse(self, lines: bytes, width: int) -> pl.DataFrame:
