@@ -31,7 +31,8 @@ def dump(entry: object, file: IO[bytes]) -> None:
 def _packed(frame: pl.DataFrame) -> tuple[Any, ...]:
     if any(one.is_object() for one in frame.dtypes):  # Arrow would write only their addresses
         raise pickle.PicklingError("a column of Python objects cannot be held on disk")
-    stream = frame.write_ipc_stream(None, compat_level=pl.CompatLevel.oldest())
+    # polars locks a frame while it writes, and deadlocks with a thread that reads the same one.
+    stream = frame.clone().write_ipc_stream(None, compat_level=pl.CompatLevel.oldest())
     return _unpacked, (stream.getvalue(),)
 
 

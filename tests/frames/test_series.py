@@ -1,5 +1,7 @@
 import io
 import pickle
+import subprocess
+import sys
 
 import polars as pl
 import pytest
@@ -56,3 +58,16 @@ def test_columns_of_one_stack_are_spooled_with_only_their_own_text():
     dump([frame], file := io.BytesIO())
     assert file.tell() < 2 * frame.estimated_size()
     assert pickle.loads(file.getvalue())[0].equals(frame)
+
+
+def test_a_frame_is_spooled_while_another_thread_reads_it():
+    script = """
+import io, threading, polars as pl
+from dataloader.frames.spool import dump
+frame = pl.DataFrame({"a": range(100_000)})
+writer = threading.Thread(target=lambda: [dump(frame, io.BytesIO()) for _ in range(20)])
+writer.start()
+while writer.is_alive():
+    frame.estimated_size()
+"""
+    assert subprocess.run([sys.executable, "-c", script], timeout=30).returncode == 0
