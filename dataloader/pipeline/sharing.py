@@ -26,7 +26,7 @@ class SharedRead:
     stack: ExitStack = field(default_factory=ExitStack)
     chunks: Spool[Chunk] | None = None
     stored: list[list[tuple[Any, Any]]] = field(default_factory=list)
-    """The store and the cache as the read left them."""
+    """The store, the cache and the steps' memory as the read left them."""
     failure: LoadError | None = None
 
     def close(self) -> None:
@@ -49,6 +49,7 @@ class SharingSession(SteppedSession):
         read, extracts = self._shared, self._shared.extracts
         mark = mark if extracts.filters_by_mark else None
         start = (column, mark, self._options.limit, list(store.items()))
+        kept = (store, cache, self.steps.memory)
         if start != read.start:
             if read.start:
                 read.close()
@@ -61,13 +62,13 @@ class SharingSession(SteppedSession):
         else:
             self._inner = read.session or self._inner
             extracts.key_value_store, extracts.key_value_cache = store, cache
-            for values, left in zip((store, cache), read.stored, strict=True):
+            for values, left in zip(kept, read.stored, strict=True):
                 values.clear()
                 values.update(left)
         try:
             yield
         finally:
-            read.stored = [list(store.items()), list(cache.items())]
+            read.stored = [list(values.items()) for values in kept]
             if read.chunks is not None:
                 extracts.release_servers()
 

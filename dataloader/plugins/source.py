@@ -82,6 +82,8 @@ class DataSource:
     """For a source of one stream, the default of `--table` and the value of `{stream}`."""
     has_checkpoints: bool | None = None
     """As for `has_streams`. None: whether `resumeFrom` is defined."""
+    abandoned_position: Any = None
+    """The saved position, where `resumeFrom` gets None because a stream is new or starts over."""
     has_change_log = False
     """True to have `getChangeLog` asked, and `readsChanges` of what `openStream` gives."""
 

@@ -37,13 +37,15 @@ class RunState:
         # A plugin's place in an incremental read says nothing about a plain one.
         self.store = PluginValues(state, "incremental" if options.incremental_column else "plain")
         self.cache = PluginValues(state, "cache")
+        self.memory = PluginValues(state, "steps")
+        self._has_place = True
         if options.delete_missing:  # a plugin may leave out the rows that it finds in its cache
             self.cache.clear()
 
     @property
     def mark(self) -> Any:
         """The value to read from."""
-        goes_on = self._options.incremental_column and not self.starts_over
+        goes_on = self._options.incremental_column and self._has_place
         return self._state.mark if goes_on else None
 
     def recall(self, readings: Readings, *, reads_on: bool, is_replay: bool) -> None:
@@ -67,6 +69,11 @@ class RunState:
 
     def start_over(self) -> None:
         self.starts_over = True
+        self.memory.clear()
+        self.read_from_start()
+
+    def read_from_start(self) -> None:
+        self._has_place = False
         self.store.clear()
         self.cache.clear()
 
@@ -86,8 +93,13 @@ class RunState:
                     state.rewind()
             state.incarnation, state.unfinished_run = found, self.token
 
-    def choose_inputs(self, inputs: Inputs, plan: RunPlan, *, has_key: bool) -> bool:
-        """Settle which inputs may stay unread. Return whether there is anything to do."""
+    def choose_inputs(
+        self, inputs: Inputs, plan: RunPlan, *, has_key: bool, is_whole: bool
+    ) -> bool:
+        """Settle which inputs may stay unread. Return whether there is anything to do.
+
+        With `is_whole`, a step's result depends on all of them.
+        """
         options, state = self._options, self._state
         self._is_first = Ledger(state).is_empty()
         skips = plan.skips_inputs and bool(inputs.read)
@@ -96,9 +108,8 @@ class RunState:
         if not skips:
             return True
         owes_deletes = options.delete_missing and not state.deletes_done
-        has_work = inputs.compare(
-            removals_matter=options.delete_missing or plan.replaces, reads_on=options.partial_rows
-        )
+        removals_matter = options.delete_missing or plan.replaces or is_whole
+        has_work = inputs.compare(removals_matter=removals_matter, reads_on=options.partial_rows)
         # Identical rows are numbered across files, so a file that goes may renumber the others'.
         renumbers = inputs.has_renames or (plan.deletes_missing and not inputs.only_grew)
         if plan.replaces or owes_deletes or not state.traced or (renumbers and not has_key):
@@ -132,6 +143,7 @@ class RunState:
         self._state.readings, self._state.currencies = readings.remembered, readings.currencies
         self.store.save()
         self.cache.save()
+        self.memory.save()
         if self._options.incremental_column:
             self._state.mark, self._state.cursor = mark, self._options.incremental_column
 

@@ -11,6 +11,9 @@ from dataloader.run.options import Options
 from dataloader.run.report import Report
 from dataloader.state.job import JobState
 
+_HALFWAY = "being changed"
+"""In place of a column's type, from before its table is altered until the run has succeeded."""
+
 
 class SchemaChanges:
     def __init__(
@@ -36,6 +39,13 @@ class SchemaChanges:
         self._refuse(self._came(late))
         self._now |= dict.fromkeys(one.name for one in late)
 
+    def begin(self) -> None:
+        """Before a table drops columns, which the source may have again after a failed run."""
+        if self.dropped:
+            names = [*self.dropped, *(one.name for one in self.changed)]
+            with self._state.transaction():
+                self._state.column_types = self._before | dict.fromkeys(names, _HALFWAY)
+
     def keep(self, report: Report, key: list[str]) -> None:
         """The destination has followed. `RunState.keep_columns` names those that come and go."""
         if (retyped := self._retypings()) and not self._is_remapped:
@@ -58,6 +68,11 @@ class SchemaChanges:
     def _refuse(self, changes: list[str]) -> None:
         if changes and self._stops and self._before:
             raise _refusal(changes)
+
+
+def is_halfway(state: JobState) -> bool:
+    """Whether a failed run may have dropped values that the ledger takes for delivered."""
+    return _HALFWAY in state.column_types.values()
 
 
 def has_new_key(state: JobState, options: Options, key: list[str], report: Report) -> bool:

@@ -135,6 +135,11 @@ def _named_source(layers: Layers) -> type[DataSource] | None:
 
 def declared_arguments(source: DataSource) -> dict[str, Argument]:
     """The source's options. One that Squirro's loader has too is shared, and marked so."""
+    if not hasattr(source, "getArguments"):
+        raise ConfigError(
+            f"The source must be an instance of a DataSource, not a {type(source).__name__}. "
+            "Give a path as source_file=..., and for rows in memory, write a DataSource."
+        )
     with blamed_on(type(source), ConfigError):
         own = declared(source.getArguments(), f"{type(source).__name__}.getArguments()")
     return {

@@ -48,31 +48,28 @@ class SteppedSession(SourceSession):
         store: Values | None = None,
         cache: Values | None = None,
     ) -> Iterator[None]:
-        options, values = self._options, {} if cache is None else cache
+        options = self._options
         is_keyed = options.key or options.map_id
         if column and self.source.filters_by_mark and self.steps.plain and not is_keyed:
             raise ConfigError(
                 "An incremental load must tell a changed row from a new one, and a schema or "
                 "transform may change the source's key. Give load(...) a `key` or `map_id`."
             )
-        self.steps.use_memory(values)
         # The columns before and after the steps, since only a skipped input may have some.
-        self._known = Compartment(lambda: values, "feed")
+        self._known = Compartment(lambda: self.steps.memory, "feed")
         self._cursor = column
         self._skipped: Collection[str] = ()
         self._dtypes: dict[str, pl.DataType] = {}
         self._ahead = Lookahead(self._noting_types(self._read()))
-        with (
-            self._connect(column, mark, {} if store is None else store, values),
-            closing(self._ahead),
-        ):
+        store, cache = ({} if values is None else values for values in (store, cache))
+        with self._connect(column, mark, store, cache), closing(self._ahead):
             yield
 
     def on_reject(self, take: object) -> None:
         """The inner session yields the source's rejects, which then go around the steps."""
 
     def skip(self, names: Collection[str]) -> None:
-        if not any(step.needs_every_input for step in self.steps.plain):
+        if not self.steps.need_every_input:
             self._skipped = frozenset(names)
             self._skip_at_source(self._skipped)
 

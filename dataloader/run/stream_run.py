@@ -29,7 +29,7 @@ from dataloader.run.reading import ChunkReader
 from dataloader.run.replay import ReplaySource
 from dataloader.run.route import Route
 from dataloader.run.run_state import RunState
-from dataloader.run.schema_changes import SchemaChanges, has_new_key
+from dataloader.run.schema_changes import SchemaChanges, has_new_key, is_halfway
 from dataloader.run.setup import Setup
 from dataloader.run.source_ids import IdListing
 from dataloader.run.stages import Stages
@@ -213,6 +213,15 @@ class StreamRun:
             self._replay.open(state, route.steps)
         elif not (self._child and self._child.parents.extent == "replay"):
             kept.adopt(route.settings, route.job.job_id)
+        if is_halfway(state) and not self._replay:
+            Ledger(state).void_digests()
+            kept.start_over()
+        steps = route.steps.given
+        steps.use_memory(kept.memory)
+        # A step may change the ids, so only its rows can tell which are missing.
+        seeks_ids = steps.plain and options.incremental_column and options.delete_missing
+        if (steps.need_every_input or seeks_ids) and not self._replay:
+            kept.read_from_start()
         self._primary_key = list(route.stream.key) or self._session.primary_key()
         key = self._mapper.key(self._primary_key)
         if route.stream.deletes and not key:
@@ -287,7 +296,10 @@ class StreamRun:
             )
         with self._session.blamed():  # an input's checksum is the source's code
             has_work = self._kept.choose_inputs(
-                inputs, self._plan, has_key=bool(self._mapper.key(self._primary_key))
+                inputs,
+                self._plan,
+                has_key=bool(self._mapper.key(self._primary_key)),
+                is_whole=self._route.steps.need_every_input,
             )
         self._inputs, self._report.checksum = inputs, inputs.checksum
         if self._session.source.reads_documents and self._plan.moves_on:
@@ -339,6 +351,8 @@ class StreamRun:
             self._outdated_rows = self._destination.count() or 0
             raise _OutdatedError
         self._destination.follow(self._schema.changed, self._schema.dropped)
+        if self._load.deletes and not self._destination.acknowledges_on_commit:
+            self._schema.begin()
         if options.copy_indexes and not options.dry_run:
             route, mapper = self._route, self._mapper
             key = mapper.key_names if self._destination.upserts and not self._plan.replaces else ()

@@ -16,12 +16,14 @@ class StreamSizes:
         self._spare = sum(self._before.values()) // 5
         self._lock = threading.Lock()
 
-    def note_changes(self, names: Collection[str], report: Report) -> None:
+    def note_changes(self, names: Collection[str], report: Report) -> list[str]:
+        """Return those that are gone."""
         self._now = {name: self._before.get(name, 0) for name in names}
         if self._before and (came := [name for name in names if name not in self._before]):
             report.note(f"New in the source: {_listed(came)}.")
         if went := [name for name in self._before if name not in self._now]:
             report.note(f"No longer in the source, and left in the destination: {_listed(went)}.")
+        return went
 
     def may_lose(self, name: str, rows: int | None) -> bool:
         """Whether a table may lose these rows, or all. Small ones often lose more than a fifth.

@@ -23,7 +23,7 @@ from dataloader.mapping.typing.readings import Readings
 from dataloader.options.streams import STREAM, named
 from dataloader.plugins.session import SourceSession
 from dataloader.plugins.source import DataSource
-from dataloader.plugins.streams import Checkpoint, Stream
+from dataloader.plugins.streams import Checkpoint, Index, Stream
 from dataloader.run.backlog import Backlog
 from dataloader.run.change_log import FollowedLog, note_unused_log
 from dataloader.run.child_routes import route_of, top_streams
@@ -96,7 +96,8 @@ class Streams:
                 streams = top_streams(self._streams)
                 tables = self._check(streams)
                 self._sizes = StreamSizes(state)
-                self._sizes.note_changes([stream.name for stream in streams], report)
+                for name in self._sizes.note_changes([stream.name for stream in streams], report):
+                    self._release_parents(name)
                 if cluster := cluster_for(job.setup, stack):
                     cluster.connect()
                 self._cluster = cluster
@@ -131,6 +132,16 @@ class Streams:
         tables = refuse_collisions(one for stream in streams for one in self._route(stream).family)
         refuse_unused_entries(self._job, tables, self._catalog)
         return tables
+
+    def _release_parents(self, name: str) -> None:
+        """A table that the source has lost keeps its rows, which must not block others' deletes."""
+        options = self._options
+        if options.copy_indexes and not (options.dry_run or options.verify):
+            route = self._route(Stream(name))
+            with closing(JobState(self._catalog.folder, route.job)) as state:
+                own = [Index(**one) for one in state.copied_indexes if not one["refers_to"]]
+                indexes = TableIndexes(route.setup, route.job.key, self._job.report, own, {}, ())
+                indexes.drop_lost(state)
 
     def _follow(
         self,
@@ -284,7 +295,9 @@ class Streams:
             epoch = None if self._kept.starts_over else state.epoch
             follow = [self._stream_run(route, DataSource()).follows(epoch) for route in routes]
             self._is_new = not all(follow)
-            session.resume_from(None if self._is_new else self._position.get("position"))
+            saved = self._position.get("position")
+            session.source.abandoned_position = saved if self._is_new else None
+            session.resume_from(None if self._is_new else saved)
         elif self._is_part:  # the source's stored values say where it goes on
             for route in routes:
                 self._stream_run(route, DataSource()).follows(None)

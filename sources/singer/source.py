@@ -120,6 +120,9 @@ class SingerSource(DataSource):
         if position and position["format"] > _POSITION_FORMAT:
             raise LoadError("The tap's state was saved by a newer dataloader. Upgrade.")
         self._position = position or {}
+        if abandoned := self.abandoned_position:  # the versions tell that old rows may be gone
+            log.warning("A stream is new or starts over, so the tap starts over for all.")
+            self._position = {"versions": abandoned.get("versions", {})}
 
     def getDataBatch(self, batch_size: int) -> Iterator[Chunk | Checkpoint | Complete]:
         entries = [entry for entry in self._entries.values() if not entry.is_whole]

@@ -4,6 +4,7 @@ import random
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
@@ -300,7 +301,7 @@ def test_a_duckdb_file_in_use_or_of_another_kind_is_an_error(write):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", hold], **pipes) as other:
         other.stdout.readline()
-        with pytest.raises(LoadError, match="Another process has"):
+        with pytest.raises(LoadError, match="Another connection has"):
             lake.load([{"v": 1}], retry_seconds=0)
         other.communicate(b"\n")
     file = write("in.csv", "v\n1\n")
@@ -383,3 +384,10 @@ def test_a_key_widens_and_still_finds_its_row(lake, early, late):
     assert len(lake.rows()) == 2
     assert lake.load([{"id": late}], **mirror).deleted == 1
     assert lake.rows() == [(late,)]
+
+
+def test_loads_in_threads_take_turns_at_a_duckdb_file(write):
+    options = {"source_file": write("in.csv", "v\n1\n"), "destination": "duckdb:///o.duckdb"}
+    with ThreadPoolExecutor(4) as pool:
+        reports = pool.map(lambda name: dataloader.load(**options, table=name, job_id=name), "abcd")
+        assert [one.delivered for one in reports] == [1] * 4

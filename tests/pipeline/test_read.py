@@ -4,7 +4,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from dataloader import ConfigError, LoadError, read
+from dataloader import ConfigError, LoadError, load, read
 
 
 def test_text_stays_text_and_no_state_is_kept(write):
@@ -64,3 +64,8 @@ def test_options_of_a_destination_are_refused():
 def test_paths_may_come_from_glob():
     Path("a.csv").write_text("a\n1\n")
     assert pl.concat(read(Path().glob("*.csv"))).rows() == [("1",)]
+
+
+def test_rows_in_place_of_a_source_are_refused_by_name():
+    with pytest.raises(ConfigError, match="not a list"):
+        load([{"a": 1}], destination="o.csv")

@@ -118,3 +118,18 @@ def test_a_step_s_mistakes_are_named(write):
         pipeline.run()
     with pytest.raises(ConfigError, match="put it after the others"):
         pipeline.transform(lambda frame: frame).run()
+
+
+def test_a_step_remembers_in_a_job_that_deletes(write, query):
+    class Number(Step):
+        costly, adds = True, ("n",)
+
+        def apply(self, chunks):
+            for chunk in chunks:
+                given = [self.memory.setdefault(one, len(self.memory)) for one in chunk.rows["id"]]
+                yield chunk.with_rows(chunk.rows.with_columns(n=pl.Series(given)))
+
+    for text in ("id\na\n", "id\na\nb\n"):
+        pipeline = Pipeline("p").extract(write("a.csv", text)).step(Number())
+        pipeline.load(DB, table="t", key="id", delete_missing=True).run()
+    assert query("SELECT n FROM t ORDER BY id") == [(0,), (1,)]

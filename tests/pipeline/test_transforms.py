@@ -325,3 +325,56 @@ def test_whole_numbers_from_a_transform_do_not_bar_later_fractions(write, query)
     pipeline = Pipeline("p").extract("in/*.csv").schema(schema).transform(numbers)
     pipeline.load("sqlite:///out.db", table="t").run()
     assert query("SELECT v FROM t") == [(1,), (1.5,)]
+
+
+def incremental(query, function, whole, **options):
+    query("CREATE TABLE s (id INTEGER PRIMARY KEY, g TEXT)", "in.db")
+    query("INSERT INTO s VALUES (1, 'x'), (200, 'x'), (3000, 'x')", "in.db")
+    source = {"source_type": "database", "db_connection": "sqlite:///in.db", "input_table": "s"}
+    pipeline = Pipeline("p").extract(**source).transform(function, whole=whole)
+    return pipeline.load("sqlite:///out.db", table="t", incremental_column="id", **options)
+
+
+def counted(rows):
+    return rows.group_by("g").len()
+
+
+def test_a_whole_transform_gets_the_rows_behind_the_mark_too(query):
+    pipeline = incremental(query, counted, True, key="g")
+    for _ in range(2):
+        pipeline.run()
+        assert query("SELECT * FROM t") == [("x", 3)]
+
+
+def test_an_incremental_load_deletes_through_a_transform(query):
+    pipeline = incremental(query, lambda rows: rows, False, key="id", delete_missing=True)
+    pipeline.run()
+    query("DELETE FROM s WHERE id = 1", "in.db")
+    pipeline.run()
+    assert query("SELECT id FROM t") == [(200,), (3000,)]
+
+
+def test_a_whole_transform_runs_again_without_a_removed_file(write, query):
+    write("a.csv", "g\nx\n"), write("b.csv", "g\nx\n")
+    pipeline = Pipeline("p").extract("?.csv").transform(counted, whole=True)
+    pipeline.load("sqlite:///out.db", table="t", key="g").run()
+    Path("b.csv").unlink()
+    pipeline.run()
+    assert query("SELECT * FROM t") == [("x", 1)]
+
+
+@pytest.mark.parametrize(
+    "held", [pd.Index, lambda ids: pd.Series(ids).unique(), lambda ids: dict.fromkeys(ids).get]
+)
+def test_the_fingerprint_covers_the_middle_of_a_lookup(held):
+    ids = [f"c{n}" for n in range(300)]
+    other = [*ids[:150], "new", *ids[151:]]
+    assert fingerprint(held(ids)) == fingerprint(held(ids)) != fingerprint(held(other))
+
+
+def test_a_date_stays_one_under_another_name_in_pandas(write):
+    pipeline = Pipeline("p").extract(write("a.csv", "day\n2020-01-01\n"))
+    pipeline.schema({"day": {"data_type": "date"}})
+    pipeline.transform(lambda rows: rows.rename(columns={"day": "sold"}), pandas=True)
+    pipeline.load("o.parquet").run()
+    assert pl.read_parquet("o.parquet").rows() == [(date(2020, 1, 1),)]

@@ -530,3 +530,11 @@ def test_a_log_deletes_by_a_given_key_and_what_no_longer_passes_the_filter(tap, 
     query("INSERT INTO t (id, v) VALUES (5, 'of another job')")
     assert tap.load(*map(record, changes), state(2), **options).dropped == 1
     assert ids() == [3, 5]
+
+
+def test_a_new_stream_costs_the_others_no_deletes(tap):
+    tap.has(entry(**BY_CURSOR))
+    tap.load(schema(), activate(1), *records(1, 2, version=1), state(1))
+    tap.has(entry(**BY_CURSOR), entry("u", **BY_CURSOR))
+    tap.load(schema(), activate(2), *records(2, version=2), schema("u"), state(2))
+    assert ids() == [2]

@@ -468,3 +468,44 @@ def test_an_empty_primary_key_is_a_row_like_any_other(cli, new):
         report = cli(*command(source, copy, *MIRROR)).json
         assert (copy.rows(), report["notes"]) == (source.rows(), [])
         cli("verify", report["job_id"], "--db-connection", source.url, "--destination", copy.url)
+
+
+FAMILY = """CREATE TABLE a (id int PRIMARY KEY);
+CREATE TABLE b (id int PRIMARY KEY, a int, CONSTRAINT b_a FOREIGN KEY (a) REFERENCES a (id));
+INSERT INTO a VALUES (1), (2), (3);
+INSERT INTO b VALUES (1, 1), (2, 2)"""
+
+
+def test_a_vanished_table_blocks_no_delete_of_its_parent(cli, new):
+    source, copy = new("postgres", FAMILY), new("postgres")
+    cli(*(arguments := command(source, copy, *MIRROR, "--copy-indexes")))
+    source.sql("DROP TABLE b", "DELETE FROM a WHERE id = 1")
+    cli(*arguments)
+    assert (copy.rows(table="a"), len(copy.rows(table="b"))) == ([(2,), (3,)], 2)
+
+
+def test_a_key_changes_its_type_under_a_copied_foreign_key(cli, new):
+    source, copy = new("mariadb", FAMILY), new("mariadb")
+    cli(*(arguments := command(source, copy, *MIRROR, "--copy-indexes")))
+    source.sql(
+        "ALTER TABLE b DROP FOREIGN KEY b_a",
+        "ALTER TABLE a MODIFY id bigint",
+        "ALTER TABLE b MODIFY a bigint, ADD CONSTRAINT b_a FOREIGN KEY (a) REFERENCES a (id)",
+        "INSERT INTO a VALUES (5000000000)",
+    )
+    cli(*arguments)
+    assert copy.rows(table="a") == source.rows(table="a")
+    assert "FOREIGN KEY" in copy.sql("SHOW CREATE TABLE b")[0][1]
+
+
+def test_a_column_that_a_failed_run_dropped_is_filled_again(cli, new):
+    table = "CREATE TABLE a (id int PRIMARY KEY, v int); INSERT INTO a VALUES (1, 1), (2, 2)"
+    source, copy = new("postgres", table), new("postgres")
+    cli(*(arguments := command(source, copy, *MIRROR)))
+    copy.sql("ALTER TABLE a ADD CONSTRAINT closed CHECK (id < 0) NOT VALID")
+    source.sql("ALTER TABLE a RENAME v TO w")
+    cli(*arguments, "--max-rejects", "0", code=1)
+    copy.sql("ALTER TABLE a DROP CONSTRAINT closed")
+    source.sql("ALTER TABLE a RENAME w TO v")
+    cli(*arguments)
+    assert copy.rows(table="a") == [(1, 1), (2, 2)]

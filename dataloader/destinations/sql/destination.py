@@ -169,6 +169,8 @@ class SqlDestination(Destination):
                     self._connect(self._engine)
                 if self._drops_table:
                     self._drop_table()
+                elif self._has_links and any(one.name in key for one in self._changed):
+                    self._drop_keys_to_table()  # they would keep the key from changing its type
                 self._writer = self._opened.enter_context(closing(self._new_writer()))
             self._writer.columns.expect(facets, key)
             if not self._is_open:
@@ -267,7 +269,7 @@ class SqlDestination(Destination):
         is_own_copy = markers.is_made_by(self._load.job, found) and markers.is_copy(found)
         return self._load.is_redefined and is_mirror(self.options.mode, self._load) and is_own_copy
 
-    def _drop_table(self) -> None:
+    def _drop_keys_to_table(self) -> None:
         """The run's end adds the foreign keys again that --copy-indexes has led here."""
         table = self._table
         keys = catalog.keys_to(table.connection, table.schema, table.name)
@@ -275,8 +277,12 @@ class SqlDestination(Destination):
             child = self._kind(table.connection, name, schema)
             if (found := child.describe()) and markers.marker_of(found):
                 drop_foreign_key(child, key)
-        table.run(f"DROP TABLE {table.sql}")
         table.connection.commit()
+
+    def _drop_table(self) -> None:
+        self._drop_keys_to_table()
+        self._table.run(f"DROP TABLE {self._table.sql}")
+        self._table.connection.commit()
 
     def _make_schema(self) -> None:
         if self._lacks_schema:

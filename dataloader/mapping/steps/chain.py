@@ -35,6 +35,9 @@ class Steps:
         self.digest = self._digests[-1]
         self.given = self
         """Without the step that the options have added."""
+        self.need_every_input = any(step.needs_every_input for step in self.plain)
+        self.memory: MutableMapping[Any, Any] = {}
+        """What lasts between runs, of whichever load is running."""
 
     def with_first_costly(self, step: Step) -> Steps:
         steps = Steps([*self.plain, step, *self.costly])
@@ -52,6 +55,7 @@ class Steps:
         return [name for step in self.costly for name in step.adds]
 
     def use_memory(self, values: MutableMapping[Any, Any]) -> None:
+        self.memory = values
         for number, step in enumerate(self._all):
             step.memory = Compartment(lambda: values, f"step {number}")
 

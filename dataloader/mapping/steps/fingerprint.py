@@ -11,7 +11,7 @@ import sysconfig
 from collections.abc import Iterator, Mapping, Set
 from contextlib import suppress
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import polars as pl
@@ -109,12 +109,16 @@ def _of_instance(value: Any) -> list[Any]:
             return [(value.meta if isinstance(value, pl.Expr) else value).serialize()]
     if package == "pandas" and hasattr(value, "to_csv"):
         return [value.to_csv()]
-    if package == "numpy" and hasattr(value, "tolist"):
-        return [value.tolist()]
+    if package in ("numpy", "pandas", "pyarrow"):  # their `repr` leaves out the middle
+        for method in filter(None, (getattr(value, one, None) for one in ("tolist", "to_pylist"))):
+            return [method()]
+    if isinstance(value, BuiltinMethodType):
+        return [value.__name__, value.__self__]
     if isinstance(value, re.Pattern):
         return [value.pattern, value.flags]
     is_marshmallows = any(base.__module__.startswith("marshmallow.") for base in kind.__mro__)
-    if hasattr(value, "__dict__") and (is_marshmallows or _is_own(kind.__module__)):
+    is_open = is_marshmallows or kind is SimpleNamespace or _is_own(kind.__module__)
+    if is_open and hasattr(value, "__dict__"):
         return [kind, *_attributes(value)]
     return [re.sub(r" at 0x\w+", "", repr(value)), getattr(value, "__wrapped__", None)]
 

@@ -27,9 +27,12 @@ def from_pandas(frame: Any, before: Mapping[str, pl.DataType]) -> pl.DataFrame:
         "_".join(filter(None, map(str, label))) if isinstance(label, tuple) else str(label)
         for label in frame.columns
     )
+    has_dates = pl.Date in before.values()
     columns = [
-        _from_series(frame.iloc[:, position], before.get(name)).alias(name)
-        for position, name in enumerate(names)
+        _from_series(
+            one, pl.Date() if has_dates and one.dtype == "M8[s]" else before.get(name)
+        ).alias(name)
+        for name, (_, one) in zip(names, frame.items(), strict=True)
     ]
     return pl.DataFrame(columns)
 
@@ -39,8 +42,8 @@ def _to_series(column: pl.Series) -> Any:
     if isinstance(dtype, pl.Datetime) and dtype.time_zone:
         clock = column.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
         return _to_series(clock).dt.tz_localize("UTC").dt.tz_convert(dtype.time_zone)
-    if dtype == pl.Date:
-        return _to_series(column.cast(pl.Datetime("us")))
+    if dtype == pl.Date:  # polars has no times in seconds, so the unit marks a date under any name
+        return _to_series(column.cast(pl.Datetime("us"))).dt.as_unit("s")
     if dtype.is_float() or dtype in (pl.Datetime, pl.Duration):
         return pd.Series(column.to_numpy(writable=True))
     if dtype.is_integer() and column.cast(pl.Int64, strict=False).equals(column):

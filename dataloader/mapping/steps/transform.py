@@ -98,6 +98,8 @@ class TransformStep(Step):
                 error.obj, pl.DataFrame | pl.Series
             ):
                 hint = ". It got a polars frame; for pandas, use transform(..., pandas=True)."
+            elif pl.Null in frame.dtypes or isinstance(error, pl.exceptions.ColumnNotFoundError):
+                hint = ". Where only some rows have a column, name it in a schema(...) before."
             raise LoadError(
                 f"The transform {self._label} failed on {place}: {describe(error, file)}{hint}"
             ) from error

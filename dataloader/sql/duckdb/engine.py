@@ -52,7 +52,7 @@ _TYPES = {
 
 
 def connect(path: str | None, retry: Retry, *, writes: bool = False) -> duckdb.DuckDBPyConnection:
-    """Wait while another process has the file locked. Without a path, an empty database."""
+    """Wait while another connection has the file locked. Without a path, an empty database."""
     settings: dict[str, Any] = {"autoinstall_known_extensions": False, "threads": _THREADS}
     if path:
         settings["temp_directory"] = f"{path}.tmp"
@@ -62,13 +62,13 @@ def connect(path: str | None, retry: Retry, *, writes: bool = False) -> duckdb.D
         try:
             _attach(connection, path, f"ROW_GROUP_SIZE {_GROUP_ROWS}" if writes else "READ_ONLY")
             break
-        except duckdb.IOException as error:
-            if "Could not set lock" not in str(error):
+        except duckdb.Error as error:
+            if not re.search("Could not set lock|Unique file handle conflict", str(error)):
                 raise
             if time.monotonic() >= end or retry.stop.wait(0.2):
                 raise LoadError(
-                    f"Another process has {path} open, and DuckDB lets only one in while it is "
-                    "written. Close it there, then run again."
+                    f"Another connection has {path} open, and DuckDB lets only one in while it "
+                    "is written. Close it there, then run again."
                 ) from error
     connection.execute("SET GLOBAL TimeZone = 'UTC'")
     connection.execute("SET enable_progress_bar = false")
