@@ -152,6 +152,10 @@ class OutputFile(Destination):
     def _name(self) -> str:
         return file_name(self.options.destination or "")
 
+    @cached_property
+    def _line_end(self) -> str:
+        return "\n"
+
     def _append(self) -> None:
         self.draft.seek(0)
         added = hashlib.file_digest(self.draft, "sha256").hexdigest()  # type: ignore[call-overload]
@@ -173,7 +177,7 @@ class OutputFile(Destination):
                 shutil.copyfileobj(existing, whole, BLOCK_BYTES)
         with through_codec(whole, self._name, "wb") as plain:
             if follows and self._last_byte() not in b"\r\n":
-                plain.write(b"\n")
+                plain.write(self._line_end.encode())
             self.draft.seek(0)
             shutil.copyfileobj(self.draft, plain, BLOCK_BYTES)
         whole.flush()

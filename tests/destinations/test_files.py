@@ -200,7 +200,7 @@ def test_an_incremental_load_adds_to_a_csv_file_and_is_refused_for_parquet():
 def test_append_follows_the_header_that_is_there(write):
     write("out.csv", "\ufeffb,c,a\r\n1,2,3")
     load("out.csv", [{"a": "x", "b": "y"}], mode="append")
-    assert Path("out.csv").read_bytes().endswith(b"\r\n1,2,3\ny,,x\n")
+    assert Path("out.csv").read_bytes().endswith(b"\r\n1,2,3\r\ny,,x\r\n")
     with pytest.raises(ConfigError, match="lacks 'd'"):
         load("out.csv", [{"d": 1}], mode="append")
 
