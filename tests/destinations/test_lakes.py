@@ -391,3 +391,13 @@ def test_loads_in_threads_take_turns_at_a_duckdb_file(write):
     with ThreadPoolExecutor(4) as pool:
         reports = pool.map(lambda name: dataloader.load(**options, table=name, job_id=name), "abcd")
         assert [one.delivered for one in reports] == [1] * 4
+
+
+@pytest.mark.parametrize("table", ["t", "s.t"])
+def test_duckdb_widens_a_column_beside_a_users_index(table):
+    lake = DuckDb()
+    lake.load([{"id": 1, "v": 1}], key="id", table=table)
+    lake.sql(f'CREATE UNIQUE INDEX "by id" ON {table} (id)')
+    lake.load([{"id": 1, "v": 1.5}, {"id": 2, "v": 2}], key="id", table=table)
+    assert lake.rows(table=table) == [(1, 1.5), (2, 2)]
+    assert lake.sql("FROM duckdb_indexes()")["index_name"].to_pylist() == ["by id"]

@@ -279,3 +279,20 @@ def test_a_cut_file_that_is_sent_as_gzip_is_refused(api):
     assert "truncated or damaged" in failure(f"{api.url}/a.csv")
     cut = gzip.compress(table(*range(5000))) + b"\n"
     assert len(ids(f"{api.url}/a.csv")) == 5000
+
+
+@pytest.mark.parametrize("etag", [{}, {"ETag": '"of size and time"'}])
+def test_a_redirect_that_leads_to_a_twin_is_followed(http_server, etag):
+    def file(number):
+        headers = {"Last-Modified": formatdate(10**9, usegmt=True), **etag}
+        return lambda request: (
+            request.answer(304, b"", headers)
+            if request.headers.get("If-None-Match")
+            else request.answer(200, table(number), headers)
+        )
+
+    for number in (1, 2, 2):
+        to = {"Location": f"/{number}.csv"}
+        http_server.routes[to["Location"]] = file(number)
+        http_server.routes["/latest.csv"] = lambda request, to=to: request.answer(302, b"", to)
+        assert ids(f"{http_server.url}/latest.csv") == [str(number)]

@@ -33,11 +33,12 @@ from dataloader.sql.duckdb.engine import (
 )
 
 _APPENDS = "dataloader_v1_appends"
-_TABLES = """
-    SELECT schema_name, table_name, comment FROM duckdb_tables()
+_OF_TABLE = """
     WHERE database_name = current_database()
         AND lower(schema_name) = lower(?) AND lower(table_name) = lower(?)
 """
+_TABLES = f"SELECT schema_name, table_name, comment FROM duckdb_tables() {_OF_TABLE}"
+_INDEXES = f"SELECT index_name, sql FROM duckdb_indexes() {_OF_TABLE}"
 
 
 class DuckDbDestination(StagedDestination):
@@ -147,6 +148,11 @@ class _Table(ColumnarTable):
             self._run(f"CREATE {'OR REPLACE ' * change.is_anew}TABLE {self._sql} ({columns})")
             self._run(f"COMMENT ON TABLE {self._sql} IS '{change.marker}'")
             return
+        # DuckDB changes no type of a table that has an index.
+        retypes = any(self.stored.types.get(name, new) != new for name, new in types.items())
+        indexes = self._run(_INDEXES, self._place).fetchall() if retypes else []
+        for index, _ in indexes:
+            self._run(f"DROP INDEX {self._schema}.{quoted(index)}")
         for name, new in types.items():
             old, column = self.stored.types.get(name), quoted(name)
             if not old:
@@ -154,6 +160,8 @@ class _Table(ColumnarTable):
             elif old != new:
                 text = "NULL" if change.mode == "replace" else _as_text(column, old)
                 self._run(f"{alter} ALTER {column} TYPE {new.native} USING {text}")
+        for _, statement in indexes:
+            self._run(statement)
 
     def _write(self, change: Change) -> None:
         stage, table = change.stage, self._sql

@@ -5,10 +5,11 @@ from __future__ import annotations
 import time
 from email.utils import mktime_tz, parsedate_tz
 from gzip import BadGzipFile, GzipFile
+from hashlib import sha256
 from html.parser import HTMLParser
 from tempfile import TemporaryFile
 from typing import IO
-from urllib.parse import urldefrag, urljoin
+from urllib.parse import urldefrag, urljoin, urlsplit
 
 from requests import Response
 
@@ -62,6 +63,8 @@ class WebHost:
                     receive(reply)
 
             reply = client.call("GET", url, receive_unless_fresh, headers=headers)
+            if reply.status_code == 304 and (known or "").partition("\n")[2] != _target(reply):
+                reply = client.call("GET", url, receive_unless_fresh, headers=(headers := {}))
             if reply.status_code == 200 and _is_fresh(reply):
                 time.sleep(1)
                 reply = client.call("GET", url, receive, headers=headers)
@@ -117,7 +120,12 @@ def _version(reply: Response) -> str | None:
     etag, modified, size = map(reply.headers.get, ("ETag", "Last-Modified", "Content-Length"))
     if reply.status_code != 200 or _is_fresh(reply) or not (etag or modified):
         return None
-    return f"{size}:{modified}:{etag}"
+    return f"{size}:{modified}:{etag}\n{_target(reply)}".removesuffix("\n")
+
+
+def _target(reply: Response) -> str:
+    """Names where a redirect led, since two files may have one size, time and ETag."""
+    return sha256(urlsplit(reply.url).path.encode()).hexdigest()[:16] if reply.history else ""
 
 
 def _is_fresh(reply: Response) -> bool:
