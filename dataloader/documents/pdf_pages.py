@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 _SCAN_DPI = 200
 _MOST_PIXELS = 36_000_000
-_STAMP_CHARACTERS, _STAMP_POINTS = 100, 12
+_STAMP_CHARACTERS, _SLIDE_POINTS = 100, 12
 _FIELDS_WITH_TEXT = (
     raw.FPDF_FORMFIELD_TEXTFIELD,
     raw.FPDF_FORMFIELD_COMBOBOX,
@@ -33,11 +33,11 @@ def is_scan(page: Any, text: str) -> bool:
     areas = [(right - left) * (top - bottom) for left, bottom, right, top in bounds]
     if not (areas and text):
         return bool(areas)
-    # A slide also has few words on a picture, but large ones.
+    # A slide also has few words on a picture, but large ones on a wide page.
     letters = page.get_textpage()
     boxes = map(letters.get_charbox, range(letters.count_chars()))
-    is_small = all(top - bottom < _STAMP_POINTS for _, bottom, _, top in boxes)
-    return is_small and sum(areas) > width * height / 2
+    is_slide = width > height and any(top - bottom >= _SLIDE_POINTS for _, bottom, _, top in boxes)
+    return not is_slide and sum(areas) > width * height / 2
 
 
 def rendered(page: Any) -> Image:

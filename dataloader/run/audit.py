@@ -109,9 +109,11 @@ class Audit:
                     state.stamp, state.sample, state.surplus = None, {}, 0
                     if found is None:
                         state.doubt = None
-        if not is_whole and options.wants_ledger and self._is_new and found is not None:
+        if not is_whole and options.wants_ledger and found is not None:
             with self._or_note():  # the next whole run will not look new
-                self._suspect_lost_state()
+                if self._is_new:
+                    self._suspect_lost_state()
+                self._suspect_unrecorded_rows()
         if not (is_whole and (options.wants_ledger or options.verify)):
             return
         if not self._route.is_audited:
@@ -258,14 +260,19 @@ class Audit:
             if not self._is_new:
                 self._start_over(forgets=False)
 
+    def _suspect_unrecorded_rows(self) -> None:
+        """The job's earlier runs may have appended without a ledger."""
+        if self._appends and self._was_loaded and not self._state.last_batch:
+            self._state.doubt = self._state.doubt or "lost"
+
     def _look(self, *, is_replaced: bool) -> None:
         state, destination = self._state, self._destination
         if self._is_new or self._options.unknown_rows == "delete":
             self._suspect_lost_state()
         elif is_replaced and self._appends and (self._known or self._was_loaded):
             state.doubt = "changed"
-        elif self._appends and self._was_loaded and not state.last_batch:
-            state.doubt = state.doubt or "lost"  # its earlier runs kept no ledger
+        else:
+            self._suspect_unrecorded_rows()
         if self._is_new:
             return
         if self._goes_by_id:

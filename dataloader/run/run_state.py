@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import uuid
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from dataloader.destinations.base import Destination
@@ -70,9 +71,16 @@ class RunState:
     def start_over(self) -> None:
         self.starts_over = True
         self.memory.clear()
-        self.read_from_start()
+        self._drop_place()
 
-    def read_from_start(self) -> None:
+    def read_again(self) -> Options:
+        """Have the source give its earlier rows too. Return options by which none is doubled."""
+        if self.store:
+            self._options = replace(self._options, changed_only=True)
+        self._drop_place()
+        return self._options
+
+    def _drop_place(self) -> None:
         self._has_place = False
         self.store.clear()
         self.cache.clear()

@@ -220,14 +220,15 @@ class StreamRun:
         steps.use_memory(kept.memory)
         # A step may change the ids, so only its rows can tell which are missing.
         seeks_ids = steps.plain and options.incremental_column and options.delete_missing
+        has_stored = bool(kept.store)
         if (steps.need_every_input or seeks_ids) and not self._replay:
-            kept.read_from_start()
+            options = self._options = kept.read_again()
         self._primary_key = list(route.stream.key) or self._session.primary_key()
         key = self._mapper.key(self._primary_key)
         if route.stream.deletes and not key:
             raise ConfigError(f"The stream '{route.stream.name}' has deletes, so it needs a --key.")
         is_logged = self._session.source.has_change_log
-        goes_on = self._is_part or (bool(kept.store) and not is_logged)
+        goes_on = self._is_part or (has_stored and not is_logged)
         extent = extent_of(options, is_replay=bool(self._replay), goes_on=goes_on)
         extent = self._child.parents.extent if self._child else extent
         drops_children = bool(self._child and self._child.drops_old_rows)

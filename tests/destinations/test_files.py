@@ -239,3 +239,11 @@ def test_added_rows_end_as_the_file_s_lines_do():
     Path("out.csv").write_bytes(b"id\r\n1\r\n")
     load("out.csv", [{"id": 2}], mode="append")
     assert Path("out.csv").read_bytes() == b"id\r\n1\r\n2\r\n"
+
+
+def test_a_trial_before_a_job_turns_incremental_adds_no_copies_later():
+    rows, options = [{"id": 1}, {"id": 2}], {"key": "id", "mode": "append", "table": "t"}
+    load("sqlite:///out.db", rows, **options)
+    load("sqlite:///out.db", rows, **options, changed_only=True, limit=1)
+    report = load("sqlite:///out.db", rows, **options, changed_only=True)
+    assert report.delivered == 0

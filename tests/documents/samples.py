@@ -94,10 +94,10 @@ def mail(text, attachments):
     return message.as_bytes()
 
 
-def scan(text, kind="PDF"):
+def scan(text, kind="PDF", height=200):
     from PIL import Image, ImageDraw
 
-    picture, file = Image.new("L", (900, 200), 255), io.BytesIO()
+    picture, file = Image.new("L", (900, height), 255), io.BytesIO()
     ImageDraw.Draw(picture).text((40, 60), text, fill=0, font_size=56)
     picture.save(file, kind, resolution=200)
     return file.getvalue()

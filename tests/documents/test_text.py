@@ -481,12 +481,14 @@ def test_a_pdf_has_its_form_s_answers_and_its_notes(write):
     assert text_of(write, "a.pdf", content) == "An answer\nA note"
 
 
-@pytest.mark.parametrize(("points", "is_stamp"), [(8.0, True), (28.0, False)])
-def test_a_stamp_does_not_hide_a_scan_and_a_slide_is_none(write, points, is_stamp):
+@pytest.mark.parametrize(
+    ("points", "height", "is_stamp"), [(8.0, 200, True), (28.0, 200, False), (28.0, 1200, True)]
+)
+def test_a_stamp_does_not_hide_a_scan_and_a_slide_is_none(write, points, height, is_stamp):
     import pypdfium2 as pdfium
 
     find_program("tesseract")
-    pdf, file = pdfium.PdfDocument(scan("Scanned wording")), io.BytesIO()
+    pdf, file = pdfium.PdfDocument(scan("Scanned wording", height=height)), io.BytesIO()
     stamp, page = pdfium.raw.FPDFPageObj_NewTextObj(pdf, b"Helvetica", points), pdf[0]
     pdfium.raw.FPDFText_SetText(stamp, (ctypes.c_ushort * 7)(*b"No.123"))
     pdfium.raw.FPDFPage_InsertObject(page, stamp)

@@ -14,7 +14,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dataloader import ConfigError, LoadError, Pipeline
+from dataloader import ConfigError, DataSource, LoadError, Pipeline
 from dataloader.frames import chunk_from_rows, to_rows
 from dataloader.mapping.steps.fingerprint import fingerprint
 from dataloader.mapping.steps.transform import TransformStep
@@ -378,3 +378,21 @@ def test_a_date_stays_one_under_another_name_in_pandas(write):
     pipeline.transform(lambda rows: rows.rename(columns={"day": "sold"}), pandas=True)
     pipeline.load("o.parquet").run()
     assert pl.read_parquet("o.parquet").rows() == [(date(2020, 1, 1),)]
+
+
+@pytest.mark.parametrize("options", [{}, {"mode": "append", "changed_only": False}])
+def test_a_source_that_a_whole_transform_reads_again_loses_and_doubles_no_row(options):
+    class Log(DataSource):
+        def getSchema(self):
+            return ["n"]
+
+        def getDataBatch(self, batch_size):
+            yield [{"n": n} for n in shown if n > self.key_value_store.get("at", 0)]
+            self.key_value_store["at"] = shown[-1]
+
+    pipeline = Pipeline("p").extract(Log()).transform(lambda rows: rows.sort("n"), whole=True)
+    pipeline.load("o.csv", **options)
+    for first in (1, 2, 3):
+        shown = [first, first + 1]
+        pipeline.run()
+    assert Path("o.csv").read_text().split() == ["n", "1", "2", "3", "4"]

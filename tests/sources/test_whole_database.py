@@ -509,3 +509,12 @@ def test_a_column_that_a_failed_run_dropped_is_filled_again(cli, new):
     source.sql("ALTER TABLE a RENAME w TO v")
     cli(*arguments)
     assert copy.rows(table="a") == [(1, 1), (2, 2)]
+
+
+def test_a_users_foreign_key_stays_where_the_key_can_change_under_it(cli, new):
+    source, copy = new("postgres", FAMILY), new("postgres")
+    cli(*(arguments := command(source, copy, *MIRROR, "--copy-indexes")))
+    copy.sql("ALTER TABLE b ADD CONSTRAINT own FOREIGN KEY (id) REFERENCES a")
+    source.sql("ALTER TABLE a ALTER id TYPE bigint")
+    cli(*arguments)
+    assert copy.sql("SELECT count(*) FROM pg_constraint WHERE conname = 'own'") == [(1,)]

@@ -97,7 +97,9 @@ class TargetColumns:
         self._facets = {names[facet.name]: facet for facet in facets}
         self.key = [names.get(name, name) for name in key]
 
-    def follow(self, changed: Sequence[Facet], dropped: Collection[str]) -> None:
+    def follow(
+        self, changed: Sequence[Facet], dropped: Collection[str], free_key: Callable[[], None]
+    ) -> None:
         """After `expect`, and outside a transaction: ready a copy for its source's definition."""
         table = self._table
         if not self.description and any(facet.type for facet in self._facets.values()):
@@ -111,7 +113,7 @@ class TargetColumns:
         names = {facet.name for facet in changed if facet.type}
         self._changed = [replace(f, name=n) for n, f in self._facets.items() if f.name in names]
         if self._changed or dropped:
-            self._alterations.before_rows(self._changed, dropped, self.incarnation or "")
+            self._alterations.before_rows(self._changed, dropped, self.incarnation or "", free_key)
             self.description = table.describe()
         for name in self.lacking:
             attempt(table, partial(table.require, name, self._stored.columns[name], False))

@@ -141,8 +141,17 @@ class Alterations:
     ) -> None:
         self._table, self._types, self._key, self._note = table, types, key, note
 
-    def before_rows(self, changed: Sequence[Facet], dropped: Collection[str], marker: str) -> None:
-        """The old rows may not fit a new type. Then the column is text until they are replaced."""
+    def before_rows(
+        self,
+        changed: Sequence[Facet],
+        dropped: Collection[str],
+        marker: str,
+        free_key: Callable[[], None],
+    ) -> None:
+        """The old rows may not fit a new type. Then the column is text until they are replaced.
+
+        `free_key` drops the foreign keys that may keep the key from changing its type.
+        """
         table = self._table
         for name in sorted(set(table.columns()).intersection(dropped).difference(self._key)):
             drop = f"ALTER TABLE {table.sql} DROP COLUMN {table.quote(name)}"
@@ -151,8 +160,10 @@ class Alterations:
             if reason := attempt(table, partial(table.run, drop)):
                 self._note(f"{table.sql} keeps the column '{name}': {reason}")
         for facet in changed:
-            if self._retype(facet, self._wanted(facet)) and facet.name not in self._key:
-                self._retype(facet, table.type_name(TEXT))
+            if self._retype(facet, wanted := self._wanted(facet)):
+                if facet.name in self._key:
+                    free_key()
+                self._retype(facet, wanted if facet.name in self._key else table.type_name(TEXT))
 
     def after_rows(self, changed: Sequence[Facet]) -> None:
         table = self._table

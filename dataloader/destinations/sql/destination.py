@@ -169,13 +169,11 @@ class SqlDestination(Destination):
                     self._connect(self._engine)
                 if self._drops_table:
                     self._drop_table()
-                elif self._has_links and any(one.name in key for one in self._changed):
-                    self._drop_keys_to_table()  # they would keep the key from changing its type
                 self._writer = self._opened.enter_context(closing(self._new_writer()))
             self._writer.columns.expect(facets, key)
             if not self._is_open:
                 self._make_schema()
-                self._writer.columns.follow(self._changed, self._dropped)
+                self._writer.columns.follow(self._changed, self._dropped, self._drop_keys_to_table)
             if self._mode == "upsert":
                 self._writer.columns.empty_earlier()
             if not self._is_open:
@@ -277,6 +275,7 @@ class SqlDestination(Destination):
             child = self._kind(table.connection, name, schema)
             if (found := child.describe()) and markers.marker_of(found):
                 drop_foreign_key(child, key)
+                self._load.note(f"The foreign key {key} of {child.sql} was dropped for the change.")
         table.connection.commit()
 
     def _drop_table(self) -> None:

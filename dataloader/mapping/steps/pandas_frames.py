@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
@@ -18,8 +17,8 @@ def to_pandas(frame: pl.DataFrame) -> Any:
     return pd.DataFrame({one.name: _to_series(one.alias("")) for one in frame})
 
 
-def from_pandas(frame: Any, before: Mapping[str, pl.DataType]) -> pl.DataFrame:
-    """`before` are the types that the columns had on their way in."""
+def from_pandas(frame: Any, before: pl.DataFrame) -> pl.DataFrame:
+    """`before` is the frame that went in."""
     # After groupby or set_index, the index holds columns.
     levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
     frame = frame.reset_index(levels) if levels else frame
@@ -27,14 +26,24 @@ def from_pandas(frame: Any, before: Mapping[str, pl.DataType]) -> pl.DataFrame:
         "_".join(filter(None, map(str, label))) if isinstance(label, tuple) else str(label)
         for label in frame.columns
     )
-    has_dates = pl.Date in before.values()
     columns = [
-        _from_series(
-            one, pl.Date() if has_dates and one.dtype == "M8[s]" else before.get(name)
-        ).alias(name)
-        for name, (_, one) in zip(names, frame.items(), strict=True)
+        _with_dates(_from_series(frame.iloc[:, position]).alias(name), before)
+        for position, name in enumerate(names)
     ]
     return pl.DataFrame(columns)
+
+
+def _with_dates(column: pl.Series, before: pl.DataFrame) -> pl.Series:
+    """pandas has dates only as times. A column was one if it has a date column's name or values."""
+    if column.dtype != pl.Datetime or getattr(column.dtype, "time_zone", None):
+        return column
+    days = column.cast(pl.Date)
+    if given := before.schema.get(column.name):
+        was_date = given == pl.Date
+    else:
+        dates = (one for one in before if one.dtype == pl.Date)
+        was_date = any(days.is_in(one.implode()).all() for one in dates)
+    return days if was_date and days.cast(column.dtype).equals(column) else column
 
 
 def _to_series(column: pl.Series) -> Any:
@@ -42,8 +51,8 @@ def _to_series(column: pl.Series) -> Any:
     if isinstance(dtype, pl.Datetime) and dtype.time_zone:
         clock = column.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
         return _to_series(clock).dt.tz_localize("UTC").dt.tz_convert(dtype.time_zone)
-    if dtype == pl.Date:  # polars has no times in seconds, so the unit marks a date under any name
-        return _to_series(column.cast(pl.Datetime("us"))).dt.as_unit("s")
+    if dtype == pl.Date:
+        return _to_series(column.cast(pl.Datetime("us")))
     if dtype.is_float() or dtype in (pl.Datetime, pl.Duration):
         return pd.Series(column.to_numpy(writable=True))
     if dtype.is_integer() and column.cast(pl.Int64, strict=False).equals(column):
@@ -51,15 +60,13 @@ def _to_series(column: pl.Series) -> Any:
     return pd.Series(column.to_list(), dtype=_WITH_GAPS.get(dtype, object))
 
 
-def _from_series(series: Any, before: pl.DataType | None) -> pl.Series:
+def _from_series(series: Any) -> pl.Series:
     if getattr(series.dtype, "tz", None):
         clock = series.dt.tz_convert("UTC").dt.tz_localize(None)
-        return _from_series(clock, None).dt.replace_time_zone("UTC")
+        return _from_series(clock).dt.replace_time_zone("UTC")
     if pd.api.types.is_datetime64_dtype(series.dtype):
         unit = "ns" if series.dt.nanosecond.max() > 0 else "us"
-        times = pl.Series(series.dt.as_unit(unit).to_numpy())
-        are_days = before == pl.Date and (times == times.dt.truncate("1d")).all()
-        return times.cast(pl.Date) if are_days else times
+        return pl.Series(series.dt.as_unit(unit).to_numpy())
     gaps = series.isna().tolist()
     values = [None if gap else value for value, gap in zip(series.tolist(), gaps, strict=True)]
     if all(gaps):

@@ -108,7 +108,7 @@ class TransformStep(Step):
             result.columns = distinct_names(result.columns)
             return result
         if "pandas" in sys.modules and isinstance(result, sys.modules["pandas"].DataFrame):
-            converted: pl.DataFrame = _pandas_frames().from_pandas(result, frame.schema)
+            converted: pl.DataFrame = _pandas_frames().from_pandas(result, frame)
             return converted
         got = "nothing" if result is None else f"a {type(result).__name__}"
         raise ConfigError(f"The transform {self._label} returned {got}. It must return a frame.")
