@@ -122,6 +122,11 @@ def test_other_columns_tell_the_decimal_mark(write):
     assert inspected()["facets"]["stock"] == {"data_type": "int", "decimal_mark": "point"}
 
 
+def test_numbered_ids_and_releases_stay_text(write):
+    write("a.csv", "id,release\n1.1,3.10.12\n1.10,2.1.13\n")
+    assert [one["type"] for one in inspected()["columns"]] == ["string", "string"]
+
+
 def test_dots_do_not_mean_day_first_beside_month_first_dates(write):
     write("a.csv", as_csv([["a", "b"], ["04/13/2024", "01.02.2024"]]))
     assert [one["type"] for one in inspected()["columns"]] == ["date", "string"]

@@ -55,7 +55,9 @@ def run(args: argparse.Namespace) -> int:
         path = named("destination", args.export or "-", job.stream or job.name)
         _export(state, path)
         if path != "-":
-            _confirm_export(len(Rejects(state)), path, job.path if job.stream else args.job)
+            _confirm_export(
+                len(Rejects(state)), path, job.path if job.stream or len(jobs) > 1 else args.job
+            )
     if args.json:
         listed = [
             {name: getattr(reject, name) for name in _FIELDS}

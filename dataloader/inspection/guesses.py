@@ -29,9 +29,11 @@ _CODE = r"^\s*(?:-?0[0-9]|\+[0-9 ]{7,}$|[0-9]+E[0-9]+\s*$|[0-9]{16,}\s*$)"
 _BYTE = "(?:25[0-5]|2[0-4][0-9]|1?[0-9]{1,2})"
 _IP_ADDRESS = rf"^{_BYTE}(?:\.{_BYTE}){{3}}$"
 NAMES_A_CODE = re.compile(
-    r"(^|_)(zip(code)?|post(al_?)?code|plz|(tele)?phone|tel|fax|mobile|version)"
+    r"(^|_)(zip(code)?|post(al_?)?code|plz|(tele)?phone|tel|fax|mobile|version|release"
+    r"|section|clause)"
     r"(_code|_no|_nr|_number)?$"
 )
+_NAMES_AN_ID = re.compile(r"(^|_)(id|key|pk)$")
 _NAMES_A_DAY = re.compile(r"(^|_)(date|datum|day|dt|dob)(_|$)")
 
 
@@ -232,6 +234,8 @@ class Guesser:
         is_exact = any(dtype.is_decimal() for dtype in self._dtypes)
         entry = {"data_type": "decimal" if is_exact else self._holders[mark][0]}
         is_written = not all(dtype.is_numeric() for dtype in self._dtypes)
+        if is_written and entry["data_type"] != "int" and _NAMES_AN_ID.search(self._name):
+            return Guess({"data_type": "string"})  # as numbers, 1.1 and 1.10 would be one id
         if is_written and (len(trial.ways) == 1 or trial.doubtful):
             entry["decimal_mark"] = mark
         return Guess(entry | ({"unit": self._unit} if self._unit else {}))

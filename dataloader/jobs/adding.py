@@ -19,10 +19,12 @@ from dataloader.options.declaring import Argument
 from dataloader.options.shown import holds_secret
 from dataloader.run.options import ARGUMENTS
 
+_ENTRY = re.compile(r"^( *)-", re.MULTILINE)
+
 
 def default_destination(path: str) -> dict[str, Any]:
     """Where a new job of this file would load, which decides what to suggest for it."""
-    defaults = JobsFile(path).defaults if os.path.exists(path) else {}
+    defaults = _read(path).defaults if os.path.exists(path) else {}
     names = defaults.keys() & {"destination", "destination_script"}
     return {name: defaults[name].read(ARGUMENTS[name]) for name in names}
 
@@ -31,7 +33,7 @@ def add_job(path: str, name: str, options: Mapping[str, tuple[Argument, Any]]) -
     """Return the names of the secrets that the job now needs."""
     folder, text = Path(path).absolute().parent, "jobs:\n"
     if os.path.exists(path):
-        if name in JobsFile(path).entries:
+        if name in _read(path).entries:
             raise ConfigError(f"{path} has a job '{name}' already. Choose another name.")
         text = read_text(path, "the jobs file").removesuffix("\n") + "\n"
     load, needed = {}, []
@@ -47,12 +49,18 @@ def add_job(path: str, name: str, options: Mapping[str, tuple[Argument, Any]]) -
     entry = yaml.safe_dump([{"name": name, "load": load}], sort_keys=False, allow_unicode=True)
     if not (block := JOBS_BLOCK.search(text)) or path.lower().endswith("json"):
         raise ConfigError(f"{path} has no line `jobs:` with a list below. Add this job:\n{entry}")
-    first = re.search(r"^( *)-", block[0], re.MULTILINE)
+    first = _ENTRY.search(block[0])
     # Blank lines and unindented comments at the end belong to what follows.
     end = block.start() + len(re.sub(r"(?<=\n)(?:(?:#.*)?\r?\n)+\Z", "", block[0]))
     added = textwrap.indent(entry, first[1] if first else "  ")
     Path(path).write_text(text[:end] + added + text[end:], "utf-8")
     return needed
+
+
+def _read(path: str) -> JobsFile:
+    """Its list may still be empty."""
+    block = JOBS_BLOCK.search(read_text(path, "the jobs file") + "\n")
+    return JobsFile(path, without_jobs=bool(block and not _ENTRY.search(block[0])))
 
 
 def _written(argument: Argument, value: Any, folder: Path) -> Any:

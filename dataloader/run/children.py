@@ -33,10 +33,12 @@ from dataloader.mapping.records import CELLS, DELETE, ID, ROW, Mapped
 from dataloader.plugins.source import DataSource
 from dataloader.run.options import Options
 from dataloader.run.route import Route
+from dataloader.run.siblings import Siblings
 from dataloader.run.stopping import refuse_to_go_on
 from dataloader.state.catalog import CHILD_KEY
 from dataloader.state.inputs import input_number
 from dataloader.state.job import JobState
+from dataloader.state.ledger import Ledger
 from dataloader.state.links import Links
 from dataloader.values import from_json
 
@@ -166,6 +168,8 @@ class ChildSource(DataSource):
     """One child stream's rows. Each starts with its parent's key, and so does its own key."""
 
     filters_by_mark = False
+    takes_over = False
+    """The parents replace those of another job, as of yesterday's file. So do their children."""
 
     def __init__(self, route: Route, parents: ParentRows) -> None:
         assert route.parent
@@ -188,9 +192,18 @@ class ChildSource(DataSource):
             limit=None,
         )
 
-    def open(self, state: JobState) -> None:
+    def open(self, state: JobState, siblings: Siblings) -> None:
         self._state = state
         self._links = Links(state) if self.drops_old_rows else None
+        options = self.parents.options
+        sends_all = state.epoch != IN_STEP or not options.wants_ledger
+        # A parent that has left may have gone over to the other job, and its children with it.
+        spares = (
+            options.verify or options.unknown_rows or (self.parents.deletes and state.last_batch)
+        )
+        if self._links and sends_all and not spares and siblings.exist:
+            self.takes_over = True
+            Ledger(state).void_digests()
 
     def note(self, chunk: Chunk, mapped: Mapped) -> None:
         """A rejected row counts too, so that its earlier version stays."""
@@ -208,7 +221,7 @@ class ChildSource(DataSource):
         if self.parents.extent == "limited":
             self._links = None
         choice, is_new = self.parents.options.unknown_rows, self._state.epoch != IN_STEP
-        seeks = choice == "delete" or (is_new and not choice)
+        seeks = choice == "delete" or (is_new and not choice) or self.takes_over
         if self._links and seeks and not self.parents.options.verify:
             for ids in unknown_ids:
                 self._links.adopt(self._parents_of(ids), of_any_parent=choice == "delete")

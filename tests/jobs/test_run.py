@@ -257,6 +257,13 @@ def test_the_schema_takes_the_manual_s_file_and_refuses_mistakes(cli):
         assert not jsonschema.Draft7Validator(schema).is_valid({"jobs": [job]})
 
 
+def test_inspect_adds_the_first_job_to_an_empty_list(cli, write):
+    write("dataloader.yaml", "defaults: {destination: 'sqlite:///out.db'}\njobs:\n")
+    cli("inspect", "--source-file", write("a.csv", PEOPLE), "--table", "t", "--add-job", "a")
+    cli("run")
+    assert query("out.db", "SELECT sum(age) FROM t") == [(70,)]
+
+
 def test_inspect_adds_a_job_that_runs(cli, write):
     write("people.csv", PEOPLE)
     before = "jobs:\n# the first\n- {name: a, flow: f.yaml}\n"

@@ -290,3 +290,16 @@ def test_a_parent_that_the_table_refuses_keeps_the_children_that_it_had():
     orders = order(1, "b", n=0), order(2, "c", n=1), order(3, "d", n=0)
     assert dataloader.load(source_file=file_of(*orders), **DB).rejected == 2
     assert lines() == [(1, 1, "a"), (2, 1, "c")]
+
+
+@pytest.mark.parametrize("changed_only", [False, True])
+def test_a_later_files_parent_replaces_the_children_from_an_earlier_one(changed_only):
+    def load(name):
+        dataloader.load(source_file=name, changed_only=changed_only, **DB)
+        return "".join(sku for *_, sku in lines())
+
+    monday = file_of(order(1, "a", "b", "c"), order(2, "x"), name="mon.jsonl")
+    tuesday = file_of(order(1, "c"), name="tue.jsonl")
+    assert [load(monday), load(tuesday)] == ["abcx", "cx"]
+    if not changed_only:
+        assert [load(monday), load(tuesday)] == ["abcx", "cx"]
