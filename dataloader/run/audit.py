@@ -200,19 +200,16 @@ class Audit:
                 self._ledger.distrust(mapped.records.filter(~pl.col(HELD))[ID].to_list())
         return comparison.records(marked=is_exact and not destination.replaces)
 
-    def unknown_ids(self, *, of_siblings: bool) -> Iterator[list[str]]:
-        """Pages of the ids that the job's own place holds, and that no job has a record of.
-
-        With `of_siblings`, all that this job has none of.
-        """
-        if not (self._goes_by_id and (of_siblings or self._was_loaded) and self._found is not None):
+    def unknown_ids(self) -> Iterator[list[str]]:
+        """Pages of the ids that the job's own place holds, and that no job has a record of."""
+        if not (self._goes_by_id and self._was_loaded and self._found is not None):
             return
         with self._or_note():
             for bucket in self._ids_by_side():
                 known = of_side(bucket, Side.LEDGER)[ID].implode()
                 unknown = of_side(bucket, Side.DESTINATION).filter(~pl.col(ID).is_in(known))
                 for page in unknown.iter_slices(10_000):
-                    claimed = () if of_siblings else self.siblings.claimed(page[ID].to_list())
+                    claimed = self.siblings.claimed(page[ID].to_list())
                     yield [one for one in page[ID] if one not in claimed]
 
     def written(self, ids: pl.Series) -> None:

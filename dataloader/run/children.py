@@ -38,7 +38,6 @@ from dataloader.run.stopping import refuse_to_go_on
 from dataloader.state.catalog import CHILD_KEY
 from dataloader.state.inputs import input_number
 from dataloader.state.job import JobState
-from dataloader.state.ledger import Ledger
 from dataloader.state.links import Links
 from dataloader.values import from_json
 
@@ -168,8 +167,6 @@ class ChildSource(DataSource):
     """One child stream's rows. Each starts with its parent's key, and so does its own key."""
 
     filters_by_mark = False
-    takes_over = False
-    """The parents replace those of another job, as of yesterday's file. So do their children."""
 
     def __init__(self, route: Route, parents: ParentRows) -> None:
         assert route.parent
@@ -192,18 +189,9 @@ class ChildSource(DataSource):
             limit=None,
         )
 
-    def open(self, state: JobState, siblings: Siblings) -> None:
+    def open(self, state: JobState) -> None:
         self._state = state
         self._links = Links(state) if self.drops_old_rows else None
-        options = self.parents.options
-        sends_all = state.epoch != IN_STEP or not options.wants_ledger
-        # A parent that has left may have gone over to the other job, and its children with it.
-        spares = (
-            options.verify or options.unknown_rows or (self.parents.deletes and state.last_batch)
-        )
-        if self._links and sends_all and not spares and siblings.exist:
-            self.takes_over = True
-            Ledger(state).void_digests()
 
     def note(self, chunk: Chunk, mapped: Mapped) -> None:
         """A rejected row counts too, so that its earlier version stays."""
@@ -216,15 +204,21 @@ class ChildSource(DataSource):
             pairs.pop(None, None)
             self._links.note(pairs)
 
-    def former_children(self, unknown_ids: Iterable[list[str]]) -> Iterable[dict[str, bool]]:
+    def former_children(
+        self, unknown_ids: Iterable[list[str]], siblings: Siblings
+    ) -> Iterable[dict[str, bool]]:
         """`unknown_ids` lists the destination, so it is read only where state may be lost."""
         if self.parents.extent == "limited":
             self._links = None
         choice, is_new = self.parents.options.unknown_rows, self._state.epoch != IN_STEP
-        seeks = choice == "delete" or (is_new and not choice) or self.takes_over
+        seeks = choice == "delete" or (is_new and not choice)
         if self._links and seeks and not self.parents.options.verify:
             for ids in unknown_ids:
                 self._links.adopt(self._parents_of(ids), of_any_parent=choice == "delete")
+        options = self.parents.options
+        if self._links and not (options.verify or options.partial_rows):
+            for other in siblings.doing_the_same(self.route.job):
+                self._links.take_over(other, dry_run=options.dry_run)
         if self._links and self.parents.deletes:
             self._links.renew_gone(self.parents.state)
         return self._links.former() if self._links else ()

@@ -32,13 +32,10 @@ class Deletes:
     pool: BoundedPool
     siblings: Siblings
 
-    def send(self, pages: Iterable[dict[str, bool]], *, of_siblings: bool = False) -> None:
-        """Each page holds ids, with whether they may never have reached the destination.
-
-        An id that another job has delivered too stays, unless `of_siblings`.
-        """
+    def send(self, pages: Iterable[dict[str, bool]]) -> None:
+        """Each page holds ids, with whether they may never have reached the destination."""
         for page in pages:
-            for item_id in () if of_siblings else self.siblings.hand_over(list(page)):
+            for item_id in self.siblings.hand_over(list(page)):
                 log.info("id %s stays, since another job has delivered it too.", item_id)
                 del page[item_id]
             if not page:

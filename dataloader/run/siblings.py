@@ -35,6 +35,16 @@ class Siblings:
     def exist(self) -> bool:
         return any(job.last_success for job in self._jobs)
 
+    def doing_the_same(self, job: Job) -> Iterator[JobState]:
+        """The states of those with this job's stream and filter, as for another day's file."""
+        for other in self._jobs:
+            if (other.stream, other.options.get("filter")) == (
+                job.stream,
+                job.options.get("filter"),
+            ):
+                with closing(JobState(self._folder, other)) as state:
+                    yield state
+
     def claimed(self, ids: list[str], *, by_forerunners: bool = False) -> set[str]:
         """The ids that another job has delivered."""
         return {one for _, digests in self._claims(ids, by_forerunners) for one in digests}

@@ -263,7 +263,7 @@ class StreamRun:
             kept.reconcile(self._destination, found)
             audit.check(found, is_whole=extent not in ("replay", "limited"), deletes=load.deletes)
         if self._child:
-            self._child.open(state, audit.siblings)
+            self._child.open(state)
         if route.children:
             upserts = self._destination.upserts and not self._destination.replaces
             deletes = upserts and (options.delete_missing or drops_children)
@@ -481,9 +481,8 @@ class StreamRun:
             deletes.send([self._replay.failed_deletes])
         elif (self._flags_deletes or self._child) and plan.moves_on and not plan.deletes_missing:
             deletes.send(ledger.owed_deletes())
-        if child := self._child:
-            unknown = self._audit.unknown_ids(of_siblings=child.takes_over)
-            deletes.send(child.former_children(unknown), of_siblings=child.takes_over)
+        if self._child:
+            deletes.send(self._child.former_children(self._audit.unknown_ids(), siblings))
         if not (plan.reads_every_row or plan.reads_changes) and (
             plan.deletes_missing or (plan.seeks_late_rows and self._listing.is_due())
         ):

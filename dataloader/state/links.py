@@ -51,13 +51,23 @@ class Links:
             )
             Ledger(self._state).adopt([one for (one,) in adopted])
 
+    def take_over(self, other: JobState, *, dry_run: bool) -> None:
+        """Another job's children of the renewed parents become this job's, to keep or delete."""
+        if not other.count("sqlite_master WHERE name = 'links'"):
+            return
+        theirs = "links WHERE parent IN (SELECT value FROM json_each(?))"
+        for parents in self._parents_in("temp.renewed"):
+            if found := dict(other.sql(f"SELECT id, parent FROM {theirs}", [parents])):
+                self.adopt(found, of_any_parent=False)
+                if not dry_run:
+                    with other.transaction():
+                        other.sql(f"DELETE FROM {theirs}", [parents])
+                        Ledger(other).forget(list(found))
+
     def renew_gone(self, of_parent: JobState) -> None:
         """Count the parents that have left their ledger as having no children."""
-        following = "SELECT DISTINCT parent FROM links WHERE parent > ? ORDER BY parent LIMIT ?"
-        last = ""
-        while parents := [one for (one,) in self._state.sql(following, [last, _PAGE])]:
+        for parents in self._parents_in("links"):
             self.renew(Ledger(of_parent).lacking(parents))
-            last = parents[-1]
 
     def former(self) -> Iterator[dict[str, bool]]:
         """Pages of the ids to delete, each with whether it may never have arrived."""
@@ -79,3 +89,10 @@ class Links:
         former = "SELECT id FROM temp.outdated"
         self._state.sql("DELETE FROM links WHERE (parent, id) IN temp.outdated")
         self._state.sql(f"DELETE FROM rejects WHERE action = 'load' AND id IN ({former})")
+
+    def _parents_in(self, table: str) -> Iterator[list[str]]:
+        following = f"SELECT DISTINCT parent FROM {table} WHERE parent > ? ORDER BY parent LIMIT ?"
+        last = ""
+        while parents := [one for (one,) in self._state.sql(following, [last, _PAGE])]:
+            yield parents
+            last = parents[-1]

@@ -120,9 +120,14 @@ class SingerSource(DataSource):
         if position and position["format"] > _POSITION_FORMAT:
             raise LoadError("The tap's state was saved by a newer dataloader. Upgrade.")
         self._position = position or {}
-        if abandoned := self.abandoned_position:  # the versions tell that old rows may be gone
+        if abandoned := self.abandoned_position:
             log.warning("A stream is new or starts over, so the tap starts over for all.")
-            self._position = {"versions": abandoned.get("versions", {})}
+            # The log's deletes since then are lost, so a new version must replace the rows.
+            logged = {name for name, one in self._entries.items() if one.method == "LOG_BASED"}
+            versions = abandoned.get("versions", {})
+            self._position = {
+                "versions": {name: versions[name] for name in logged & versions.keys()}
+            }
 
     def getDataBatch(self, batch_size: int) -> Iterator[Chunk | Checkpoint | Complete]:
         entries = [entry for entry in self._entries.values() if not entry.is_whole]

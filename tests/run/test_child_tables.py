@@ -303,3 +303,10 @@ def test_a_later_files_parent_replaces_the_children_from_an_earlier_one(changed_
     assert [load(monday), load(tuesday)] == ["abcx", "cx"]
     if not changed_only:
         assert [load(monday), load(tuesday)] == ["abcx", "cx"]
+
+
+def test_another_jobs_partial_row_leaves_the_children():
+    dataloader.load(source_file=file_of(order(1, "a")), **DB)
+    paid = file_of({"id": 1, "paid": True}, order(2, "b"), name="paid.jsonl")
+    dataloader.load(source_file=paid, partial_rows=True, **DB)
+    assert lines() == [(1, 1, "a"), (2, 1, "b")]

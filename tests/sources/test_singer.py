@@ -532,9 +532,12 @@ def test_a_log_deletes_by_a_given_key_and_what_no_longer_passes_the_filter(tap, 
     assert ids() == [3, 5]
 
 
-def test_a_new_stream_costs_the_others_no_deletes(tap):
-    tap.has(entry(**BY_CURSOR))
+@pytest.mark.parametrize(
+    ("way", "left"), [({"replication_method": "LOG_BASED"}, [2]), (BY_CURSOR, [1, 2])]
+)
+def test_a_new_stream_costs_a_log_no_deletes_and_a_cursor_no_history(tap, way, left):
+    tap.has(entry(**way))
     tap.load(schema(), activate(1), *records(1, 2, version=1), state(1))
-    tap.has(entry(**BY_CURSOR), entry("u", **BY_CURSOR))
+    tap.has(entry(**way), entry("u", **BY_CURSOR))
     tap.load(schema(), activate(2), *records(2, version=2), schema("u"), state(2))
-    assert ids() == [2]
+    assert ids() == left
