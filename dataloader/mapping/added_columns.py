@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
@@ -90,6 +91,11 @@ class AddedColumns:
             return without(files, files == "")
         value = self._facts.stream if name == STREAM else self._facts.started
         return pl.Series([value]).new_from_index(0, chunk.rows.height)
+
+
+def names_file(given: Sequence[str] | Mapping[str, str]) -> bool:
+    """Whether equal rows of two files come out different."""
+    return any(re.search(rf"\b{FILE}\b", sql) for _, sql in _pairs(given))
 
 
 def _pairs(given: Sequence[str] | Mapping[str, str]) -> list[tuple[str, str]]:

@@ -16,7 +16,7 @@ from dataloader.frames import Chunk, Spool, chunk_from_rows, match_column, row_t
 from dataloader.frames.schema import Schema
 from dataloader.frames.series import frame_of, row_numbers, where, without
 from dataloader.mapping import option_checks
-from dataloader.mapping.added_columns import AddedColumns, LoadFacts
+from dataloader.mapping.added_columns import AddedColumns, LoadFacts, names_file
 from dataloader.mapping.expressions import RowFilter
 from dataloader.mapping.facets_file import read_facets, rules_of
 from dataloader.mapping.ids import HASHED, Digests, hashed
@@ -370,7 +370,10 @@ class Mapper:
         if chunk.versions is not None:
             return ids.fill_null(chunk.versions[ID])
         if not self.id_columns:
-            return self.default_ids.ids(chunk.rows)
+            rows = chunk.rows
+            if self.shape == "rows" and names_file(self._options.add_column):
+                rows = rows.hstack([pl.Series("\0", chunk.row_origins(), pl.String)])
+            return self.default_ids.ids(rows)
         missing = ids.is_null()
         return ids.clone().scatter(
             missing.arg_true(), self.default_ids.ids(chunk.rows.filter(missing))

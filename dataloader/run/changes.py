@@ -52,6 +52,7 @@ class ChangeFilter:
         *,
         upserts: bool,
         digested: bool,
+        partial_rows: bool,
     ) -> None:
         """With a `ledger`, unchanged records are left out. That needs them `digested`."""
         self._delivery = delivery
@@ -60,6 +61,7 @@ class ChangeFilter:
         self._ledger = ledger
         self._upserts = upserts
         self._digested = digested
+        self._partial_rows = partial_rows
         self._held: Spool[MappedChunk] | None = None
 
     def put(self, mapped: MappedChunk, *, may_hold: bool = True) -> None:
@@ -75,6 +77,13 @@ class ChangeFilter:
         if self._upserts:
             ids = records[ID].drop_nulls()
             repeats = len(ids) - ids.n_unique()
+        if repeats and self._partial_rows and DELETE in records:
+            # A row that comes again after its delete must not keep its other values.
+            goes = records.select(pl.col(DELETE).cum_max(reverse=True).over(ID)).to_series()
+            if goes.any() and not goes.all():
+                for part in (mapped.records.filter(goes), mapped.records.filter(~goes)):
+                    self.put(MappedChunk(mapped.chunk, part), may_hold=may_hold)
+                return
         sent_before = 0
         if self._ledger:
             if repeats and records[INPUT].n_unique() > 1:  # the ledger must see the overlap
@@ -121,8 +130,12 @@ class ChangeFilter:
             return pl.Series(DIGEST, [UNKNOWN]).new_from_index(0, records.height)
         if VERSION in records:
             return digests(records[VERSION])
-        is_item = JSON in records
-        return digests(records[JSON] if is_item else row_texts(records[CELLS].struct.unnest()))
+        if JSON in records:
+            return digests(records[JSON])
+        cells = records[CELLS].struct.unnest()
+        if self._partial_rows:  # an empty cell differs from a column that the row lacks
+            return digests(row_texts(cells) + "\0".join(sorted(cells.columns)))
+        return digests(row_texts(cells))
 
     def _as_entered(self, records: pl.DataFrame) -> pl.DataFrame:
         """Where records are appended, each version of an id is an entry of its own."""

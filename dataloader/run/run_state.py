@@ -10,6 +10,7 @@ from typing import Any
 
 from dataloader.destinations.base import Destination
 from dataloader.errors import ConfigError
+from dataloader.mapping.added_columns import names_file
 from dataloader.mapping.ids import Digests
 from dataloader.mapping.records import Shape
 from dataloader.mapping.typing.readings import Readings
@@ -125,7 +126,8 @@ class RunState:
         if owes_deletes:
             return True
         if has_work:
-            return not (options.job_id and inputs.is_renamed_copy())
+            is_copy = options.job_id and inputs.is_renamed_copy()
+            return not is_copy or names_file(options.add_column)
         with state.transaction():
             if inputs.gone:
                 state.deletes_done = False

@@ -102,6 +102,7 @@ class Stages:
             self.ledger if skips else None,
             upserts=destination.upserts,
             digested=self._digested,
+            partial_rows=self.audit.has_partial_rows,
         )
         self._typist = BoundedPool(1, "map")
         self._typist.submit(self.mapper.start)

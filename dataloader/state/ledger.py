@@ -12,6 +12,7 @@ from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
+from dataloader.files.packing.names import without_packing
 from dataloader.formats.sqlite import Parameters
 from dataloader.mapping.records import DIGEST, ID, INPUT, ROW_ID
 from dataloader.state.inputs import Inputs, input_number
@@ -92,7 +93,9 @@ class Ledger:
 
     @cached_property
     def _being_read(self) -> set[int]:
-        return {0, *map(input_number, self._inputs.read)}
+        """A file that has been compressed since still has its rows."""
+        names = (name for one in self._inputs.read for name in (one, without_packing(one)))
+        return {0, *map(input_number, names)}
 
     def leave_out(self, ids: list[str]) -> None:
         """Note rows that were read and gave no record of their id, so that none is sought."""

@@ -1,10 +1,13 @@
 """Where the ledger and the destination could part without a crash."""
 
 import sqlite3
+import subprocess
 from contextlib import closing
 from pathlib import Path
 
 import pytest
+
+import dataloader
 
 pytestmark = pytest.mark.usefixtures("forked")
 
@@ -190,3 +193,46 @@ def test_a_restore_is_mended_after_a_reset_that_did_not_finish(cli, write):
     write("o.db", backup)
     cli(*load)
     assert query("SELECT v FROM t WHERE id = '1'") == [("new",)]
+
+
+def drop(name, text, reads="in/*", **options):
+    """Load after one more file has come, and return the table."""
+    Path("in").mkdir(exist_ok=True)
+    Path("in", name).write_text(text)
+    dataloader.load(source_file=reads, destination="sqlite:///o.db", table="t", **options)
+    return query("SELECT * FROM t")
+
+
+def test_a_day_like_the_last_counts_where_rows_name_their_file():
+    options = {"job_id": "j", "changed_only": True, "add_column": ["day=_file"], "key": "day"}
+    drop("1.csv", "n\n5\n", "in/1.csv", **options)
+    assert len(drop("2.csv", "n\n5\n", "in/2.csv", **options)) == 2
+
+
+def test_partial_rows_empty_one_cell_after_another():
+    options = {"key": "id", "changed_only": True, "partial_rows": True}
+    drop("1.csv", "id,a,b\nx,1,2\n", **options)
+    drop("2.csv", "id,a\nx,\n", **options)
+    assert drop("3.csv", "id,b\nx,\n", **options) == [("x", None, None)]
+
+
+def test_a_partial_row_after_its_delete_is_a_new_one():
+    options = {"key": "id", "map_flag": "op", "partial_rows": True}
+    drop("1.csv", "id,op,a,b\nx,u,old,old\n", "in/1.csv", **options)
+    assert drop("2.csv", "id,op,a\nx,d,\nx,u,new\n", "in/2.csv", **options) == [("x", "new", None)]
+
+
+def test_a_file_that_is_compressed_later_is_not_appended_again():
+    options = {"mode": "append", "changed_only": True}
+    drop("1.csv", "n,v\n1,a\n", **options), drop("2.csv", "n,v\n2,b\n", **options)
+    subprocess.run(["gzip", "in/1.csv"], check=True)
+    assert len(drop("3.csv", "n,v\n3,c\n", **options)) == 3
+
+
+def test_rows_that_name_their_file_are_not_numbered_across_files():
+    options = {"mode": "append", "changed_only": True, "add_column": ["day=_file"]}
+    drop("1.csv", "n,v\n1,a\n", **options), drop("2.csv", "n,v\n1,a\n", **options)
+    Path("in/1.csv").unlink()
+    assert len(drop("3.csv", "n,v\n1,a\n", **options)) == 3
+    Path("in/2.csv").rename("in/4.csv")
+    assert len(drop("5.csv", "n,v\n1,a\n", **options)) == 5
