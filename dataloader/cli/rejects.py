@@ -55,9 +55,8 @@ def run(args: argparse.Namespace) -> int:
         path = named("destination", args.export or "-", job.stream or job.name)
         _export(state, path)
         if path != "-":
-            _confirm_export(
-                len(Rejects(state)), path, job.path if job.stream or len(jobs) > 1 else args.job
-            )
+            is_one_of_several = job.stream or len(jobs) > 1
+            _confirm_export(len(Rejects(state)), path, job.path if is_one_of_several else args.job)
     if args.json:
         listed = [
             {name: getattr(reject, name) for name in _FIELDS}

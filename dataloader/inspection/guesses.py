@@ -30,8 +30,7 @@ _BYTE = "(?:25[0-5]|2[0-4][0-9]|1?[0-9]{1,2})"
 _IP_ADDRESS = rf"^{_BYTE}(?:\.{_BYTE}){{3}}$"
 NAMES_A_CODE = re.compile(
     r"(^|_)(zip(code)?|post(al_?)?code|plz|(tele)?phone|tel|fax|mobile|version|release"
-    r"|section|clause)"
-    r"(_code|_no|_nr|_number)?$"
+    r"|section|clause)(_code|_no|_nr|_number)?$"
 )
 _NAMES_AN_ID = re.compile(r"(^|_)(id|key|pk)$")
 _NAMES_A_DAY = re.compile(r"(^|_)(date|datum|day|dt|dob)(_|$)")

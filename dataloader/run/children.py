@@ -210,12 +210,12 @@ class ChildSource(DataSource):
         """`unknown_ids` lists the destination, so it is read only where state may be lost."""
         if self.parents.extent == "limited":
             self._links = None
-        choice, is_new = self.parents.options.unknown_rows, self._state.epoch != IN_STEP
+        options = self.parents.options
+        choice, is_new = options.unknown_rows, self._state.epoch != IN_STEP
         seeks = choice == "delete" or (is_new and not choice)
-        if self._links and seeks and not self.parents.options.verify:
+        if self._links and seeks and not options.verify:
             for ids in unknown_ids:
                 self._links.adopt(self._parents_of(ids), of_any_parent=choice == "delete")
-        options = self.parents.options
         if self._links and not (options.verify or options.partial_rows):
             for other in siblings.doing_the_same(self.route.job):
                 self._links.take_over(other, dry_run=options.dry_run)

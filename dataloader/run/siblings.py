@@ -37,11 +37,9 @@ class Siblings:
 
     def doing_the_same(self, job: Job) -> Iterator[JobState]:
         """The states of those with this job's stream and filter, as for another day's file."""
+        condition = job.options.get("filter")
         for other in self._jobs:
-            if (other.stream, other.options.get("filter")) == (
-                job.stream,
-                job.options.get("filter"),
-            ):
+            if other.stream == job.stream and other.options.get("filter") == condition:
                 with closing(JobState(self._folder, other)) as state:
                     yield state
 

@@ -205,24 +205,31 @@ class StreamRun:
                     if not self._replay:
                         Rejects(self._state).keep_readings(self._mapper.shown.by_input())
 
-    def _prepare(self) -> None:
-        """Settle what this run starts from, let the destination refuse it, and make the plan."""
+    def _choose_start(self) -> bool:
+        """Return whether the source has stored a place, which the steps may have it pass over."""
         options, state, route = self._options, self._state, self._route
         kept = self._kept = RunState(state, options)
-        if self._replay:
-            self._replay.open(state, route.steps)
-        elif not (self._child and self._child.parents.extent == "replay"):
-            kept.adopt(route.settings, route.job.job_id)
-        if is_halfway(state) and not self._replay:
-            Ledger(state).void_digests()
-            kept.start_over()
         steps = route.steps.given
         steps.use_memory(kept.memory)
+        if self._replay:
+            self._replay.open(state, route.steps)
+            return bool(kept.store)
+        if not (self._child and self._child.parents.extent == "replay"):
+            kept.adopt(route.settings, route.job.job_id)
+        if is_halfway(state):
+            Ledger(state).void_digests()
+            kept.start_over()
+        has_stored = bool(kept.store)
         # A step may change the ids, so only its rows can tell which are missing.
         seeks_ids = steps.plain and options.incremental_column and options.delete_missing
-        has_stored = bool(kept.store)
-        if (steps.need_every_input or seeks_ids) and not self._replay:
-            options = self._options = kept.read_again()
+        if steps.need_every_input or seeks_ids:
+            self._options = kept.read_again()
+        return has_stored
+
+    def _prepare(self) -> None:
+        """Settle what this run starts from, let the destination refuse it, and make the plan."""
+        has_stored = self._choose_start()
+        options, state, route, kept = self._options, self._state, self._route, self._kept
         self._primary_key = list(route.stream.key) or self._session.primary_key()
         key = self._mapper.key(self._primary_key)
         if route.stream.deletes and not key:

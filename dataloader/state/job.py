@@ -49,6 +49,11 @@ def _to_format_2(db: sqlite3.Connection) -> None:
     scrub_job(db)
     db.execute(_FORMER)
     db.execute(_EXCUSED)
+    db.execute(  # what a pipeline remembers lay in its sources' cache
+        """UPDATE plugin_values SET space = 'steps' WHERE space = 'cache'
+        AND (key IN ('["feed","columns"]', '["feed","extracted"]')
+            OR key LIKE '["step %","readings"]')"""
+    )
 
 
 class Fact(Generic[T]):

@@ -412,3 +412,11 @@ def test_an_appended_decimal_key_has_the_id_that_the_release_gave_it(tmp_path):
     dataloader.load(source_file=tmp_path / "in.parquet", **place, **options)
     [state] = (tmp_path / "own/state.db.jobs").glob("*.db")
     assert query(state, "SELECT id FROM ledger")[0][0].startswith("1 ")
+
+
+@pytest.mark.parametrize("case", ["pipeline_with_steps"], indirect=True)
+def test_a_pipeline_of_the_release_keeps_what_its_steps_remember(case):
+    case.restore()
+    case.run()
+    state = f"meta/state.db.jobs/{case.keys[0]}.db"
+    assert query(state, "SELECT space FROM plugin_values") == [("steps",)] * 3

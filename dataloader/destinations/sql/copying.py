@@ -160,10 +160,12 @@ class Alterations:
             if reason := attempt(table, partial(table.run, drop)):
                 self._note(f"{table.sql} keeps the column '{name}': {reason}")
         for facet in changed:
-            if self._retype(facet, wanted := self._wanted(facet)):
-                if facet.name in self._key:
-                    free_key()
-                self._retype(facet, wanted if facet.name in self._key else table.type_name(TEXT))
+            is_refused = self._retype(facet, wanted := self._wanted(facet))
+            if is_refused and facet.name in self._key:
+                free_key()
+                self._retype(facet, wanted)
+            elif is_refused:
+                self._retype(facet, table.type_name(TEXT))
 
     def after_rows(self, changed: Sequence[Facet]) -> None:
         table = self._table
