@@ -81,6 +81,7 @@ class Delivery:
         self._counts = counts
         self._report = report
         self._in_flight: dict[int, pl.Series] = {}
+        self._requests = 0
         self._lock = threading.Lock()
         self.deletes_follow = False
         """Then a row that a table refuses waits for them, since one may make room for it."""
@@ -97,6 +98,9 @@ class Delivery:
         if self._ledger:
             batches = self._ledger.enter(requests)
         for request, batch in zip(requests, batches, strict=True):
+            self._requests += 1
+            if self._requests == 2 and self._destination.takes == "rows":
+                self.pool.drain()  # the first rows choose a new table's types, so none may overtake
             with self._lock:
                 self._in_flight[id(request)] = request[ID]
             self.pool.submit(partial(self._deliver, mapped, request, batch))
