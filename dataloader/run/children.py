@@ -84,6 +84,8 @@ class ParentRows:
         self._fields = [child.parent and child.parent.field for child in self.route.children]
         self._spool: Spool[_Parents] = Spool()
         self._count = 0
+        self.dropped: Spool[list[str]] = Spool()
+        """Where the parent is a child too, the ids that its own parent no longer has."""
         self.state.sql(
             "CREATE TEMP TABLE parents (id TEXT PRIMARY KEY, number INTEGER UNIQUE, position)"
         )
@@ -145,6 +147,7 @@ class ParentRows:
 
     def close(self) -> None:
         self._spool.close()
+        self.dropped.close()
 
     def _links(self, records: pl.DataFrame) -> pl.DataFrame:
         """The key as it is delivered, so that a join finds it. Each cell spells the id's part."""
@@ -205,23 +208,30 @@ class ChildSource(DataSource):
             self._links.note(pairs)
 
     def former_children(
-        self, unknown_ids: Iterable[list[str]], siblings: Siblings
-    ) -> Iterable[dict[str, bool]]:
+        self, unknown_ids: Iterable[list[str]], siblings: Siblings, as_parents: ParentRows | None
+    ) -> Iterator[dict[str, bool]]:
         """`unknown_ids` lists the destination, so it is read only where state may be lost."""
         if self.parents.extent == "limited":
             self._links = None
+        if not (links := self._links):
+            return
+        for ids in self.parents.dropped:
+            links.renew(ids)
         options = self.parents.options
         choice, is_new = options.unknown_rows, self._state.epoch != IN_STEP
         seeks = choice == "delete" or (is_new and not choice)
-        if self._links and seeks and not options.verify:
+        if seeks and not options.verify:
             for ids in unknown_ids:
-                self._links.adopt(self._parents_of(ids), of_any_parent=choice == "delete")
-        if self._links and not (options.verify or options.partial_rows):
+                links.adopt(self._parents_of(ids), of_any_parent=choice == "delete")
+        if not (options.verify or options.partial_rows):
             for other in siblings.doing_the_same(self.route.job):
-                self._links.take_over(other, dry_run=options.dry_run)
-        if self._links and self.parents.deletes:
-            self._links.renew_gone(self.parents.state)
-        return self._links.former() if self._links else ()
+                links.take_over(other, dry_run=options.dry_run)
+        if self.parents.deletes:
+            links.renew_gone(self.parents.state)
+        for page in links.former():
+            if as_parents:
+                as_parents.dropped.append(list(page))
+            yield page
 
     def _parents_of(self, ids: list[str]) -> dict[str, str]:
         """A child's id is a list that starts with its parent's key."""

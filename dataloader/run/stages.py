@@ -76,8 +76,7 @@ class Stages:
     observe: Callable[[Chunk], object]
     """Sees each chunk that is read, in order."""
     on_mapped: Callable[[Chunk, Mapped, int], None]
-    """Also given the position of the chunk's first row."""
-    """Sees what has come of each chunk, unchanged rows included."""
+    """Sees what has come of each chunk, unchanged rows included, and its first row's position."""
     before_opening: Callable[[Sequence[Facet]], None]
     before_writing: Callable[[], None]
     note_columns: Callable[[Sequence[str]], None]

@@ -489,7 +489,8 @@ class StreamRun:
         elif (self._flags_deletes or self._child) and plan.moves_on and not plan.deletes_missing:
             deletes.send(ledger.owed_deletes())
         if self._child:
-            deletes.send(self._child.former_children(self._audit.unknown_ids(), siblings))
+            unknown = self._audit.unknown_ids()
+            deletes.send(self._child.former_children(unknown, siblings, self._parents))
         if not (plan.reads_every_row or plan.reads_changes) and (
             plan.deletes_missing or (plan.seeks_late_rows and self._listing.is_due())
         ):

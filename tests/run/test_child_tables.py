@@ -310,3 +310,13 @@ def test_another_jobs_partial_row_leaves_the_children():
     paid = file_of({"id": 1, "paid": True}, order(2, "b"), name="paid.jsonl")
     dataloader.load(source_file=paid, partial_rows=True, **DB)
     assert lines() == [(1, 1, "a"), (2, 1, "b")]
+
+
+def test_a_child_that_a_later_file_drops_takes_its_own_children_along():
+    def load(name, *lines):
+        file = file_of({"id": 1, "lines": lines}, name=name)
+        dataloader.load(source_file=file, streams={"orders_lines": {"child_tables": "tags"}}, **DB)
+
+    load("mon.jsonl", {"sku": "a", "tags": ["x", "y"]}, {"sku": "b", "tags": ["z"]})
+    load("tue.jsonl", {"sku": "c", "tags": ["w"]})
+    assert query("SELECT value FROM orders_lines_tags") == [("w",)]
