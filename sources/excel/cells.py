@@ -19,7 +19,7 @@ from dataloader.values import decode, encode
 from ..header import SAMPLE_ROWS, Given, find_header, find_start
 from ..rows import Row
 from ..table import Table
-from .scan import Uncalculated, column_letters
+from .scan import RECALCULATE, Uncalculated, column_letters
 
 _CHUNK_CELLS = 80_000
 _LARGEST_EXACT = 2**53
@@ -143,7 +143,7 @@ def _unreadable(sheet: Sheet, row: NumberedRow, names: Sequence[str]) -> Unreada
 def _no_result(sheet: Sheet, number: int) -> str:
     return (
         f"the formula in cell {column_letters(sheet.uncalculated[number])}{number} was never "
-        "calculated (open the workbook in a spreadsheet program and save it)"
+        f"calculated ({RECALCULATE})"
     )
 
 

@@ -23,18 +23,24 @@ from dataloader.threads import prefetch
 Uncalculated = dict[int, int]
 """For each row number that has such a formula, the first one's column, counted from 0."""
 
+# LibreOffice keeps saved zeros unless it is told to calculate, and then they look like results.
+RECALCULATE = "open the workbook, press F9 in Excel or Ctrl+Shift+F9 in LibreOffice, and save it"
+
 _BLOCK_BYTES = 1 << 20
 _SPARSE_CELLS = 10_000_000
 _SPARSE_SHARE = 50
 """A sheet may span that many cells, or this many for each one that is filled."""
+_XLSXWRITER = "124519"
+"""The version of Excel's calculation engine that XlsxWriter names."""
 _FORMULA = re.compile(
-    rb"<(?:\w+:)?c\b([^<>]*)>\s*<(?:\w+:)?f\b[^<>]*(?:/>|>[^<]*</[\w:]+>)\s*"
+    rb"<(?:\w+:)?c\b([^<>]*)>\s*<(?:\w+:)?f\b([^<>]*)(?:/>|>[^<]*</[\w:]+>)\s*"
     rb"(?:<(?:\w+:)?(?:v>([^<]*)|(is)>))?"
 )
 _FILLED = r"""\sr=["'][A-Z]{1,3}[0-9]{1,8}["'](?:[^<>]*[^/<>])?>\s*<[^/]"""
 _LAST_ROW = re.compile(rb"""(?s:.*)\sr=["'][A-Z]*(\d{1,8})["']""")
 _FAR_COLUMN = (r"""\sr=["'][A-Z]{2}""", r"""\sr=["'][A-Z]{3}""")
 _REFERENCE = re.compile(rb"""\br=["']([A-Z]+)(\d+)""")
+_ARRAY_END = re.compile(rb"""(?=.*\bt=["']array).*\bref=["'][A-Z]+\d+:[A-Z]+(\d{1,7})""", re.DOTALL)
 _TEXT_RESULT = re.compile(rb"""\bt=["']str""")
 _ODS_BARE_FORMULA = re.compile(rb"table:formula=[^<>]*(?:/>|></table:)")
 _ODS_TAG = re.compile(rb"<table:(?:covered-)?table(-row|-cell|)(?=[\s/>])([^<>]*)")
@@ -82,10 +88,7 @@ def column_letters(column: int) -> str:
 
 def _in_xlsx(archive: zipfile.ZipFile, sheet: str, label: str) -> Uncalculated:
     workbook = ElementTree.fromstring(archive.read("xl/workbook.xml"))
-    # XlsxWriter saves 0 for every result, and asks the spreadsheet program to calculate.
-    zeros_are_stand_ins = any(
-        one.get("fullCalcOnLoad") in ("1", "true") for one in workbook.iterfind("{*}calcPr")
-    )
+    zeros_are_stand_ins = any(map(_awaits_calculation, workbook.iterfind("{*}calcPr")))
     missing: Uncalculated = {}
     zeros: Uncalculated = {}
     part = _sheet_part(archive, workbook, sheet)
@@ -98,17 +101,31 @@ def _in_xlsx(archive: zipfile.ZipFile, sheet: str, label: str) -> Uncalculated:
             width *= 27
         if not text.str.contains("[<:]f").item():
             continue
-        for attributes, result, inline in _FORMULA.findall(block):
+        for attributes, formula, result, inline in _FORMULA.findall(block):
             if not (result or inline or _TEXT_RESULT.search(attributes)):
-                missing.setdefault(*_place(attributes, sheet))
+                _note_formula(missing, attributes, formula, sheet)
             elif zeros_are_stand_ins and result == b"0":
-                zeros.setdefault(*_place(attributes, sheet))
+                _note_formula(zeros, attributes, formula, sheet)
             else:
                 zeros_are_stand_ins = False
     # That bound is cheap, and rules out nearly every sheet.
     if height * width > max(_SPARSE_CELLS, archive.getinfo(part).file_size):
         _check_span(_blocks(archive, part, b"row>"), label)
     return zeros | missing if zeros_are_stand_ins else missing
+
+
+def _awaits_calculation(settings: ElementTree.Element) -> bool:
+    """XlsxWriter saves 0 for every result, and leaves the calculation to whoever opens the file."""
+    is_manual = (settings.get("calcId"), settings.get("calcOnSave")) == (_XLSXWRITER, "0")
+    return is_manual or settings.get("fullCalcOnLoad") in ("1", "true")
+
+
+def _note_formula(found: Uncalculated, attributes: bytes, formula: bytes, sheet: str) -> None:
+    first, column = _place(attributes, sheet)
+    # An array formula is stored only in the first of the cells that it fills.
+    end = _ARRAY_END.match(formula)
+    for row in range(first, max(first, int(end[1]) if end else 0) + 1):
+        found.setdefault(row, column)
 
 
 def _text(block: bytes) -> pl.Series:
@@ -165,10 +182,7 @@ def _sheet_part(archive: zipfile.ZipFile, workbook: ElementTree.Element, sheet: 
 def _place(attributes: bytes, sheet: str) -> tuple[int, int]:
     reference = _REFERENCE.search(attributes)
     if reference is None:
-        raise LoadError(
-            f"Sheet '{sheet}' has formulas that were never calculated. "
-            "Open the workbook in a spreadsheet program and save it."
-        )
+        raise LoadError(f"Sheet '{sheet}' has formulas that were never calculated ({RECALCULATE}).")
     return int(reference[2]), _column_number(reference[1])
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import openpyxl
 import pytest
+import xlsxwriter
 import xlwt
 from odf import opendocument, table, text
 
@@ -153,6 +154,19 @@ def test_a_calculated_zero_loads():
     assert read(rewritten(path, b'fullCalcOnLoad="1"', b"")).cells == [[1, 0]]
 
 
+@pytest.mark.parametrize("mode", ["auto", "manual"])
+def test_the_zeros_that_xlsxwriter_saves_for_formulas_are_no_data(mode):
+    with xlsxwriter.Workbook("in.xlsx") as book:
+        book.set_calc_mode(mode)
+        sheet = book.add_worksheet()
+        sheet.write_column("A1", ["id", 1, 2, 3, 4, 5])
+        sheet.write_column("B1", ["n", "=A2*2", None, None, None, 0])
+        sheet.write_array_formula("B3:B5", "{=A3:A5*2}")
+    reading = read("in.xlsx")
+    assert (reading.cells, reading.rejected) == ([[5, 0]], [2, 3, 4, 5])
+    assert "cell B5 was never calculated" in reading.rejects[-1].reason
+
+
 def test_a_totals_row_is_a_reject():
     reading = read(xlsx([*TABLE, ["Total", None, 5.5]]))
     assert (reading.cells, reading.rejected) == (CELLS, [4])
@@ -260,8 +274,6 @@ def test_an_ods_has_durations_beyond_a_day(cli):
 
 @pytest.mark.parametrize("first", [{}, {"total_string": "Ergebnis"}])
 def test_the_totals_that_a_table_declares_are_no_data(cli, first):
-    import xlsxwriter
-
     summed = {"header": "n", "total_function": "sum", "total_value": 9}
     columns = [{"header": "id", **first}, {"header": "name"}, summed]
     with xlsxwriter.Workbook("a.xlsx") as book:
