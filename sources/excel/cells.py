@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from datetime import date, datetime, time
+from datetime import date, datetime, time, timedelta
 from functools import partial
 from itertools import chain, islice, repeat
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ from dataloader.values import decode, encode
 from ..header import SAMPLE_ROWS, Given, find_header, find_start
 from ..rows import Row
 from ..table import Table
-from .scan import RECALCULATE, Uncalculated, column_letters
+from .scan import Faults, column_letters
 
 _CHUNK_CELLS = 80_000
 _LARGEST_EXACT = 2**53
@@ -32,7 +32,8 @@ class Sheet(NamedTuple):
     label: str
     name: str
     cells: CalamineSheet
-    uncalculated: Uncalculated
+    faults: Faults
+    durations: dict[int, dict[int, timedelta]]
     totals_rows: set[int]
     is_ods: bool
 
@@ -67,8 +68,8 @@ def read_rows(sheet: Sheet, boundaries: Boundaries, given: Given) -> Iterator[Ch
         return
     header = find_header(top, find_start(top) if given.searches else 0, sheet.label, given)
     for row in header.rows:
-        if not names and row.number in sheet.uncalculated:
-            raise ConfigError(f"{sheet.label}: in the header, {_no_result(sheet, row.number)}.")
+        if not names and row.number in sheet.faults:
+            raise ConfigError(f"{sheet.label}: in the header, {_fault(sheet, row.number)}.")
     width = len(top[0].cells)
     if len(names) > width:
         raise ConfigError(
@@ -96,12 +97,22 @@ def _numbered_rows(sheet: Sheet, boundaries: Boundaries) -> Iterator[NumberedRow
     empty = [None] * cells.width
     # calamine begins at row 1, and ends before any last rows that hold only formulas.
     stored = cells.iter_rows(preserve_errors=True, empty_as_none=True) if cells.height else iter(())
-    last = max((cells.end or (-1, 0))[0] + 1, max(sheet.uncalculated, default=0))
+    last = max((cells.end or (-1, 0))[0] + 1, max(sheet.faults, default=0))
     rows: Iterator[list[Any]] = chain(stored, repeat(empty))
     wanted = islice(
         enumerate(rows, 1), (boundaries.first or 1) - 1, max(0, last - (boundaries.dropped or 0))
     )
-    return (row for row in wanted if row[1] != empty or row[0] in sheet.uncalculated)
+    filled = (row for row in wanted if row[1] != empty or row[0] in sheet.faults)
+    return map(partial(_unwrapped, sheet), filled) if sheet.durations else filled
+
+
+def _unwrapped(sheet: Sheet, row: NumberedRow) -> NumberedRow:
+    number, cells = row
+    for column, length in sheet.durations.get(number, {}).items():
+        position = column - (sheet.cells.start or (0, 0))[1]
+        if 0 <= position < len(cells) and isinstance(cells[position], date | time):
+            cells[position] = length
+    return row
 
 
 def _top(sheet: Sheet, boundaries: Boundaries) -> list[Row]:
@@ -117,7 +128,7 @@ def _top(sheet: Sheet, boundaries: Boundaries) -> list[Row]:
 
 
 def _chunk(sheet: Sheet, batch: Sequence[NumberedRow], names: Sequence[str]) -> Chunk:
-    readable = [row for row in batch if row[0] not in sheet.uncalculated]
+    readable = [row for row in batch if row[0] not in sheet.faults]
     cells = zip(*(row[1] for row in readable), strict=True) if readable else repeat(())
     return Chunk(
         pl.DataFrame(
@@ -125,26 +136,22 @@ def _chunk(sheet: Sheet, batch: Sequence[NumberedRow], names: Sequence[str]) -> 
         ),
         part=sheet.name,
         numbering=partial(list, [row[0] for row in readable]),
-        unreadable=[
-            _unreadable(sheet, row, names) for row in batch if row[0] in sheet.uncalculated
-        ],
+        unreadable=[_unreadable(sheet, row, names) for row in batch if row[0] in sheet.faults],
     )
 
 
 def _unreadable(sheet: Sheet, row: NumberedRow, names: Sequence[str]) -> Unreadable:
     number, cells = row
-    position = sheet.uncalculated[number] - (sheet.cells.start or (0, 0))[1]
-    # Given as text, not as a row: a replay would load it without the formula's result.
+    position = sheet.faults[number][0] - (sheet.cells.start or (0, 0))[1]
+    # Given as text, not as a row: a replay would load it without the cell's value.
     text = "\t".join(_texts(cells))
     column = names[position] if 0 <= position < len(names) else None
-    return Unreadable(number, _no_result(sheet, number), text, column)
+    return Unreadable(number, _fault(sheet, number), text, column)
 
 
-def _no_result(sheet: Sheet, number: int) -> str:
-    return (
-        f"the formula in cell {column_letters(sheet.uncalculated[number])}{number} was never "
-        f"calculated ({RECALCULATE})"
-    )
+def _fault(sheet: Sheet, number: int) -> str:
+    column, reason = sheet.faults[number]
+    return reason.format(f"{column_letters(column)}{number}")
 
 
 def _with_durations(cells: Sequence[Any]) -> Sequence[Any]:

@@ -11,8 +11,10 @@ import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import timedelta
 from functools import partial, reduce
 from itertools import chain
+from typing import NamedTuple
 from xml.etree import ElementTree
 
 import polars as pl
@@ -20,11 +22,29 @@ import polars as pl
 from dataloader.errors import LoadError
 from dataloader.threads import prefetch
 
-Uncalculated = dict[int, int]
-"""For each row number that has such a formula, the first one's column, counted from 0."""
+from .times import TimeStyles
+
+Faults = dict[int, tuple[int, str]]
+"""For each row number with a cell that cannot be read: its column, counted from 0, and why.
+
+The reason has `{}` for the cell's name.
+"""
+
+
+class Findings(NamedTuple):
+    faults: Faults
+    durations: dict[int, dict[int, timedelta]]
+    """By row number and column, the values to take in place of calamine's."""
+
 
 # LibreOffice keeps saved zeros unless it is told to calculate, and then they look like results.
-RECALCULATE = "open the workbook, press F9 in Excel or Ctrl+Shift+F9 in LibreOffice, and save it"
+_UNCALCULATED = (
+    "the formula in cell {} was never calculated "
+    "(open the workbook, press F9 in Excel or Ctrl+Shift+F9 in LibreOffice, and save it)"
+)
+# Which day it is depends on the program that wrote it.
+_TOO_EARLY = "the date in cell {} lies before Excel's calendar begins (write it as text)"
+_WRAPPED = "the time in cell {} is no time of day (give it the format [h]:mm)"
 
 _BLOCK_BYTES = 1 << 20
 _SPARSE_CELLS = 10_000_000
@@ -51,14 +71,15 @@ _TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 _VALUE_TYPE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}value-type"
 
 
-def scan_sheet(path: str, sheet: str, label: str) -> Uncalculated:
-    """Find the formulas without a result, and refuse a vast sheet that is nearly empty."""
-    if not zipfile.is_zipfile(path):
-        return {}
-    with zipfile.ZipFile(path) as archive:
-        if "content.xml" in archive.namelist():
-            return _in_ods(archive, sheet)
-        return _in_xlsx(archive, sheet, label) if "xl/workbook.xml" in archive.namelist() else {}
+def scan_sheet(path: str, sheet: str, label: str) -> Findings:
+    """Find the cells that calamine misreads, and refuse a vast sheet that is nearly empty."""
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            if "content.xml" in archive.namelist():
+                return Findings(_in_ods(archive, sheet), {})
+            if "xl/workbook.xml" in archive.namelist():
+                return _in_xlsx(archive, sheet, label)
+    return Findings({}, {})
 
 
 def totals_rows(path: str, sheet: str) -> set[int]:
@@ -86,11 +107,13 @@ def column_letters(column: int) -> str:
     return (column_letters(before - 1) if before else "") + chr(ord("A") + last)
 
 
-def _in_xlsx(archive: zipfile.ZipFile, sheet: str, label: str) -> Uncalculated:
+def _in_xlsx(archive: zipfile.ZipFile, sheet: str, label: str) -> Findings:
     workbook = ElementTree.fromstring(archive.read("xl/workbook.xml"))
     zeros_are_stand_ins = any(map(_awaits_calculation, workbook.iterfind("{*}calcPr")))
-    missing: Uncalculated = {}
-    zeros: Uncalculated = {}
+    faults: Faults = {}
+    zeros: Faults = {}
+    durations: dict[int, dict[int, timedelta]] = {}
+    styles = TimeStyles(_styles(archive))
     part = _sheet_part(archive, workbook, sheet)
     height, width = 0, 26
     for block in prefetch(_blocks(archive, part, b"row>")):
@@ -99,11 +122,17 @@ def _in_xlsx(archive: zipfile.ZipFile, sheet: str, label: str) -> Uncalculated:
         text = _text(block)
         while width < 26**3 and text.str.contains(_FAR_COLUMN[width > 26]).item():
             width *= 27
+        for attributes in styles.early_dates(text):
+            row, column = _place(attributes, sheet, _TOO_EARLY)
+            faults.setdefault(row, (column, _TOO_EARLY))
+        for attributes, length in styles.durations(text):
+            row, column = _place(attributes, sheet, _WRAPPED)
+            durations.setdefault(row, {})[column] = length
         if not text.str.contains("[<:]f").item():
             continue
         for attributes, formula, result, inline in _FORMULA.findall(block):
             if not (result or inline or _TEXT_RESULT.search(attributes)):
-                _note_formula(missing, attributes, formula, sheet)
+                _note_formula(faults, attributes, formula, sheet)
             elif zeros_are_stand_ins and result == b"0":
                 _note_formula(zeros, attributes, formula, sheet)
             else:
@@ -111,7 +140,13 @@ def _in_xlsx(archive: zipfile.ZipFile, sheet: str, label: str) -> Uncalculated:
     # That bound is cheap, and rules out nearly every sheet.
     if height * width > max(_SPARSE_CELLS, archive.getinfo(part).file_size):
         _check_span(_blocks(archive, part, b"row>"), label)
-    return zeros | missing if zeros_are_stand_ins else missing
+    return Findings(zeros | faults if zeros_are_stand_ins else faults, durations)
+
+
+def _styles(archive: zipfile.ZipFile) -> ElementTree.Element:
+    with suppress(KeyError, ElementTree.ParseError):  # calamine needs none, and is more lenient
+        return ElementTree.fromstring(archive.read("xl/styles.xml"))
+    return ElementTree.Element("styleSheet")
 
 
 def _awaits_calculation(settings: ElementTree.Element) -> bool:
@@ -120,12 +155,12 @@ def _awaits_calculation(settings: ElementTree.Element) -> bool:
     return is_manual or settings.get("fullCalcOnLoad") in ("1", "true")
 
 
-def _note_formula(found: Uncalculated, attributes: bytes, formula: bytes, sheet: str) -> None:
-    first, column = _place(attributes, sheet)
+def _note_formula(found: Faults, attributes: bytes, formula: bytes, sheet: str) -> None:
+    first, column = _place(attributes, sheet, _UNCALCULATED)
     # An array formula is stored only in the first of the cells that it fills.
     end = _ARRAY_END.match(formula)
     for row in range(first, max(first, int(end[1]) if end else 0) + 1):
-        found.setdefault(row, column)
+        found.setdefault(row, (column, _UNCALCULATED))
 
 
 def _text(block: bytes) -> pl.Series:
@@ -179,10 +214,10 @@ def _sheet_part(archive: zipfile.ZipFile, workbook: ElementTree.Element, sheet: 
     raise zipfile.BadZipFile(f"the part for sheet '{sheet}' is missing")
 
 
-def _place(attributes: bytes, sheet: str) -> tuple[int, int]:
+def _place(attributes: bytes, sheet: str, fault: str) -> tuple[int, int]:
     reference = _REFERENCE.search(attributes)
     if reference is None:
-        raise LoadError(f"Sheet '{sheet}' has formulas that were never calculated ({RECALCULATE}).")
+        raise LoadError(f"In sheet '{sheet}', {fault.replace('cell {}', 'a cell')}.")
     return int(reference[2]), _column_number(reference[1])
 
 
@@ -212,8 +247,8 @@ def check_ods_spans(path: str, label: str) -> None:
                     _refuse_if_sparse(range(1, row + 1), range(width), count, label)
 
 
-def _in_ods(archive: zipfile.ZipFile, sheet: str) -> Uncalculated:
-    missing: Uncalculated = {}
+def _in_ods(archive: zipfile.ZipFile, sheet: str) -> Faults:
+    missing: Faults = {}
     if not any(map(_ODS_BARE_FORMULA.search, _blocks(archive, "content.xml", b"table-row>"))):
         return missing
     name, number = None, 1
@@ -224,7 +259,8 @@ def _in_ods(archive: zipfile.ZipFile, sheet: str) -> Uncalculated:
             elif event == "end" and element.tag == f"{_TABLE}table-row":
                 repeats = int(element.get(f"{_TABLE}number-rows-repeated", 1))
                 if name == sheet and (column := _bare_formula(element)) is not None:
-                    missing |= dict.fromkeys(range(number, number + min(repeats, 1 << 20)), column)
+                    rows = range(number, number + min(repeats, 1 << 20))
+                    missing |= dict.fromkeys(rows, (column, _UNCALCULATED))
                 number += repeats
                 element.clear()
     return missing

@@ -142,10 +142,10 @@ def _check_size(path: str, label: str) -> None:
 
 def _load(workbook: CalamineWorkbook, name: str, file: DataFile) -> Sheet:
     label = f"{file.label}, sheet '{name}'"
-    uncalculated = scan_sheet(file.local_path(), name, label)
+    faults, durations = scan_sheet(file.local_path(), name, label)
     cells = workbook.get_sheet_by_name(name, load_merged_cells=False)
     path = file.local_path()
-    return Sheet(label, name, cells, uncalculated, totals_rows(path, name), is_ods(path))
+    return Sheet(label, name, cells, faults, durations, totals_rows(path, name), is_ods(path))
 
 
 def visible_sheets(workbook: CalamineWorkbook) -> list[str]:

@@ -167,6 +167,51 @@ def test_the_zeros_that_xlsxwriter_saves_for_formulas_are_no_data(mode):
     assert "cell B5 was never calculated" in reading.rejects[-1].reason
 
 
+def formatted(shown, values, **options):
+    with xlsxwriter.Workbook("in.xlsx", options) as book:
+        sheet, style = book.add_worksheet(), book.add_format({"num_format": shown})
+        sheet.write_row("B2", ["id", "value"], style)
+        for row, value in enumerate(values, 2):
+            sheet.write(row, 1, row)
+            if isinstance(value, tuple):
+                sheet.write_formula(row, 2, value[0], style, value[1])
+            else:
+                sheet.write(row, 2, value, style)
+    return "in.xlsx"
+
+
+@pytest.mark.parametrize("date_1904", [False, True])
+@pytest.mark.parametrize("shown", ["h:mm", 45, '[$-407]hh:mm "Std."', "h:mm;[Red]-h:mm"])
+def test_a_time_that_no_clock_shows_is_a_duration(shown, date_1904):
+    hours = [24, 30, 1452, -6, -36, -0.001]
+    days = [*(one / 24 for one in hours), ("=SUM(A:A)", 1 - 1e-15), 0.5, 1 / 86400, -1e-17, "x"]
+    reading = read(formatted(shown, days, date_1904=date_1904))
+    lengths = [timedelta(hours=one) for one in [*hours, 24]]
+    assert [row[1] for row in reading.cells] == [*lengths, time(12), time(0, 0, 1), time(), "x"]
+
+
+@pytest.mark.parametrize(
+    ("shown", "number", "value"),
+    [
+        ("h:mm", 45000.5, datetime(2023, 3, 15, 12)),
+        ("yyyy-mm-dd h:mm", 1.5, datetime(1900, 1, 1, 12)),
+        ("[h]:mm", -1.5, timedelta(hours=-36)),
+        ('0.0 "days"', -1.5, -1.5),
+        ("[Red]0.0\\d", -1.5, -1.5),
+    ],
+)
+def test_other_formats_and_whole_dates_are_no_wrapped_times(shown, number, value):
+    assert read(formatted(shown, [number])).cells == [[2, value]]
+
+
+@pytest.mark.parametrize("shown", ["yyyy-mm-dd", 14])
+def test_a_date_before_the_calendar_is_a_reject(shown):
+    reading = read(formatted(shown, [date(1880, 1, 1), date(1900, 1, 1)]))
+    assert reading.cells == [[3, date(1900, 1, 1)]]
+    assert [(bad.number, bad.column) for bad in reading.rejects] == [(3, "value")]
+    assert "the date in cell C3 lies before" in reading.rejects[0].reason
+
+
 def test_a_totals_row_is_a_reject():
     reading = read(xlsx([*TABLE, ["Total", None, 5.5]]))
     assert (reading.cells, reading.rejected) == (CELLS, [4])
