@@ -61,6 +61,7 @@ class Audit:
             dry_run=options.dry_run,
         )
         self.comparison: Comparison | None = None
+        self.has_failed_deletes = False
         self.scope = Scope(*state.scope)
 
     @property
@@ -119,7 +120,7 @@ class Audit:
         if not self._route.is_audited:
             self._route.is_audited = True
             if deletes and self._ledger.revive_failed_deletes():
-                state.deletes_done = False
+                state.deletes_done, self.has_failed_deletes = False, True
             if found is not None and options.verify != "compare":
                 with self._or_note():
                     self._look(is_replaced=found != self._known)

@@ -11,11 +11,7 @@ import polars as pl
 
 from dataloader.destinations.base import Destination
 from dataloader.errors import LoadError
-from dataloader.mapping.records import (
-    ID,
-    INPUT,
-    POSITION,
-)
+from dataloader.mapping.records import ID, INPUT, POSITION, ROW_ID
 from dataloader.options.secrets import redact
 from dataloader.run.report import Report
 from dataloader.state.rejects import Reject, Rejects, Version
@@ -73,11 +69,11 @@ class RowCounts:
 
     def accept(self, records: pl.DataFrame, *, provisional: bool = False, **counts: int) -> None:
         """The destination holds these records, or will if a `provisional` write is committed."""
-        outdated = []
-        if self._ids_are_open and records.height:
-            known = records.select(ID, POSITION, INPUT).drop_nulls()
-            versions = {item_id: (at, source) for item_id, at, source in known.iter_rows()}
-            outdated = self._rejects.outdated_by(versions, self._run)
+        outdated = self._outdated_by(records, ID, "delete" if ROW_ID in records else None)
+        if ROW_ID in records:  # a row's other items may be yet to come
+            of_rows = self._outdated_by(records, ROW_ID, "load")
+            with self._lock:
+                self._provisionally_outdated += of_rows
         if provisional:
             with self._lock:
                 self._provisional.update(counts)
@@ -86,6 +82,13 @@ class RowCounts:
         self.add(**counts)
         if outdated:
             self._rejects.retire(outdated)
+
+    def _outdated_by(self, records: pl.DataFrame, ids: str, action: str | None) -> list[Version]:
+        if not (self._ids_are_open and records.height):
+            return []
+        known = records.select(ids, POSITION, INPUT).drop_nulls()
+        versions = {one: (at, source) for one, at, source in known.iter_rows()}
+        return self._rejects.outdated_by(versions, self._run, action)
 
     def confirm(self) -> None:
         """The destination has committed."""

@@ -12,7 +12,7 @@ import polars as pl
 
 from dataloader.destinations.base import Deleted, Destination, Refusal
 from dataloader.frames import Chunk, Spool, to_rows
-from dataloader.mapping.records import DELETE, ID, POSITION, ROW, Fault
+from dataloader.mapping.records import DELETE, ID, POSITION, ROW, ROW_ID, Fault
 from dataloader.run.counts import RowCounts
 from dataloader.run.report import Report
 from dataloader.state.job import JobState
@@ -85,6 +85,8 @@ class Delivery:
         self._lock = threading.Lock()
         self.deletes_follow = False
         """Then a row that a table refuses waits for them, since one may make room for it."""
+        self.retries_deletes = False
+        """Whether the next run repeats a refused delete, though it may not read the row again."""
         self._waiting: Spool[MappedChunk] | None = None
         self._waiting_ids: list[str] = []
 
@@ -185,7 +187,8 @@ class Delivery:
             added["deleted"] = request.height - len(outcome.absent) - len(outcome.refused)
         provisional = self._destination.acknowledges_on_commit
         with self._state.transaction(durable=False):
-            refused_rows = self._reject(mapped, request, outcome.refused)
+            is_owed = is_delete and self.retries_deletes
+            refused_rows = self._reject(mapped, request, outcome.refused, is_owed=is_owed)
             added["delivered"] -= added["unchanged"] + refused_rows
             accepted = request
             if outcome.refused:
@@ -199,24 +202,33 @@ class Delivery:
         self._counts.check_budget()
 
     def _reject(
-        self, mapped: MappedChunk, request: pl.DataFrame, refusals: Sequence[Refusal]
+        self,
+        mapped: MappedChunk,
+        request: pl.DataFrame,
+        refusals: Sequence[Refusal],
+        *,
+        is_owed: bool,
     ) -> int:
         """Save the rows behind refused records. Return how many were not rejected before."""
         if not refusals:
             return 0
-        refused = request.select(ROW, ID, POSITION)[[refusal.index for refusal in refusals]]
-        faults = [
-            (Fault(row, refusal.reason, refusal.column, item_id), at)
-            for refusal, (row, item_id, at) in zip(refusals, refused.iter_rows(), strict=True)
-        ]
+        named_by = ROW_ID if ROW_ID in request and not is_owed else ID
+        refused = request.select(ROW, ID, POSITION, name=named_by)[[one.index for one in refusals]]
+        faults = []
+        for refusal, (row, item_id, at, name) in zip(refusals, refused.iter_rows(), strict=True):
+            reason = refusal.reason if name == item_id else f"item {item_id}: {refusal.reason}"
+            faults.append((Fault(row, reason, refusal.column, name), at))
         rows = set(refused[ROW])
         if self._destination.upserts:  # earlier versions stood behind these records, unsent
             rows.update(mapped.records.filter(pl.col(ID).is_in(refused[ID].implode()))[ROW])
         rows -= mapped.rejected_rows
         mapped.rejected_rows |= rows
-        self._counts.reject(rejects_of(mapped.chunk, faults), len(rows))
-        if self._ledger:
+        rejects = rejects_of(mapped.chunk, faults)
+        if is_owed:
+            rejects = [replace(one, action="delete") for one in rejects]
+        elif self._ledger:
             self._ledger.distrust(refused[ID].to_list())
+        self._counts.reject(rejects, len(rows))
         return len(rows)
 
 

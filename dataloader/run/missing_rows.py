@@ -36,7 +36,9 @@ class MissingRows:
         if not (read_all or listing.is_complete):
             return "the source gave only its newer rows, not every id"
         if read_all and seen.unidentified is not None:
-            return f"the rejected row at {seen.unidentified} has no id, so it could be any item"
+            return (
+                f"the rejected row at {seen.unidentified} has no known id, so it could be any item"
+            )
         missing = seen.find_missing(inputs.skipped)
         lost = inputs.numbered(seen.lost_inputs) if missing else ()
         emptied = [one.name for one in lost if self.session.source._is_empty(one)]

@@ -32,6 +32,7 @@ from dataloader.mapping.records import (
 from dataloader.mapping.steps.chain import Steps
 from dataloader.run.audit import Audit
 from dataloader.run.changes import ChangeFilter, digests, with_renamed_deletes, without_idle_deletes
+from dataloader.run.comparison import Comparison
 from dataloader.run.counts import RowCounts
 from dataloader.run.delivery import Delivery, MappedChunk, rejects_of
 from dataloader.run.plan import RunPlan
@@ -90,7 +91,12 @@ class Stages:
         self.delivery = Delivery(
             destination, self.state, self.ledger, self.counts, self.report, self.audit.written
         )
+        self.delivery.retries_deletes = (
+            skips and destination.upserts and not self.plan.reads_changes
+        )
         self._comparison = self.audit.begin()
+        self._renames = False
+        """Whether a pipelet has given an item another id than its row's."""
         # What a replay or a plain run appends must not be appended again by the next run.
         appends = not (destination.upserts or destination.replaces)
         self._digested = self.ledger is not None and (skips or appends)
@@ -231,8 +237,11 @@ class Stages:
         self._packer.drain()
         self.audit.expect(self.mapper.key_names, self.mapper.facets)
         if self._comparison:
+            reject, seen = self.counts.last_reject, self.seen
+            if reject and seen and self._renames and self.plan.borrows_ledger:
+                seen.unidentified = reject.place  # nothing tells which items it once gave
             is_complete = self.plan.deletes_missing and self.plan.reads_every_row
-            for mapped in self.audit.conclude(self.seen if is_complete else None):
+            for mapped in self.audit.conclude(seen if is_complete else None):
                 self._send(mapped)
         self._changes.finish()
         if self.has_opened or not self.waits_for_rows:
@@ -294,7 +303,7 @@ class Stages:
         self.counts.check_budget(then.read)
         self.audit.expect(self.mapper.key_names, then.facets)
         if self._comparison:
-            self._comparison.excuse([one.id for one in rejects if one.id], self.audit.scope)
+            self._excuse(self._comparison, records, [one.id for one in rejects if one.id])
         if records.height:
             self._open(then.facets)
             if self.audit.has_partial_rows:
@@ -304,6 +313,14 @@ class Stages:
                 self._comparison.put(placed, self.audit.scope)
             else:
                 self._send(placed)
+
+    def _excuse(self, comparison: Comparison, records: pl.DataFrame, rejected: list[str]) -> None:
+        """What an earlier version of a rejected row gave is not extra."""
+        if ROW_ID in records:
+            self._renames |= (records[ID] != records[ROW_ID]).any()
+            if rejected and self.ledger:
+                rejected += [item_id for _, item_id in self.ledger.items_of(rejected)]
+        comparison.excuse(rejected, self.audit.scope)
 
     def _send(self, mapped: MappedChunk) -> None:
         """Each partial row of an id adds to the earlier ones, so none may be held and replaced."""

@@ -309,6 +309,7 @@ class StreamRun:
                 has_key=bool(self._mapper.key(self._primary_key)),
                 is_whole=self._route.steps.need_every_input,
             )
+        has_work |= self._audit.has_failed_deletes
         self._inputs, self._report.checksum = inputs, inputs.checksum
         if self._session.source.reads_documents and self._plan.moves_on:
             Ledger(self._state).note_moved(inputs.renamed())
@@ -484,9 +485,12 @@ class StreamRun:
         deletes = Deletes(
             self._destination, self._state, ledger, self._counts, self._report, pool, siblings
         )
+        # A listing has the ids of flagged rows too, so only a read shows that they are missing.
+        is_listed = self._flags_deletes and not (plan.reads_every_row or plan.reads_changes)
+        finds_owed = plan.deletes_missing and not is_listed
         if self._replay:
             deletes.send([self._replay.failed_deletes])
-        elif (self._flags_deletes or self._child) and plan.moves_on and not plan.deletes_missing:
+        elif (self._flags_deletes or self._child) and plan.moves_on and not finds_owed:
             deletes.send(ledger.owed_deletes())
         if self._child:
             unknown = self._audit.unknown_ids()

@@ -44,8 +44,8 @@ ON CONFLICT (id) DO UPDATE SET digest = excluded.digest, batch = excluded.batch,
 """
 _ANY_KNOWN = "SELECT 1 FROM json_each(?) AS given CROSS JOIN ledger ON ledger.id = value LIMIT 1"
 _ENTER_ROW_IDS = """
-UPDATE ledger SET row_id = given.value FROM json_each(?) AS given
-WHERE ledger.id = given.key AND given.key != given.value
+UPDATE ledger SET row_id = nullif(given.value, given.key) FROM json_each(?) AS given
+WHERE ledger.id = given.key AND coalesce(row_id, ledger.id) != given.value AND input = ?
 """
 
 
@@ -167,6 +167,7 @@ class Ledger:
         with self._state.transaction(durable=False):
             for source, digests in _by_input(records, DIGEST):
                 self._compare(source, digests, hold_repeated, result)
+            self._enter_row_ids(records)  # an unchanged item may come from another row now
         self._met_known = len(result.changed) < records.height
         return result
 
@@ -206,11 +207,14 @@ class Ledger:
                 for source, digests in _by_input(records, DIGEST):
                     parts.setdefault(str(source), {}).update(digests)
                 self._state.sql(_ENTER, [batch, parts, self._earlier_batches])
-                for _, row_ids in _by_input(records, ROW_ID) if ROW_ID in records else ():
-                    self._state.sql(_ENTER_ROW_IDS, [row_ids])
+                self._enter_row_ids(records)
             self._last_batch += len(requests)
             self._state.last_batch = self._last_batch
         return batches
+
+    def _enter_row_ids(self, records: pl.DataFrame) -> None:
+        for source, row_ids in _by_input(records, ROW_ID) if ROW_ID in records else ():
+            self._state.sql(_ENTER_ROW_IDS, [row_ids, source])
 
     def confirm(self, batch: int) -> None:
         self._state.sql("DELETE FROM doubts WHERE batch = ?", [batch])

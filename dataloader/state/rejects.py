@@ -34,7 +34,7 @@ class Reject:
     """In that case, the row as it stood in the input."""
     origin: str = ""
     action: Literal["load", "delete"] = "load"
-    """A delete is an id that --delete-missing could not remove; it has no row."""
+    """A delete has the id of what could not be removed, and a load that of its source row."""
     passed: str | None = ""
     """As in `Chunk`. None in a reject of format 1, which did not record it."""
     position: int = 0
@@ -184,12 +184,15 @@ class Rejects:
         self._inputs.note_overlap(source, [other])
         return self._inputs.outranks(other, source)
 
-    def outdated_by(self, accepted: Mapping[str, tuple[int, int]], run: int) -> list[Version]:
+    def outdated_by(
+        self, accepted: Mapping[str, tuple[int, int]], run: int, action: str | None = None
+    ) -> list[Version]:
         """The rejects that have a later version among these ids, each with position and input."""
         rows = self._state.sql(
             "SELECT rejects.id, input, number, run, position "
-            "FROM json_each(?) AS later CROSS JOIN rejects ON rejects.id = later.value",
-            [list(accepted)],
+            "FROM json_each(?) AS later CROSS JOIN rejects ON rejects.id = later.value "
+            "WHERE action = coalesce(?, action)",
+            [list(accepted), action],
         )
         return [
             Version(number, of_run, at)

@@ -59,6 +59,17 @@ def test_templates_get_the_sources_own_values_and_may_include_others(load, write
     assert [item["body"] for item in loaded.items] == ["<b>&amp;</b>01nkeys", "<b>&amp;</b>0n"]
 
 
+@pytest.mark.parametrize("name", ["'parts/' ~ row.kind ~ '.j2'", "'parts/' + row.kind + '.j2'"])
+def test_an_edit_shows_in_a_template_with_a_computed_name(cli, write, name):
+    write("t/parts/broken.j2", "{% if")
+    template = write("t/body.j2", f"{{% include {name} %}}")
+    load = ("--source-file", write("in.csv", "id,kind\n1,news\n"), "--map-id", "id")
+    for text in ("old", "new"):
+        write("t/parts/news.j2", text)
+        cli(*load, "--changed-only", "--body-template-file", template)
+        assert cli("search", text, "--json").json["total"] == 1
+
+
 def test_a_template_that_raises_rejects_the_row(load, write):
     template = write("body.j2", "fine\n{{ 1 // (row.id|int - 1) }}")
     loaded = load(CSV, map_id="id", body_template_file=template)

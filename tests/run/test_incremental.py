@@ -190,7 +190,7 @@ def test_rejected_rows_count_as_present_and_one_without_an_id_cancels_deletes(lo
     load(*numbered(10), **options)
     assert load(*numbered(9), "10,t10,ten", **options).deleted == 0
     report = load(*numbered(8), "9,broken", **options)
-    assert report.deleted == 0 and "no id" in report.notes[0]
+    assert report.deleted == 0 and "no known id" in report.notes[0]
 
 
 def test_a_broken_or_filtered_read_deletes_nothing(squirro):
@@ -212,6 +212,29 @@ def test_a_refused_delete_is_reported_and_can_be_replayed(load, squirro, cli):
     squirro.refuses_deletes = None
     replayed = cli("replay", "in.csv", "--token", squirro.token, "--json").json
     assert (replayed["deleted"], replayed["open_rejects"]) == (1, 0)
+
+
+@pytest.mark.parametrize("later", [(), ("2,new,4",)])
+def test_a_refused_flagged_delete_is_tried_again_without_its_row(load, squirro, later):
+    options = {"map_flag": "title", "changed_only": True}
+    load(*numbered(2), **options)
+    squirro.refuses_deletes = 400
+    assert load("1,d,3", **options).rejected == 1
+    assert load(*later, **options).open_rejects == 1
+    squirro.refuses_deletes = None
+    report = load(**options)
+    assert (report.deleted, report.open_rejects, list(squirro.items)) == (1, 0, ["2"])
+    assert load(**options).status == "unchanged"
+
+
+def test_a_row_that_returns_calls_off_its_refused_delete(load, squirro):
+    options = {"map_flag": "title", "changed_only": True}
+    load(*numbered(2), **options)
+    squirro.refuses_deletes = 400
+    load("1,d,3", **options)
+    squirro.refuses_deletes = None
+    assert load("1,t1,1", **options).open_rejects == 0
+    assert sorted(squirro.items) == ["1", "2"]
 
 
 def test_a_flagged_delete_is_sent_once(load):

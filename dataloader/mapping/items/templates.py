@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import re
 import traceback
@@ -13,11 +14,12 @@ from jinja2 import meta, nodes
 from jinja2.compiler import CodeGenerator, Frame
 from markupsafe import Markup, escape
 
-from dataloader.errors import ConfigError, describe
+from dataloader.errors import ConfigError, LoadError, describe
 from dataloader.formats.text import read_text
 
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 _METHODS_LIKE_NAMES = ("items", "values", "keys", "copy", "update", "clear", "pop")
+_Including = nodes.Include | nodes.Extends | nodes.Import | nodes.FromImport
 _STATEFUL: tuple[type[nodes.Node], ...] = (
     *(nodes.Assign, nodes.AssignBlock, nodes.Macro, nodes.Import, nodes.FromImport),
     *(nodes.Extends, nodes.EvalContextModifier),
@@ -147,23 +149,51 @@ class ItemTemplate:
                 raise TemplateError(f"{self._place(error)}: {describe(error)}") from error
 
     def _parse_all(self, environment: jinja2.Environment, first: str) -> list[nodes.Template]:
-        """This template, and every one that it names outright."""
-        names, trees = [first], []
+        """This template, and every one that it may include."""
+        names, trees, guessed = [first], [], set()
         for name in names:
             try:
                 text, path, _ = self._loader.get_source(environment, name)
+                trees.append(environment.parse(text, name, path))
             except jinja2.TemplateNotFound:
                 continue  # it may be included with `ignore missing`
-            trees.append(environment.parse(text, name, path))
+            except (jinja2.TemplateSyntaxError, LoadError):
+                if name in guessed:  # it may be no template
+                    continue
+                raise
             others = dict.fromkeys(meta.find_referenced_templates(trees[-1]))
             names += [other for other in others if other and other not in names]
+            if None in others:
+                found = [one for one in self._candidates(trees[-1]) if one not in names]
+                names += found
+                guessed.update(found)
         return trees
+
+    def _candidates(self, tree: nodes.Template) -> list[str]:
+        """The files that a computed name may stand for. Without an end, it has this file's."""
+        folder, suffix = os.path.dirname(self._path), os.path.splitext(self._path)[1]
+        including = (one for one in tree.find_all(nodes.Stmt) if isinstance(one, _Including))
+        patterns = (_pattern(node.template) for node in including)
+        patterns = (one + suffix * one.endswith("*") for one in patterns)
+        found = (glob.glob(one, root_dir=folder or ".") for one in patterns if one.strip("*"))
+        return sorted({name for names in found for name in names})
 
     def _place(self, error: Exception) -> str:
         for frame in reversed(traceback.extract_tb(error.__traceback__)):
             if frame.filename in self._loader.texts:
                 return f"{frame.filename}, line {frame.lineno}"
         return self._path
+
+
+def _pattern(name: nodes.Expr) -> str:
+    match name:
+        case nodes.Const(value=str(text)):
+            return glob.escape(text)
+        case nodes.Concat():
+            return "".join(map(_pattern, name.nodes))
+        case nodes.Add():
+            return _pattern(name.left) + _pattern(name.right)
+    return "*"
 
 
 def _columns_used(trees: Sequence[nodes.Template]) -> set[str] | None:
