@@ -13,8 +13,16 @@ from typing import Any
 import orjson
 import polars as pl
 
-from dataloader.frames.series import frame_of, map_texts, only, repeated, without
-from dataloader.frames.times import time_texts
+from dataloader.frames.series import (
+    flattened,
+    frame_of,
+    map_texts,
+    only,
+    regrouped,
+    repeated,
+    without,
+)
+from dataloader.frames.times import duration_texts, time_texts
 from dataloader.values import decode, encode, encoder_of
 
 KIND = "$kind"
@@ -23,8 +31,6 @@ MIXED = pl.Struct({KIND: pl.String, TEXT: pl.String})
 """The type of a column that no polars type holds exactly: each value as `values.encode` has it."""
 
 _EPOCH = datetime(1970, 1, 1)
-_SPELLED_ALIKE = (pl.String, pl.Int32, pl.Int64, pl.Boolean)
-"""The types whose JSON is the same from polars as from `values.to_json`."""
 _NATIVE: dict[type, type[pl.DataType]] = {
     str: pl.String,
     int: pl.Int64,
@@ -103,9 +109,34 @@ def _to_text(column: pl.Series) -> pl.Series:
         return column.bin.encode("base64")
     if isinstance(dtype, pl.Date | pl.Datetime | pl.Time):
         return time_texts(column)
-    if isinstance(dtype, pl.List) and dtype.inner in _SPELLED_ALIKE:
-        member = column.to_frame("k").to_struct().struct.json_encode()
+    if isinstance(dtype, pl.Duration):
+        return duration_texts(column)
+    if dtype.is_nested() and (plain := _plain(column)) is not None:
+        member = plain.to_frame("k").to_struct().struct.json_encode()
         return without(member.str.slice(len('{"k":')).str.head(-1), column.is_null())
-    if dtype.is_nested() or dtype in (pl.Duration, pl.Object):
+    if dtype.is_nested() or dtype == pl.Object:
         return pl.Series(column.name, [encode(value)[1] for value in column.to_list()], pl.String)
     return column.cast(pl.String)
+
+
+def _plain(column: pl.Series) -> pl.Series | None:
+    """In types whose JSON is the same from polars as from `values.to_json`. A decimal has none."""
+    dtype = column.dtype
+    if isinstance(dtype, pl.Array):
+        return _plain(column.arr.to_list())
+    if isinstance(dtype, pl.List):
+        entries = _plain(flattened(column))
+        if entries is None or entries.dtype == dtype.inner:
+            return None if entries is None else column
+        return regrouped(entries, column.list.len())
+    if isinstance(dtype, pl.Struct):
+        fields = {one.name: _plain(one.alias("")) for one in column.struct.unnest()}
+        plain = {name: one for name, one in fields.items() if one is not None}
+        if not plain or len(plain) < len(fields):
+            return None
+        return without(frame_of(plain).to_struct(), column.is_null())
+    if dtype.is_float():
+        return column.cast(pl.Float64)
+    if dtype.is_integer() or dtype in (pl.String, pl.Boolean, pl.Null):
+        return column
+    return _to_text(column) if dtype.is_temporal() or dtype == pl.Binary else None

@@ -154,6 +154,17 @@ def only(values: pl.Series, mask: pl.Series) -> pl.Series:
     return values if mask.all(ignore_nulls=False) else values.zip_with(mask, _null(values.dtype))
 
 
+def flattened(lists: pl.Series) -> pl.Series:
+    return lists.alias("").explode(empty_as_null=False, keep_nulls=False)
+
+
+def regrouped(entries: pl.Series, sizes: pl.Series) -> pl.Series:
+    """The entries in lists of these sizes. A size of null gives null."""
+    ends = sizes.cum_sum()
+    places = pl.int_ranges(ends - sizes, ends, dtype=pl.UInt32)
+    return pl.select(pl.lit(entries.alias("").implode()).list.gather(places)).to_series()
+
+
 def placed(values: pl.Series, positions: pl.Series, new: pl.Series) -> pl.Series:
     """`values` with `new` at these positions. Unlike `scatter`, it takes every type."""
     if len(positions) == len(values):

@@ -1,4 +1,4 @@
-"""Dates and times as ISO text. Looking the pieces up is several times as fast as writing them."""
+"""Dates, times and durations as text. Looking the pieces up is far quicker than writing them."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import polars as pl
 from dataloader.frames.series import concatenated, repeated, without
 
 _PER_SECOND = {"ms": 10**3, "us": 10**6, "ns": 10**9}
+_HOUR_MICROSECONDS = 3600 * 10**6
 _DAYS_AT_ONCE = 1024
 _MOST_DAYS = 64 * _DAYS_AT_ONCE
 
@@ -37,6 +38,16 @@ def time_texts(times: pl.Series, gap: str = "T", *, has_fraction: bool = True) -
         pieces += [_digits("", 3)[without(nanos, nanos == 0)]] if nanos.max() else []
     texts = concatenated([*pieces, *ending])
     return without(texts, times.is_null()) if times.has_nulls() else texts
+
+
+def duration_texts(durations: pl.Series) -> pl.Series:
+    """Hours, minutes and seconds, as in `-30:00:00`, to the microsecond."""
+    micros = durations.dt.total_microseconds()
+    hours = micros.abs() // _HOUR_MICROSECONDS
+    clock = time_texts(((micros.abs() - hours * _HOUR_MICROSECONDS) * 1000).cast(pl.Time))
+    signs = pl.Series(["", "-"])[(micros < 0).cast(pl.UInt32)]
+    texts = concatenated([signs, hours.cast(pl.String).str.zfill(2), clock.str.slice(2)])
+    return without(texts, durations.is_null())
 
 
 def _divided(numbers: pl.Series, by: int) -> tuple[pl.Series, pl.Series]:

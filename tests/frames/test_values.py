@@ -1,9 +1,11 @@
 import math
+from datetime import timedelta
 
 import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from polars.testing.parametric import series
 
 from dataloader.formats.spreadsheet import as_text, from_text
 from dataloader.frames import (
@@ -77,3 +79,32 @@ def test_a_list_has_the_same_text_by_column_as_alone(entries):
     column = pl.Series("^c$", lists)
     for part in (column, column[1:3], pl.concat([column, column])):
         assert to_text(part).to_list() == [encode(one)[1] for one in part.to_list()]
+
+
+LEAVES = st.sampled_from(
+    [
+        *(pl.Int8, pl.UInt32, pl.Float32, pl.Float64, pl.Boolean, pl.String, pl.Binary, pl.Null),
+        *(pl.Date, pl.Time, pl.Datetime("us"), pl.Datetime("ms", "UTC"), pl.Decimal(9, 2)),
+        *map(pl.Duration, ("ms", "us", "ns")),
+    ]
+)
+NESTED = st.recursive(
+    LEAVES,
+    lambda inner: (
+        inner.map(pl.List)
+        | st.dictionaries(st.sampled_from(["a", '"', "é", "^a$"]), inner, min_size=1).map(pl.Struct)
+    ),
+    max_leaves=4,
+)
+
+
+@given(NESTED.flatmap(lambda dtype: series(dtype=pl.List(dtype), max_size=4)))
+def test_a_nested_value_has_the_same_text_by_column_as_alone(column):
+    for part in (column, column[1:], pl.concat([column, column])):
+        assert to_text(part).to_list() == [encode(one)[1] for one in part.to_list()]
+
+
+@given(st.lists(st.none() | st.timedeltas(timedelta(-9999), timedelta(9999))))
+def test_a_duration_has_the_same_text_by_column_as_alone(lengths):
+    column = pl.Series(lengths, dtype=pl.Duration("us"))
+    assert to_text(column).to_list() == [encode(one)[1] for one in lengths]

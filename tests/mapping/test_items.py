@@ -9,8 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dataloader.formats.json.lists import flattened, lists_of
+from dataloader.formats.json.lists import lists_of
 from dataloader.frames import KIND, MIXED, TEXT, to_values
+from dataloader.frames.series import flattened
 from dataloader.mapping.items.builder import item_json
 from dataloader.values import from_json, to_json
 

@@ -20,7 +20,7 @@ from dataloader.destinations.options import DestinationOptions
 from dataloader.destinations.tabular.fitting import fit, misfits
 from dataloader.destinations.tabular.spelling import Spelling
 from dataloader.errors import LoadError
-from dataloader.formats.json.lists import flattened, lists_of, regrouped
+from dataloader.formats.json.lists import lists_of
 from dataloader.frames.schema import (
     DECIMAL,
     DECIMAL_DIGITS,
@@ -33,7 +33,7 @@ from dataloader.frames.schema import (
     type_of,
     unnamed,
 )
-from dataloader.frames.series import map_stacked, nulls, starts_with
+from dataloader.frames.series import flattened, map_stacked, nulls, regrouped, starts_with
 from dataloader.mapping.records import CELLS, Facet
 from dataloader.mapping.series import of_kind
 from dataloader.threads import Consumer

@@ -10,10 +10,19 @@ import msgspec
 import polars as pl
 
 from dataloader import frames, values
-from dataloader.formats.json.lists import entries_of, regrouped, unquoted
+from dataloader.formats.json.lists import entries_of, unquoted
 from dataloader.formats.json.literals import respelled
 from dataloader.frames.schema import NUMBERS, TEXT, ColumnType
-from dataloader.frames.series import map_texts, only, placed, repeated, starts_with, where, without
+from dataloader.frames.series import (
+    map_texts,
+    only,
+    placed,
+    regrouped,
+    repeated,
+    starts_with,
+    where,
+    without,
+)
 
 Fit = Callable[[pl.Series, ColumnType], pl.Series]
 

@@ -9,7 +9,7 @@ import polars as pl
 
 from dataloader.formats.json.literals import column_of
 from dataloader.frames import KIND, MIXED, TEXT
-from dataloader.frames.series import placed, starts_with, where
+from dataloader.frames.series import flattened, placed, regrouped, starts_with, where
 
 _LISTS = msgspec.json.Decoder(list[list[msgspec.Raw]])
 _NEXT_ENTRY = "\x01"  # JSON has no bare control characters
@@ -48,17 +48,6 @@ def unquoted(entries: pl.Series) -> pl.Series:
     """Each string as its text, and any other entry as it was written."""
     strings = where(starts_with(entries, '"'))
     return placed(entries, strings, entries[strings].str.json_decode(pl.String))
-
-
-def flattened(lists: pl.Series) -> pl.Series:
-    return lists.alias("").explode(empty_as_null=False, keep_nulls=False)
-
-
-def regrouped(entries: pl.Series, sizes: pl.Series) -> pl.Series:
-    """The entries in lists of these sizes. A size of null gives null."""
-    ends = sizes.cum_sum()
-    places = pl.int_ranges(ends - sizes, ends, dtype=pl.UInt32)
-    return pl.select(pl.lit(entries.alias("").implode()).list.gather(places)).to_series()
 
 
 def _split(texts: pl.Series) -> pl.Series:

@@ -12,9 +12,9 @@ from typing import Any
 import polars as pl
 
 from dataloader.errors import ConfigError
-from dataloader.formats.json.lists import flattened, lists_of, regrouped
+from dataloader.formats.json.lists import lists_of
 from dataloader.frames import MIXED, Chunk, to_column, to_text, to_values
-from dataloader.frames.series import nulls, placed, row_numbers, without
+from dataloader.frames.series import flattened, nulls, placed, regrouped, row_numbers, without
 from dataloader.mapping.facets_file import TIME_TYPES, Rule
 from dataloader.mapping.faults import Cells, quoted
 from dataloader.mapping.options import MappingOptions
