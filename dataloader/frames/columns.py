@@ -14,6 +14,7 @@ import orjson
 import polars as pl
 
 from dataloader.frames.series import (
+    concatenated,
     flattened,
     frame_of,
     map_texts,
@@ -23,7 +24,7 @@ from dataloader.frames.series import (
     without,
 )
 from dataloader.frames.times import duration_texts, time_texts
-from dataloader.values import decode, encode, encoder_of
+from dataloader.values import decode, encode, encoder_of, to_json
 
 KIND = "$kind"
 TEXT = "$text"
@@ -111,32 +112,34 @@ def _to_text(column: pl.Series) -> pl.Series:
         return time_texts(column)
     if isinstance(dtype, pl.Duration):
         return duration_texts(column)
-    if dtype.is_nested() and (plain := _plain(column)) is not None:
-        member = plain.to_frame("k").to_struct().struct.json_encode()
-        return without(member.str.slice(len('{"k":')).str.head(-1), column.is_null())
+    if isinstance(dtype, pl.List | pl.Array | pl.Struct):
+        return without(_json(column), column.is_null())
     if dtype.is_nested() or dtype == pl.Object:
         return pl.Series(column.name, [encode(value)[1] for value in column.to_list()], pl.String)
     return column.cast(pl.String)
 
 
-def _plain(column: pl.Series) -> pl.Series | None:
-    """In types whose JSON is the same from polars as from `values.to_json`. A decimal has none."""
+def _json(column: pl.Series) -> pl.Series:
+    """Each value as `values.to_json` spells it."""
     dtype = column.dtype
+    if isinstance(dtype, pl.BaseExtension):
+        return _json(column.ext.storage())
     if isinstance(dtype, pl.Array):
-        return _plain(column.arr.to_list())
+        return _json(column.arr.to_list())
+    inner = dtype.inner if isinstance(dtype, pl.List) else dtype
+    if inner.is_float() or inner.is_integer() or inner in (pl.String, pl.Boolean, pl.Null):
+        if inner.is_float():  # so that it has the digits of a Python float
+            column = column.cast(pl.Float64 if inner is dtype else pl.List(pl.Float64))
+        member = column.to_frame("k").to_struct().struct.json_encode()
+        return member.str.slice(len('{"k":')).str.head(-1).alias("")
     if isinstance(dtype, pl.List):
-        entries = _plain(flattened(column))
-        if entries is None or entries.dtype == dtype.inner:
-            return None if entries is None else column
-        return regrouped(entries, column.list.len())
-    if isinstance(dtype, pl.Struct):
-        fields = {one.name: _plain(one.alias("")) for one in column.struct.unnest()}
-        plain = {name: one for name, one in fields.items() if one is not None}
-        if not plain or len(plain) < len(fields):
-            return None
-        return without(frame_of(plain).to_struct(), column.is_null())
-    if dtype.is_float():
-        return column.cast(pl.Float64)
-    if dtype.is_integer() or dtype in (pl.String, pl.Boolean, pl.Null):
-        return column
-    return _to_text(column) if dtype.is_temporal() or dtype == pl.Binary else None
+        texts = "[" + regrouped(_json(flattened(column)), column.list.len()).list.join(",") + "]"
+    elif isinstance(dtype, pl.Struct):
+        members = [f"{to_json(one.name)}:" + _json(one.alias("")) for one in column.struct.unnest()]
+        texts = concatenated(members or [repeated("", len(column), pl.String)], ",")
+        texts = without("{" + texts + "}", column.is_null())
+    elif dtype.is_decimal() or dtype.is_nested():
+        texts = _to_text(column)
+    else:
+        return _json(_to_text(column))
+    return texts.fill_null("null").alias("")
