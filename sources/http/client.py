@@ -67,7 +67,7 @@ class ApiClient(HttpClient):
             call = partial(self.call, request.method, request.url, save, **self._body(request))
             reply = call()
             if reply.status_code == 401 and self._tokens:
-                self._tokens.discard()
+                self._tokens.discard(reply.request.headers.get("Authorization"))
                 reply = call()
             if not 200 <= reply.status_code < 300:
                 raise refusal(reply, request.url)
@@ -136,8 +136,11 @@ class _Tokens:
                 self._renew()
             return self._header
 
-    def discard(self) -> None:
-        self._good_until = -math.inf
+    def discard(self, refused: str | bytes | None) -> None:
+        """Another thread may have renewed it already, and a new token may end the one before."""
+        with self._lock:
+            if refused in self._header.values():
+                self._good_until = -math.inf
 
     def _renew(self) -> None:
         client_id, secret = self._args.oauth_client_id, self._args.oauth_client_secret

@@ -26,6 +26,8 @@ _LINES = ("ndjson", "jsonl", "lines", "seq")
 _FAILED = re.compile(
     r"(ok|success)=false|(status|result)=(error|fail|failed|failure)"
     r"|(status|(status|error|err)?code)=(401|403|429|5\d\d)"
+    r"|(status|(error|err)?(message|msg)|detail|reason)=.*(too.many|(rate|query).?limit|throttl"
+    r"|quota.*exceed|exceed.*quota|timed.out|unauthori[sz]ed|(access|request).denied|again later).*"
 )
 _SUCCEEDED = re.compile(r"(ok|success)=true|(status|(status)?code)=(ok|up|success|true|0|2\d\d)")
 _MESSAGE = re.compile(r"((error|err)?(message|msg)|detail|reason)=.+", re.DOTALL)
@@ -36,6 +38,10 @@ _BESIDE_MESSAGE = re.compile(
 
 Run = tuple[list[Any], int]
 """Records, and how many characters they took."""
+
+
+class AnsweredError(LoadError):
+    """An answer with status 200 reports a failure."""
 
 
 class Page:
@@ -55,6 +61,8 @@ class Page:
         self.fields: dict[str, Any] = {}
         """The values beside the records, by dotted name."""
         self.has_record_path = True
+        self.is_blank = True
+        """It has no body, or nothing at the record path, not even a null."""
         self.is_lone_object = False
         self._head: list[Any] = []
         self._earlier: Spool[Run] | None = None
@@ -126,8 +134,9 @@ class Page:
             reader.check_lone_object = self._note_lone_object
             for records, _ in reader.runs()[1]:
                 self._add(list(records))
+        self.is_blank = bool(path) and not (reader.path_found or self.count)
         if reader.lacks_path:  # the pager decides whether that is an empty page
-            self.has_record_path, self.count = False, 0
+            self.has_record_path, self.is_blank, self.count = False, True, 0
             self._head, self._earlier, self._tail = [], None, []
 
     def _add(self, records: list[Any]) -> None:
@@ -146,13 +155,15 @@ class Page:
     def _refuse_errors(self, lone_object: dict[str, Any] | None = None) -> None:
         """Some APIs, GraphQL among them, report a failure under status 200."""
         for name, value in (lone_object or self.fields).items():
-            is_error = name.partition(".")[0] in ("error", "errors") and value
+            is_error = name.partition(".")[0].lower() in ("error", "errors") and value
             if is_error and (not self.count or (name == "errors" and isinstance(value, list))):
-                raise LoadError(f"{self.name} answered with an error: {name} is {_quoted(value)}.")
+                raise AnsweredError(
+                    f"{self.name} answered with an error: {name} is {_quoted(value)}."
+                )
         if not self.count and any(map(_FAILED.fullmatch, _pairs(self.fields))):
-            raise LoadError(f"{self.name} answered with an error: {_quoted(self.fields)}.")
+            raise AnsweredError(f"{self.name} answered with an error: {_quoted(self.fields)}.")
         if lone_object and _is_only_a_message(lone_object):
-            raise LoadError(
+            raise AnsweredError(
                 f"{self.name} answered with an error: {_quoted(lone_object)}. If that is a "
                 "record, give --json-record-path ."
             )

@@ -17,7 +17,7 @@ from dataloader.options import secrets
 
 from . import signs
 from .client import ApiClient
-from .page import ABSENT, Page
+from .page import ABSENT, AnsweredError, Page
 from .request import Request
 
 log = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ class Pager:
         self._repeats = self._highest_total = 0
         self._total = math.inf
         self._starts_at_first = True
-        self._has_lists = False
+        self._has_lists = self._is_past_total = False
         self._asked: set[int] = set()
         if self._kind == "cursor" and not self._next_path:
             raise ConfigError("--paging cursor needs --next-path: where an answer has the cursor.")
@@ -156,6 +156,7 @@ class Pager:
 
     def _linked(self) -> Iterator[Page]:
         request: Request | None = self._first
+        ends: list[Page] = []
         while request:
             if (asked := hash(repr(request))) in self._asked:
                 if self._records >= self._total:
@@ -166,10 +167,28 @@ class Pager:
                     f"never end.{doubt * (self._kind == 'cursor')} {_END_ADVICE}"
                 )
             self._asked.add(asked)
-            page = self._client.fetch(request)
+            if self._is_past_total:
+                if not (page := self._fetch_past_total(request, ends)):
+                    return
+            else:
+                page = self._client.fetch(request)
+            ends = [*ends[:1], page]
             # Find the next request first, so that wrong options stop the run before it writes.
             request = None if self._kind == "none" else self._following(page, request)
             yield page
+
+    def _fetch_past_total(self, request: Request, ends: list[Page]) -> Page | None:
+        """A total may be stale or capped, so a link past it is tried, but it need not work."""
+        try:
+            page = self._client.fetch(request)
+        except AnsweredError:
+            return None
+        except RefusedError as error:
+            if error.status in _PAST_THE_END:
+                return None
+            raise
+        is_list = page.count and not page.is_lone_object
+        return page if is_list and not any(map(page.repeats, ends)) else None
 
     def _following(self, page: Page, request: Request) -> Request | None:
         target = page.find(self._next_path) if self._next_path else signs.next_url(page)
@@ -246,16 +265,27 @@ class Pager:
         is_whole = self._starts_at_first and self._kind != "none" and not self._args.total_path
         if not (is_whole and (total := signs.total_above(last, self._records))):
             return
-        shortfall = (
+        self._fall_short(
             f"The pages ended after {self._records:,} records, but '{total}' counts more. "
-            "The API may cap its results"
+            "The API may cap its results",
+            "To fail in that case, give --total-path.",
         )
+
+    def _fall_short(self, shortfall: str, advice: str) -> None:
         if getattr(self._args, "delete_missing", False):
             raise LoadError(
                 f"{shortfall}, so nothing is deleted. Ask for fewer records, or leave out "
                 "--delete-missing."
             )
-        log.warning("%s. To fail in that case, give --total-path.", shortfall)
+        log.warning("%s. %s", shortfall, advice)
+
+    def _refuse_blank(self, page: Page, previous: Page) -> None:
+        flag = self._args.more_path or signs.more_flag(previous)
+        if flag and signs.says_more(previous, flag) and page.find(flag) in (None, ABSENT):
+            raise LoadError(
+                f"{page.name} answered with nothing, though the page before said in '{flag}' that "
+                "more follows. Run again."
+            )
 
     def _count(self, page: Page, previous: Page | None) -> None:
         failure = LoadError if self._records else ConfigError
@@ -264,6 +294,10 @@ class Pager:
                 f"{page.name} answered with one object, where the pages before it were lists: "
                 f"{secrets.redact(page.sample()[0])[:300]}. {_END_ADVICE}"
             )
+        if page.is_blank and previous:
+            self._refuse_blank(page, previous)
+        if cut := signs.cut_short(page):
+            self._fall_short(f"{page.name} lacks records, by its '{cut}'", "Ask for fewer records.")
         self._has_lists |= not page.is_lone_object and page.count > 1
         if not page.has_record_path and not self._leaves_out_empty_list(page):
             raise failure(page.lacks("--json-record-path", self._args.json_record_path))
@@ -297,7 +331,8 @@ class Pager:
             self._highest_total = max(self._highest_total, int(total))
             flag = more_path or signs.more_flag(page)
             is_reached = self._records - self._repeats >= self._highest_total
-            if is_reached and not (flag and signs.says_more(page, flag)):
+            self._is_past_total = is_reached and not (flag and signs.says_more(page, flag))
+            if self._is_past_total and self._kind in ("page", "offset"):
                 return True
         return bool(more_path) and signs.says_more(page, more_path) is False
 

@@ -35,6 +35,7 @@ _CURSOR = re.compile(
     r"|next(id|index|start))"
 )
 _UNFINISHED = re.compile(r".*(truncated|partial|incomplete(results)?)|remaining")
+_CUT_SHORT = re.compile(r"incomplete(results|search)|timedout")
 _FINISHED = re.compile(r".*(?<!in)(complete|finished)|eof")
 _END = re.compile(
     rf"{_LAST.pattern}|(is|has|at|all)?"
@@ -102,6 +103,11 @@ def total_above(page: Page, read: int, names: re.Pattern[str] = _TOTAL) -> str |
     if names is _TOTAL and (span := _RECORD_RANGE.fullmatch(page.headers.get("Content-Range", ""))):
         totals.append(("header:Content-Range", span[1]))
     return next((path for path, total in totals if total.isdecimal() and int(total) > read), None)
+
+
+def cut_short(page: Page) -> str | None:
+    """The name of a flag by which a search says that it gave up before it had every record."""
+    return next((path for path, value in _named(page, _CUT_SHORT) if value is True), None)
 
 
 def has_total(page: Page) -> bool:

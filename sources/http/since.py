@@ -22,6 +22,7 @@ from ..lookback import LookBack
 log = logging.getLogger(__name__)
 
 _PER_SECOND = {"%s": 1, "ms": 1000}
+_SAYS_UTC = re.compile(r"Z\b|UTC|GMT|\+00:?00")
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:(.)\d\d:\d\d(?::\d\d([.,]\d+)?)?(.*))?")
 
 
@@ -82,7 +83,7 @@ def _spelled(start: date, mark: Any, time_format: str | None, zone: ZoneInfo) ->
         zoned = moment if moment.tzinfo else moment.replace(tzinfo=zone)
         return math.floor(zoned.timestamp()) * _PER_SECOND[time_format]
     if time_format:
-        in_utc = moment.tzinfo and time_format.endswith("Z")
+        in_utc = moment.tzinfo and _SAYS_UTC.search(time_format)
         return (moment.astimezone(UTC) if in_utc else moment).strftime(time_format)
     spelling = _ISO.fullmatch(mark.isoformat() if isinstance(mark, date) else mark.strip())
     if not spelling:

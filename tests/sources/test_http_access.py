@@ -1,6 +1,7 @@
 """Credentials, retries and the rate limit."""
 
 import base64
+import threading
 import time
 from email.utils import formatdate
 from pathlib import Path
@@ -8,6 +9,7 @@ from urllib.parse import parse_qsl, quote
 
 import pytest
 
+import dataloader
 from dataloader import LoadError
 from tests.servers.api import Answer
 from tests.sources.http_loading import load_api, loaded_ids
@@ -138,6 +140,30 @@ def test_a_token_that_expires_during_a_pause(api, other_api, oauth):
     assert loaded_ids() == list(range(1, 16))
     assert len(other_api.calls) >= 2
     assert not any(seen)
+
+
+def test_parallel_requests_share_one_renewal(api, other_api, oauth):
+    issued, options = oauth
+    together = threading.Barrier(4, timeout=20)
+
+    def guard(call):
+        token = call.headers["Authorization"].removeprefix("Bearer ")
+        if token == "token-0" and "of" in call.query:
+            time.sleep(together.wait() / 10)
+            return Answer({}, 401)
+        return None if token == list(issued)[-1] else Answer({}, 401)
+
+    api.guard, api.routes["/x"] = guard, lambda call: [{"id": n} for n in range(4)]
+    streams = {"a": {"endpoint": "x"}, "b": {"parent": "a", "endpoint": "x?of={id}"}}
+    dataloader.load(
+        source_type="http",
+        source_url=api.url,
+        streams=streams,
+        key="id",
+        destination="sqlite:///out.db",
+        **options,
+    )
+    assert len(issued) == 2
 
 
 def test_one_renewal_on_401(api, other_api, oauth):

@@ -605,3 +605,53 @@ def test_a_total_that_shrinks_still_ends_the_paging(api):
 
     load_api(serve(api, answer), paging="page", first_page=1, total_path="total")
     assert loaded_ids() == ALL
+
+
+def chain(api, last, **beside):
+    """Pages of five that each lead on, and then `last`."""
+
+    def answer(call):
+        start = int(call.query.get("cursor", 0))
+        page = {"objects": api.records[start : start + 5], "next": str(start + 5), **beside}
+        return {"data": page} if start < 15 else last
+
+    options = {"paging": "cursor", "next_path": "data.next", "json_record_path": "data.objects"}
+    return {"url": serve(api, answer), **options}
+
+
+@pytest.mark.parametrize("last", [{"data": None}, {}, Answer(b"", 204)])
+def test_a_blank_answer_is_no_end_after_a_flag_has_promised_more(api, last):
+    with pytest.raises(LoadError, match=r"said in 'data\.has_more' that more follows"):
+        load_api(**chain(api, last, has_more=True))
+    assert load_api(**chain(api, last)).read == 15
+
+
+@pytest.mark.parametrize(
+    "beside",
+    [
+        {"status": "OVER_QUERY_LIMIT"},
+        {"code": 40100, "message": "Too many requests"},
+        {"Errors": [{"Message": "no"}]},
+    ],
+)
+def test_an_empty_page_that_tells_of_a_failure_is_no_end(api, beside):
+    with pytest.raises(LoadError, match="answered with an error"):
+        load_api(**chain(api, {"data": {"objects": []}, **beside}))
+    last = {"data": {"objects": []}, "message": "No more results"}
+    assert load_api(**chain(api, last, has_more=True)).read == 15
+
+
+@pytest.mark.parametrize("past", ["empty", "refused", "message", "again"])
+def test_a_cursor_is_followed_past_a_stale_total(api, past):
+    again = api.records[:5] if past == "again" else []
+    last = {"data": {"objects": again, "next": "99", "total": 10}}
+    last = {"refused": Answer({}, 400), "message": {"error": "no more"}}.get(past, last)
+    options = chain(api, last, total=10)
+    load_api(**options, total_path="data.total")
+    assert loaded_ids() == ALL
+
+
+def test_a_search_that_gave_up_deletes_nothing(api):
+    url = serve(api, lambda _: {"objects": api.records, "incomplete_results": True})
+    with pytest.raises(LoadError, match="by its 'incomplete_results', so nothing is deleted"):
+        load_api(url, paging="none", delete_missing=True, **SQLITE)

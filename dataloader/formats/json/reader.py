@@ -115,7 +115,7 @@ class RecordReader:
         self._keys_seen: dict[str, None] = {}
         self._columns = columns
         self._header: list[str] | None = None
-        self._path_found = self._path_missed = self._numbers_are_keys = False
+        self.path_found = self._path_missed = self._numbers_are_keys = False
         self._next_try = _CHUNK_CHARS // 8 if beside is None else math.inf
         self._most_bytes = sys.maxsize
         """Of a block. Records that share few keys make a frame of mostly empty cells."""
@@ -123,7 +123,7 @@ class RecordReader:
     @property
     def lacks_path(self) -> bool:
         """Whether no part of what has been read has the path, though some part should."""
-        return self._path_missed and not self._path_found
+        return self._path_missed and not self.path_found
 
     def runs(self) -> tuple[str, Iterator[Run]]:
         """What the records' numbers count, and the records."""
@@ -347,7 +347,7 @@ class RecordReader:
     def _take_step(self, path: str, step: str, name: str, is_alone: bool = False) -> Iterator[Run]:
         if rest := path[len(step) + 1 :]:
             return self._follow(rest, f"{name}.", is_alone=is_alone)
-        self._path_found = True
+        self.path_found = True
         if path != step and self._text.peek() != "[":  # a dot at the end takes the value as it is
             return iter([([self._text.value()], ())])
         return self._records_here(f"{name}.", is_alone=is_alone)
