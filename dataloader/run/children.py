@@ -118,7 +118,10 @@ class ParentRows:
         self._count += records.height
 
     def settle(self, skipped_inputs: Collection[str], *, reads_every_row: bool) -> None:
-        """A row's children stay if it was refused, or if a skipped file has its last version."""
+        """A row's children stay if it was refused, or if a skipped file has its last version.
+
+        They go if its delete is to be tried again, since they may be what blocks that.
+        """
         self.is_whole = reads_every_row and not skipped_inputs
         if skipped_inputs:
             self.state.sql(
@@ -128,7 +131,8 @@ class ParentRows:
             )
         self.state.sql(
             "DELETE FROM temp.parents "
-            "WHERE (id, position) IN (SELECT id, position FROM rejects WHERE run = ?)",
+            "WHERE (id, position) IN "
+            "(SELECT id, position FROM rejects WHERE run = ? AND action = 'load')",
             [self.route.number],
         )
 

@@ -225,7 +225,9 @@ class Delivery:
         mapped.rejected_rows |= rows
         rejects = rejects_of(mapped.chunk, faults)
         if is_owed:
-            rejects = [replace(one, action="delete") for one in rejects]
+            rejects = [
+                replace(one, action="delete", row=None, place=f"id {one.id}") for one in rejects
+            ]
         elif self._ledger:
             self._ledger.distrust(refused[ID].to_list())
         self._counts.reject(rejects, len(rows))

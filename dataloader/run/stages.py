@@ -95,8 +95,8 @@ class Stages:
             skips and destination.upserts and not self.plan.reads_changes
         )
         self._comparison = self.audit.begin()
-        self._renames = False
-        """Whether a pipelet has given an item another id than its row's."""
+        self._may_rename = False
+        """Whether a pipelet runs, which may give an item another id than its row's."""
         # What a replay or a plain run appends must not be appended again by the next run.
         appends = not (destination.upserts or destination.replaces)
         self._digested = self.ledger is not None and (skips or appends)
@@ -238,7 +238,7 @@ class Stages:
         self.audit.expect(self.mapper.key_names, self.mapper.facets)
         if self._comparison:
             reject, seen = self.counts.last_reject, self.seen
-            if reject and seen and self._renames and self.plan.borrows_ledger:
+            if reject and seen and self._may_rename and self.plan.borrows_ledger:
                 seen.unidentified = reject.place  # nothing tells which items it once gave
             is_complete = self.plan.deletes_missing and self.plan.reads_every_row
             for mapped in self.audit.conclude(seen if is_complete else None):
@@ -317,7 +317,7 @@ class Stages:
     def _excuse(self, comparison: Comparison, records: pl.DataFrame, rejected: list[str]) -> None:
         """What an earlier version of a rejected row gave is not extra."""
         if ROW_ID in records:
-            self._renames |= (records[ID] != records[ROW_ID]).any()
+            self._may_rename = True
             if rejected and self.ledger:
                 rejected += [item_id for _, item_id in self.ledger.items_of(rejected)]
         comparison.excuse(rejected, self.audit.scope)

@@ -275,7 +275,11 @@ class StreamRun:
             upserts = self._destination.upserts and not self._destination.replaces
             deletes = upserts and (options.delete_missing or drops_children)
             self._parents = ParentRows(route, state, key, options, extent, upserts, deletes)
-            if not all([child.follows(IN_STEP) for child in self._child_runs()]):  # noqa: C419
+            are_in_step = True
+            for child in self._child_runs():
+                are_in_step &= child.follows(IN_STEP)
+                audit.has_failed_deletes |= child._audit.has_failed_deletes
+            if not are_in_step:
                 kept.start_over()
                 route.starts_over = True
         has_place = kept.mark is not None or bool(kept.store)

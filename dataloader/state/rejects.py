@@ -34,7 +34,7 @@ class Reject:
     """In that case, the row as it stood in the input."""
     origin: str = ""
     action: Literal["load", "delete"] = "load"
-    """A delete has the id of what could not be removed, and a load that of its source row."""
+    """A load has the id of its source row. A delete has the id of what stayed, and no row."""
     passed: str | None = ""
     """As in `Chunk`. None in a reject of format 1, which did not record it."""
     position: int = 0

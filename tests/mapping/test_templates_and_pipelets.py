@@ -59,10 +59,19 @@ def test_templates_get_the_sources_own_values_and_may_include_others(load, write
     assert [item["body"] for item in loaded.items] == ["<b>&amp;</b>01nkeys", "<b>&amp;</b>0n"]
 
 
-@pytest.mark.parametrize("name", ["'parts/' ~ row.kind ~ '.j2'", "'parts/' + row.kind + '.j2'"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "'parts/' ~ row.kind ~ '.j2'",
+        "['parts/' + row.kind + '.j2', 'other.j2']",
+        "'parts/news.j2' if row.kind else 'other.j2'",
+        "named",
+    ],
+)
 def test_an_edit_shows_in_a_template_with_a_computed_name(cli, write, name):
     write("t/parts/broken.j2", "{% if")
-    template = write("t/body.j2", f"{{% include {name} %}}")
+    naming = "{% set named = 'parts/%s.j2' % row.kind %}" if name == "named" else ""
+    template = write("t/body.j2", f"{naming}{{% include {name} %}}")
     load = ("--source-file", write("in.csv", "id,kind\n1,news\n"), "--map-id", "id")
     for text in ("old", "new"):
         write("t/parts/news.j2", text)

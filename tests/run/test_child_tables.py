@@ -320,3 +320,15 @@ def test_a_child_that_a_later_file_drops_takes_its_own_children_along():
     load("mon.jsonl", {"sku": "a", "tags": ["x", "y"]}, {"sku": "b", "tags": ["z"]})
     load("tue.jsonl", {"sku": "c", "tags": ["w"]})
     assert query("SELECT value FROM orders_lines_tags") == [("w",)]
+
+
+@pytest.mark.parametrize("table", ["orders", "orders_lines"])
+def test_a_refused_delete_is_tried_again_though_the_file_is_unchanged(table):
+    options = {**DB, "map_flag": "op", "changed_only": True}
+    dataloader.load(source_file=file_of(order(1, "a", op="i"), order(2, "b", op="i")), **options)
+    query(f"CREATE TRIGGER no BEFORE DELETE ON {table} BEGIN SELECT raise(abort, 'in use'); END")
+    file = file_of(order(1, op="d"))
+    assert dataloader.load(source_file=file, **options).open_rejects == 1
+    query("DROP TRIGGER no")
+    assert dataloader.load(source_file=file, **options).open_rejects == 0
+    assert (query("SELECT id FROM orders"), lines()) == ([(2,)], [(2, 1, "b")])

@@ -170,12 +170,14 @@ class ItemTemplate:
         return trees
 
     def _candidates(self, tree: nodes.Template) -> list[str]:
-        """The files that a computed name may stand for. Without an end, it has this file's."""
+        """The files that a computed name may stand for, by the texts that it may be made of."""
         folder, suffix = os.path.dirname(self._path), os.path.splitext(self._path)[1]
-        including = (one for one in tree.find_all(nodes.Stmt) if isinstance(one, _Including))
-        patterns = (_pattern(node.template) for node in including)
-        patterns = (one + suffix * one.endswith("*") for one in patterns)
-        found = (glob.glob(one, root_dir=folder or ".") for one in patterns if one.strip("*"))
+        including = [one for one in tree.find_all(nodes.Stmt) if isinstance(one, _Including)]
+        patterns = {_pattern(name) for one in including for name in one.find_all(nodes.Expr)}
+        elsewhere = map(_pattern, tree.find_all(nodes.Expr))
+        patterns |= {one for one in elsewhere if suffix and one.endswith(suffix)}
+        ended = (one + suffix * one.endswith("*") for one in patterns)
+        found = (glob.glob(one, root_dir=folder or ".") for one in ended if one.strip("*"))
         return sorted({name for names in found for name in names})
 
     def _place(self, error: Exception) -> str:
@@ -188,7 +190,7 @@ class ItemTemplate:
 def _pattern(name: nodes.Expr) -> str:
     match name:
         case nodes.Const(value=str(text)):
-            return glob.escape(text)
+            return re.sub(r"%s|\{\w*\}", "*", glob.escape(text))
         case nodes.Concat():
             return "".join(map(_pattern, name.nodes))
         case nodes.Add():
