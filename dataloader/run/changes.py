@@ -29,7 +29,7 @@ def with_renamed_deletes(records: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
     known = pl.DataFrame(ledger.items_of(flagged[ID].to_list()), schema, orient="row")
     items = pl.concat([known, records.select(ROW_ID, ID)]).filter(pl.col(ID) != pl.col(ROW_ID))
     deletes = flagged.drop(ID).join(items.unique(), on=ROW_ID).select(records.columns)
-    # A row is counted by its first record, and no item may have the row's own id.
+    # A row is counted by its first record, and its own id may never have been sent.
     return pl.concat([deletes, records]).sort(ROW, maintain_order=True)
 
 
